@@ -1,0 +1,275 @@
+//! Sizes that may depend on symbols.
+//!
+//! An expression is a canonical polynomial over symbols and over floor-division, min and max
+//! atoms, so equal sizes usually compare equal. A symbol stands for a size, from 1 to 2³¹ − 1.
+//! Expressions are interned for the life of the process, which makes [`Dim`] `Copy`.
+
+mod polynomial;
+mod syntax;
+
+use std::iter::{Product, Sum};
+use std::ops::{Add, Div, Mul, Neg, Rem, Sub};
+
+use polynomial::{Atom, Polynomial};
+
+/// An integer, or an expression over symbols. `/` rounds down, and `%` matches it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Dim(Repr);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+enum Repr {
+    Int(i64),
+    Expression(&'static Polynomial),
+    /// After an overflow, a division by zero or too long an expression. It spreads like a NaN.
+    Undefined,
+}
+
+/// The outermost operation of a [`Dim`], for code that has to compute one step by step.
+#[derive(Clone, Copy, Debug)]
+pub enum DimForm {
+    Int(i64),
+    Symbol(&'static str),
+    Add(Dim, Dim),
+    Sub(Dim, Dim),
+    Mul(Dim, Dim),
+    Div(Dim, Dim),
+    Min(Dim, Dim),
+    Max(Dim, Dim),
+    Undefined,
+}
+
+impl Dim {
+    pub const ZERO: Dim = Dim(Repr::Int(0));
+    pub const ONE: Dim = Dim(Repr::Int(1));
+    const UNDEFINED: Dim = Dim(Repr::Undefined);
+
+    pub fn symbol(name: &str) -> Dim {
+        Atom::symbol(name).into()
+    }
+
+    pub fn int(self) -> Option<i64> {
+        match self.0 {
+            Repr::Int(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    /// The value, if it is a number and not negative.
+    pub fn size(self) -> Option<usize> {
+        self.int()?.try_into().ok()
+    }
+
+    pub fn is_defined(self) -> bool {
+        self.0 != Repr::Undefined
+    }
+
+    pub fn form(self) -> DimForm {
+        match self.0 {
+            Repr::Int(value) => DimForm::Int(value),
+            Repr::Expression(polynomial) => polynomial.form(),
+            Repr::Undefined => DimForm::Undefined,
+        }
+    }
+
+    /// The symbols that the value depends on, with repeats.
+    pub fn symbols(self) -> Vec<&'static str> {
+        use DimForm::*;
+        match self.form() {
+            Int(_) | Undefined => vec![],
+            Symbol(name) => vec![name],
+            Add(a, b) | Sub(a, b) | Mul(a, b) | Div(a, b) | Min(a, b) | Max(a, b) => {
+                [a.symbols(), b.symbols()].concat()
+            }
+        }
+    }
+
+    /// Replaces the symbols for which `value` has an answer.
+    #[must_use]
+    pub fn substitute(self, value: &dyn Fn(&str) -> Option<Dim>) -> Dim {
+        let at = |dim: Dim| dim.substitute(value);
+        match self.form() {
+            DimForm::Int(_) | DimForm::Undefined => self,
+            DimForm::Symbol(name) => value(name).unwrap_or(self),
+            DimForm::Add(a, b) => at(a) + at(b),
+            DimForm::Sub(a, b) => at(a) - at(b),
+            DimForm::Mul(a, b) => at(a) * at(b),
+            DimForm::Div(a, b) => at(a) / at(b),
+            DimForm::Min(a, b) => at(a).min(at(b)),
+            DimForm::Max(a, b) => at(a).max(at(b)),
+        }
+    }
+
+    /// An interval that holds the value.
+    fn bounds(self) -> (i128, i128) {
+        match self.0 {
+            Repr::Int(value) => (value.into(), value.into()),
+            Repr::Expression(polynomial) => polynomial.bounds(),
+            Repr::Undefined => (i128::MIN, i128::MAX),
+        }
+    }
+
+    /// Whether `self <= other` for all values of the symbols. False may mean "not proved".
+    pub fn at_most(self, other: impl Into<Dim>) -> bool {
+        let other = other.into();
+        self.bounds().1 <= other.bounds().0 || (other - self).bounds().0 >= 0
+    }
+
+    /// Whether `self < other` for all values of the symbols. False may mean "not proved".
+    pub fn below(self, other: impl Into<Dim>) -> bool {
+        let other = other.into();
+        self.bounds().1 < other.bounds().0 || (other - self).bounds().0 > 0
+    }
+
+    /// Whether the two differ for all values of the symbols. False may mean "not proved".
+    pub fn differs(self, other: impl Into<Dim>) -> bool {
+        let other = other.into();
+        self.below(other) || other.below(self)
+    }
+
+    #[must_use]
+    pub fn min(self, other: impl Into<Dim>) -> Dim {
+        match (self, other.into()) {
+            (a, b) if !a.is_defined() || !b.is_defined() => Dim::UNDEFINED,
+            (a, b) if a.at_most(b) => a,
+            (a, b) if b.at_most(a) => b,
+            (a, b) => Atom::Min(a.0.min(b.0), a.0.max(b.0)).into(),
+        }
+    }
+
+    #[must_use]
+    pub fn max(self, other: impl Into<Dim>) -> Dim {
+        match (self, other.into()) {
+            (a, b) if !a.is_defined() || !b.is_defined() => Dim::UNDEFINED,
+            (a, b) if a.at_most(b) => b,
+            (a, b) if b.at_most(a) => a,
+            (a, b) => Atom::Max(a.0.min(b.0), a.0.max(b.0)).into(),
+        }
+    }
+
+    /// Division that rounds up, for a positive divisor.
+    #[must_use]
+    pub fn div_ceil(self, divisor: impl Into<Dim>) -> Dim {
+        let divisor = divisor.into();
+        match (self.0, divisor.0) {
+            (Repr::Int(_), Repr::Int(_)) => -(-self / divisor),
+            _ => (self + (divisor - 1)) / divisor,
+        }
+    }
+
+    /// How long the expression is: 0 for a number.
+    pub fn complexity(self) -> usize {
+        match self.0 {
+            Repr::Expression(polynomial) => polynomial.complexity(),
+            _ => 0,
+        }
+    }
+
+    #[inline]
+    fn combine(
+        self,
+        other: Dim,
+        numbers: fn(i64, i64) -> Option<i64>,
+        expressions: fn(&Polynomial, &Polynomial) -> Option<Dim>,
+    ) -> Dim {
+        let result = match (self.0, other.0) {
+            (Repr::Int(a), Repr::Int(b)) => numbers(a, b).map(Dim::from),
+            _ => Polynomial::of(self)
+                .zip(Polynomial::of(other))
+                .and_then(|(a, b)| expressions(&a, &b)),
+        };
+        result.unwrap_or(Dim::UNDEFINED)
+    }
+}
+
+fn floor_div(a: i64, b: i64) -> Option<i64> {
+    let quotient = a.checked_div(b)?;
+    Some(quotient - i64::from(a % b != 0 && (a < 0) != (b < 0)))
+}
+
+impl<T: Into<Dim>> Add<T> for Dim {
+    type Output = Dim;
+    fn add(self, other: T) -> Dim {
+        self.combine(other.into(), i64::checked_add, |a, b| Some(a.plus(b, 1)?.into()))
+    }
+}
+
+impl<T: Into<Dim>> Sub<T> for Dim {
+    type Output = Dim;
+    fn sub(self, other: T) -> Dim {
+        self.combine(other.into(), i64::checked_sub, |a, b| Some(a.plus(b, -1)?.into()))
+    }
+}
+
+impl<T: Into<Dim>> Mul<T> for Dim {
+    type Output = Dim;
+    fn mul(self, other: T) -> Dim {
+        self.combine(other.into(), i64::checked_mul, |a, b| Some(a.times(b)?.into()))
+    }
+}
+
+impl<T: Into<Dim>> Div<T> for Dim {
+    type Output = Dim;
+    fn div(self, other: T) -> Dim {
+        self.combine(other.into(), floor_div, Polynomial::floor_div)
+    }
+}
+
+impl<T: Into<Dim>> Rem<T> for Dim {
+    type Output = Dim;
+    fn rem(self, other: T) -> Dim {
+        let other = other.into();
+        self - self / other * other
+    }
+}
+
+impl Neg for Dim {
+    type Output = Dim;
+    fn neg(self) -> Dim {
+        Dim::ZERO - self
+    }
+}
+
+impl Sum for Dim {
+    fn sum<I: Iterator<Item = Dim>>(dims: I) -> Dim {
+        dims.fold(Dim::ZERO, Add::add)
+    }
+}
+
+impl Product for Dim {
+    fn product<I: Iterator<Item = Dim>>(dims: I) -> Dim {
+        dims.fold(Dim::ONE, Mul::mul)
+    }
+}
+
+impl From<i64> for Dim {
+    fn from(value: i64) -> Dim {
+        Dim(Repr::Int(value))
+    }
+}
+
+impl From<i32> for Dim {
+    fn from(value: i32) -> Dim {
+        Dim(Repr::Int(value.into()))
+    }
+}
+
+impl From<usize> for Dim {
+    fn from(value: usize) -> Dim {
+        i64::try_from(value).map_or(Dim::UNDEFINED, Dim::from)
+    }
+}
+
+impl PartialEq<i64> for Dim {
+    fn eq(&self, other: &i64) -> bool {
+        self.0 == Repr::Int(*other)
+    }
+}
+
+impl Default for Dim {
+    fn default() -> Dim {
+        Dim::ZERO
+    }
+}
+
+#[cfg(test)]
+mod tests;

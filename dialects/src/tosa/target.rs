@@ -1,0 +1,138 @@
+//! Profiles and extensions: what an implementation has, and what a graph needs.
+
+use std::fmt;
+
+use super::Level;
+use crate::DType;
+
+/// A profile or an extension of TOSA.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Feature {
+    /// The integer profile, PRO-INT.
+    ProInt,
+    /// The floating-point profile, PRO-FP.
+    ProFp,
+    /// 16-bit integer operations.
+    Int16,
+    /// 4-bit weights.
+    Int4,
+    /// The bf16 type.
+    Bf16,
+    /// The fp8 type with four exponent bits.
+    Fp8E4M3,
+    /// The fp8 type with five exponent bits.
+    Fp8E5M2,
+    /// FFT2D and RFFT2D.
+    Fft,
+    /// Variables that keep their value between runs.
+    Variable,
+    /// COND_IF and WHILE_LOOP.
+    ControlFlow,
+    /// Operands that are otherwise constants, computed at run time.
+    Dynamic,
+    /// RESCALE with DOUBLE_ROUND.
+    DoubleRound,
+    /// RESCALE with INEXACT_ROUND.
+    InexactRound,
+    /// The shape operators of the 1.1 draft.
+    Shape,
+}
+
+use Feature::*;
+
+#[doc(hidden)]
+impl Feature {
+    pub const ALL: [Feature; 14] = [
+        ProInt,
+        ProFp,
+        Int16,
+        Int4,
+        Bf16,
+        Fp8E4M3,
+        Fp8E5M2,
+        Fft,
+        Variable,
+        ControlFlow,
+        Dynamic,
+        DoubleRound,
+        InexactRound,
+        Shape,
+    ];
+
+    pub fn is_profile(self) -> bool {
+        matches!(self, ProInt | ProFp)
+    }
+
+    /// The extension that any use of the type needs.
+    pub(super) fn of_dtype(dtype: DType) -> Option<Feature> {
+        match dtype {
+            DType::I4 => Some(Int4),
+            DType::I48 => Some(Int16),
+            DType::BF16 => Some(Bf16),
+            DType::F8E4M3 => Some(Fp8E4M3),
+            DType::F8E5M2 => Some(Fp8E5M2),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Feature {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            ProInt => f.write_str("pro-int"),
+            ProFp => f.write_str("pro-fp"),
+            extension => f.write_str(&format!("{extension:?}").to_lowercase()),
+        }
+    }
+}
+
+/// A set of features. With no profile in it, either profile will do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Features(u16);
+
+impl Features {
+    pub const NONE: Features = Features(0);
+    pub const ALL: Features = Features(u16::MAX);
+
+    #[must_use]
+    pub const fn with(self, feature: Feature) -> Features {
+        Features(self.0 | 1 << feature as u16)
+    }
+
+    #[must_use]
+    pub fn union(self, other: Features) -> Features {
+        Features(self.0 | other.0)
+    }
+
+    #[must_use]
+    pub fn without(self, other: Features) -> Features {
+        Features(self.0 & !other.0)
+    }
+
+    pub fn contains(self, feature: Feature) -> bool {
+        self.with(feature) == self
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Feature> {
+        Feature::ALL.into_iter().filter(move |&feature| self.contains(feature))
+    }
+}
+
+impl FromIterator<Feature> for Features {
+    fn from_iter<I: IntoIterator<Item = Feature>>(features: I) -> Features {
+        features.into_iter().fold(Features::NONE, Features::with)
+    }
+}
+
+/// What an implementation of TOSA supports.
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    pub features: Features,
+    pub level: Level,
+}
+
+impl Target {
+    /// Takes every legal graph.
+    pub const ANY: Target = Target { features: Features::ALL, level: Level::None };
+}

@@ -1,0 +1,232 @@
+//! Checks a graph against the type rules, and a TOSA graph against a target too.
+
+use std::collections::HashMap;
+
+use crate::tosa::{Feature, Features, Level, Opcode, Operand, Target, TosaOp};
+use crate::{DType, Diagnostic, Dim, Graph, Guards, Listed, Node, NodeId, Op, Result, Type};
+use crate::{bail, ensure, problem};
+
+/// What verifying a TOSA graph found.
+#[derive(Debug, Default)]
+pub struct Report {
+    /// Every broken rule, in graph order.
+    pub violations: Vec<Diagnostic>,
+    pub needs: Features,
+    /// The lowest level that the graph fits.
+    pub level: Level,
+}
+
+/// Checks the ERROR_IF rules, the profiles and extensions, and the level.
+pub fn verify_tosa(graph: &Graph, target: Target) -> Report {
+    let mut verifier = Verifier { target, report: Report::default(), variables: HashMap::new() };
+    verifier.graph(graph, 0);
+    verifier.report
+}
+
+/// Checks that each `nn` node has the types that its rule gives.
+pub fn verify_nn(graph: &Graph) -> Result<()> {
+    for (_, node) in graph.nodes() {
+        node.regions.iter().try_for_each(verify_nn)?;
+        if let Op::Nn(op) = &node.op {
+            let operands: Vec<_> = node.operands.iter().map(|&value| graph.ty(value)).collect();
+            let mut guards = Guards::default();
+            let inferred = op.infer(&operands, &node.regions, &mut guards);
+            inferred
+                .and_then(|inferred| {
+                    same_types("the results", &node.results, &inferred, &mut guards)
+                })
+                .map_err(|problem| problem.at(&node.origin))?;
+        }
+    }
+    Ok(())
+}
+
+struct Verifier {
+    target: Target,
+    report: Report,
+    variables: HashMap<String, Type>,
+}
+
+impl Verifier {
+    fn graph(&mut self, graph: &Graph, depth: usize) {
+        // The results of shape operators, which later rules need as if they were constants.
+        let mut shapes: HashMap<NodeId, Vec<Dim>> = HashMap::new();
+        for port in graph.inputs.iter().filter(|_| depth == 0) {
+            if let Err(problem) = self.tensor(graph.ty(port.value)) {
+                self.report.violations.push(problem.about(format_args!("input {:?}", port.name)));
+            }
+        }
+        for (id, node) in graph.nodes() {
+            let leaf;
+            let op = match &node.op {
+                Op::Input | Op::OverflowCheck { .. } => continue,
+                Op::Tosa(op) => op,
+                Op::Const(_) | Op::Dims(_) => {
+                    leaf = TosaOp::from(if let Op::Const(_) = node.op {
+                        Opcode::Const
+                    } else {
+                        Opcode::ConstShape
+                    });
+                    &leaf
+                }
+                Op::Nn(op) => {
+                    let problem = problem!(Unsupported, "{op:?} is not a TOSA operator");
+                    self.report.violations.push(problem.at(&node.origin));
+                    continue;
+                }
+            };
+            let operand = |&value| {
+                let operand = Operand::of(graph, value);
+                Operand {
+                    dims: operand.dims.or(shapes.get(&value.node).map(Vec::as_slice)),
+                    ..operand
+                }
+            };
+            let operands: Vec<_> = node.operands.iter().map(operand).collect();
+            let verdicts = match self.rules(op, &operands, node) {
+                Ok(needs) => vec![self.features(needs), self.level(op, &operands, node, depth)],
+                Err(problem) => vec![Err(problem)],
+            };
+            let sound = verdicts.len() > 1 && op.code.is_draft();
+            let problems = verdicts.into_iter().filter_map(Result::err);
+            self.report.violations.extend(problems.map(|p| p.about(op.code).at(&node.origin)));
+            if sound && let Ok(Some(dims)) = op.shape_value(&operands, &mut Guards::default()) {
+                shapes.insert(id, dims);
+            }
+            node.regions.iter().for_each(|region| self.graph(region, depth + 1));
+        }
+    }
+
+    fn rules(&mut self, op: &TosaOp, operands: &[Operand], node: &Node) -> Result<Features> {
+        let guards = &mut Guards::default();
+        let needs = op.check_types(operands, &node.results)?;
+        let types = operands.iter().map(|operand| operand.ty).chain(&node.results);
+        types.clone().try_for_each(check_sizes)?;
+        match op.result_shapes(operands, &node.regions, guards)? {
+            Some(_) if !node.regions.is_empty() => {
+                let yields = node.regions.last().map(|region| region.types(&region.outputs));
+                same_types("the outputs", &node.results, &yields.unwrap_or_default(), guards)?;
+            }
+            Some(shapes) => {
+                for (declared, shape) in node.results.iter().zip(shapes) {
+                    let fits = guards.same_shape(&declared.shape, &shape);
+                    ensure!(
+                        fits,
+                        "the output is {declared}, and must have the shape {}",
+                        Listed(&shape)
+                    );
+                }
+            }
+            None => {}
+        }
+        if matches!(op.code, Opcode::Variable | Opcode::VariableRead | Opcode::VariableWrite) {
+            self.variable(op, types.collect(), guards)?;
+        }
+        Ok(needs)
+    }
+
+    fn variable(&mut self, op: &TosaOp, types: Vec<&Type>, guards: &mut Guards) -> Result<()> {
+        let name = op.text("name");
+        if op.code == Opcode::Variable {
+            let ty =
+                Type::new(op.dtype("type"), op.ints("var_shape").iter().map(|&size| size.into()));
+            check_sizes(&ty)?;
+            ensure!(self.variables.insert(name.into(), ty).is_none(), "{name:?} is declared twice");
+        }
+        let declared = self
+            .variables
+            .get(name)
+            .ok_or_else(|| problem!(Invalid, "{name:?} is not declared"))?;
+        for ty in types {
+            let fits = ty.dtype == declared.dtype && guards.same_shape(&ty.shape, &declared.shape);
+            ensure!(fits, "{name:?} is declared as {declared}, and used as {ty}");
+        }
+        Ok(())
+    }
+
+    fn features(&mut self, needs: Features) -> Result<()> {
+        self.report.needs = self.report.needs.union(needs);
+        let describe = |feature: Feature| match feature.is_profile() {
+            true => format!("the profile {feature}"),
+            false => format!("the extension {feature}"),
+        };
+        let missing: Vec<_> = needs.without(self.target.features).iter().map(describe).collect();
+        if !missing.is_empty() {
+            bail!(Unsupported, "needs {}, which the target lacks", missing.join(" and "));
+        }
+        Ok(())
+    }
+
+    fn tensor(&mut self, ty: &Type) -> Result<()> {
+        ensure!(
+            ty.dtype == DType::Shape || Opcode::Const.takes(ty.dtype),
+            "TOSA 1.0 has no type {}",
+            ty.dtype
+        );
+        check_sizes(ty)?;
+        self.at_lowest_level(|level| level.check_tensor(ty))
+    }
+
+    fn level(
+        &mut self,
+        op: &TosaOp,
+        operands: &[Operand],
+        node: &Node,
+        depth: usize,
+    ) -> Result<()> {
+        self.at_lowest_level(|level| {
+            node.results.iter().try_for_each(|ty| level.check_tensor(ty))?;
+            if !node.regions.is_empty() {
+                level.check("the nesting depth", depth + 1, level.max_nesting())?;
+            }
+            level.check_operator(op, operands, node.results.len())
+        })
+    }
+
+    fn at_lowest_level(&mut self, check: impl Fn(Level) -> Result<()>) -> Result<()> {
+        check(Level::EightK).or_else(|_| {
+            self.report.level = Level::None;
+            check(self.target.level)
+        })
+    }
+}
+
+fn check_sizes(ty: &Type) -> Result<()> {
+    let filled = ty.dtype == DType::Shape || !ty.shape.iter().any(|size| size.below(1));
+    ensure!(filled, "{ty} has a size below 1, and TOSA has no empty tensors");
+    Ok(())
+}
+
+fn same_types(what: &str, found: &[Type], expected: &[Type], guards: &mut Guards) -> Result<()> {
+    let same = |(a, b): (&Type, &Type)| a.dtype == b.dtype && guards.same_shape(&a.shape, &b.shape);
+    let fits = found.len() == expected.len() && found.iter().zip(expected).all(same);
+    ensure!(fits, "{what} are {}, and must be {}", Listed(found), Listed(expected));
+    Ok(())
+}
+
+/// The type rule of a conditional or a loop, which is the same in both operator sets.
+pub(crate) fn control_flow_results(
+    is_loop: bool,
+    operands: &[&Type],
+    regions: &[Graph],
+    guards: &mut Guards,
+) -> Result<Vec<Type>> {
+    let [first, second] = regions else { bail!(Invalid, "there must be two regions") };
+    let operands: Vec<Type> = operands.iter().copied().cloned().collect();
+    let yields = first.types(&first.outputs);
+    let (condition, arguments, results) = match is_loop {
+        true => (&yields[..], &operands[..], &operands),
+        false => {
+            (&operands[..operands.len().min(1)], operands.get(1..).unwrap_or_default(), &yields)
+        }
+    };
+    let single = matches!(condition, [ty] if ty.dtype == DType::Bool && ty.count() == 1);
+    ensure!(single, "the condition is {}, and must be one bool", Listed(condition));
+    for region in regions {
+        same_types("a region's inputs", &region.types(&region.inputs), arguments, guards)?;
+    }
+    let what =
+        if is_loop { "the results of the loop's body" } else { "the results of the second branch" };
+    same_types(what, &second.types(&second.outputs), results, guards)?;
+    Ok(results.clone())
+}

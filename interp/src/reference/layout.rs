@@ -1,0 +1,98 @@
+//! Kernels that move elements without looking at them.
+
+use tosalize_dialects::strided::View;
+use tosalize_dialects::{Result, Scalar, Tensor, problem};
+
+use super::Rules;
+
+fn product(sizes: &[usize]) -> usize {
+    sizes.iter().product()
+}
+
+/// A view of `input` that repeats each axis until it has the size in `shape`. It has two axes for
+/// each of those.
+pub fn tiling(input: &View, shape: &[usize]) -> View {
+    let axes = || input.shape.iter().zip(shape);
+    View {
+        offset: input.offset,
+        shape: axes().flat_map(|(&size, &tiled)| [tiled / size.max(1), size]).collect(),
+        strides: input.strides.iter().flat_map(|&stride| [0, stride]).collect(),
+    }
+}
+
+pub fn tile(input: &Tensor, shape: &[usize]) -> Tensor {
+    input.viewed(&tiling(&View::dense(input.shape()), shape)).reshaped(shape)
+}
+
+pub fn concat(parts: &[Tensor], axis: usize, shape: &[usize]) -> Tensor {
+    let rows = product(&shape[..axis]);
+    Tensor::filled(parts[0].dtype(), shape, |mut out| {
+        for (row, part) in (0..rows).flat_map(|row| parts.iter().map(move |part| (row, part))) {
+            let length = part.bytes().len() / rows;
+            let (head, rest) = out.split_at_mut(length);
+            head.copy_from_slice(&part.bytes()[row * length..][..length]);
+            out = rest;
+        }
+    })
+}
+
+pub fn pad(input: &Tensor, before: &[usize], value: Scalar, shape: &[usize]) -> Tensor {
+    let (size, value) = (input.dtype().size(), Tensor::scalar(input.dtype(), value));
+    let inside = (0..shape.len()).fold(View::dense(shape), |view, axis| {
+        view.sliced(axis, before[axis], input.shape()[axis], 1)
+    });
+    let width = input.shape().last().map_or(1, |&width| width.max(1));
+    Tensor::filled(input.dtype(), shape, |out| {
+        View::dense(&[]).read(value.bytes(), size, 0, out);
+        for (row, line) in input.bytes().chunks(width * size).enumerate() {
+            out[inside.position(row * width) * size..][..line.len()].copy_from_slice(line);
+        }
+    })
+}
+
+pub fn checked_index(index: i32, count: usize) -> Result<usize> {
+    let inside = usize::try_from(index).ok().filter(|&index| index < count);
+    inside.ok_or_else(|| {
+        problem!(Undefined, "the index {index} is out of range for an axis of size {count}")
+    })
+}
+
+pub fn gather(
+    data: &Tensor,
+    indices: &Tensor,
+    axis: usize,
+    batch: usize,
+    shape: &[usize],
+) -> Result<Tensor> {
+    let (count, block) =
+        (data.shape()[axis], product(&data.shape()[axis + 1..]) * data.dtype().size());
+    let (outer, width) = (product(&data.shape()[batch..axis]), product(&indices.shape()[batch..]));
+    let indices = indices.elements::<i32>().iter().map(|&index| checked_index(index, count));
+    let indices = indices.collect::<Result<Vec<_>>>()?;
+    Ok(Tensor::filled(data.dtype(), shape, |out| {
+        for (position, part) in out.chunks_mut(block.max(1)).enumerate() {
+            let (row, column) = (position / width, position % width);
+            let index = indices[row / outer * width + column];
+            part.copy_from_slice(&data.bytes()[(row * count + index) * block..][..block]);
+        }
+    }))
+}
+
+pub fn scatter(operands: &[Tensor], rules: Rules) -> Result<Tensor> {
+    let (data, indices, updates) = (&operands[0], &operands[1], &operands[2]);
+    let (count, width) = (data.shape()[1], indices.shape()[1]);
+    let block = data.shape()[2] * data.dtype().size();
+    let mut written = vec![false; data.shape()[0] * count];
+    let mut row = |(position, &index): (usize, &i32)| {
+        let row = position / width * count + checked_index(index, count)?;
+        let is_first = !std::mem::replace(&mut written[row], true);
+        rules.require(is_first, || format!("the index {index} is repeated")).map(|()| row)
+    };
+    let rows = indices.elements().iter().enumerate().map(&mut row).collect::<Result<Vec<_>>>()?;
+    Ok(Tensor::filled(data.dtype(), data.shape(), |out| {
+        out.copy_from_slice(data.bytes());
+        for (row, update) in rows.into_iter().zip(updates.bytes().chunks(block.max(1))) {
+            out[row * block..][..block].copy_from_slice(update);
+        }
+    }))
+}
