@@ -171,6 +171,15 @@ impl Graph {
         Uses(counts)
     }
 
+    /// Swaps operators for ones with the same operands, results and regions.
+    pub fn replace_ops(&mut self, replacement: impl Fn(&Op) -> Option<Op>) {
+        for node in self.nodes.node_weights_mut() {
+            if let Some(op) = replacement(&node.op) {
+                node.op = op;
+            }
+        }
+    }
+
     /// Drops the nodes that nothing needs. Inputs stay.
     #[must_use]
     pub fn pruned(self) -> Graph {

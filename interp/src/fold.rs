@@ -4,6 +4,7 @@ use tosalize_dialects::nn::{Func, Nn, Reduction};
 use tosalize_dialects::strided::View;
 use tosalize_dialects::{DType, Dim, Guards, Result, Scalar, Tensor, Type, bail};
 
+pub use crate::reference::layout::tiling;
 use crate::reference::{self, Rules, layout, reduce, scalar};
 
 /// The result of `op`, which has the type `ty`. It is `None` for the operators that are only

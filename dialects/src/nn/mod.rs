@@ -258,6 +258,13 @@ impl Span {
     }
 }
 
+impl Sampling {
+    /// How far past the last input element the last sample lies, in units of `1 / numerator`.
+    pub fn border(&self, input: Dim) -> Dim {
+        (self.length - 1) * self.denominator + self.offset - (input - 1) * self.numerator
+    }
+}
+
 impl Layout {
     pub fn channel_axis(self, rank: usize) -> usize {
         match self {
