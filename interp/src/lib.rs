@@ -6,6 +6,7 @@
 
 mod context;
 pub mod fold;
+pub mod plan;
 pub mod reference;
 
 pub use context::{Context, CustomKernel};
