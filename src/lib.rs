@@ -1,1 +1,46 @@
+//! Legalizes neural network graphs to standard TOSA 1.0, and runs them.
+//!
+//! [`legalize`] turns an ONNX model, or reads a TOSA file, into a verified [`Graph`], which can be
+//! saved in any [`Format`] or run on [`Tensor`]s. A refusal is an [`Error`] that lists every
+//! [`Problem`] with its source node. [`verify`] judges a TOSA file without refusing it.
+//!
+//! ```
+//! use tosalize::{Options, RunOptions, Tensor, Tensors};
+//!
+//! let mut options = Options::default();
+//! options.dims.insert("batch".into(), 1);
+//! let graph = tosalize::legalize("examples/tiny_cnn.onnx", &options)?;
+//!
+//! # let folder = tempfile::tempdir()?;
+//! graph.save(folder.path().join("tiny_cnn.tosa"))?;
+//!
+//! let image = Tensor::new(&[1, 3, 16, 16], vec![0.5f32; 3 * 16 * 16])?;
+//! let outputs = graph.run(&Tensors::from([("image".into(), image)]), &RunOptions::default())?;
+//! assert_eq!(outputs["scores"].shape(), [1, 10]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+#![deny(unsafe_code)]
+#![warn(missing_docs)]
 
+mod boundary;
+mod error;
+mod files;
+mod formats;
+mod graph;
+mod load;
+mod options;
+mod report;
+mod run;
+mod source;
+mod tensor;
+
+pub use error::{Error, Problem};
+pub use formats::Format;
+pub use graph::{Graph, Port};
+pub use load::{legalize, verify};
+pub use options::{IoLayout, Options, Target};
+pub use report::Report;
+pub use run::{RunOptions, Runner, Step};
+pub use tensor::{Element, Tensor, Tensors, load_npz, save_npz};
+pub use tosalize_dialects::tosa::{Feature, Level};
+pub use tosalize_dialects::{DType, ErrorKind};

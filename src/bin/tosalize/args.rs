@@ -1,0 +1,224 @@
+//! The command line's grammar, and the library options that it stands for.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand};
+use tosalize::{
+    Feature, Format, Graph, IoLayout, Level, Options, RunOptions, Target, Tensor, Tensors,
+};
+
+use crate::console::say;
+use crate::{Failure, bench, legalize, run, verify};
+
+const EXAMPLES: &str = "\
+Examples:
+  tosalize legalize model.onnx --dim batch=1 -o model.tosa
+  tosalize run model.onnx --inputs inputs.npz -o outputs.npz
+  tosalize verify model.tosa --profile pro-int";
+
+/// Legalize neural network graphs to standard TOSA 1.0, and run them
+#[derive(Parser)]
+#[command(version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Turn a model into TOSA, or convert a TOSA graph to another format
+    Legalize(legalize::Arguments),
+    /// Compute the outputs of a model or a TOSA graph
+    Run(run::Arguments),
+    /// Time one inference of a model or a TOSA graph
+    Bench(bench::Arguments),
+    /// List the rules that a TOSA graph breaks, and the target that it needs
+    Verify(verify::Arguments),
+}
+
+#[derive(Args)]
+pub struct ModelArgs {
+    /// An .onnx model, or a TOSA graph as .tosa, .json or .txt
+    model: PathBuf,
+    /// Give a named size its value
+    #[arg(long, value_name = "NAME=N", value_parser = dim, help_heading = "Model")]
+    dim: Vec<(String, usize)>,
+    /// Give an input its shape, as in image=1x3x224x224
+    #[arg(long, value_name = "INPUT=SHAPE", value_parser = shape, help_heading = "Model")]
+    shape: Vec<(String, Vec<usize>)>,
+    /// Freeze an input into a constant
+    #[arg(long, value_name = "INPUT=X.npy", value_parser = named_file, help_heading = "Model")]
+    bind: Vec<(String, PathBuf)>,
+    /// Compute this tensor in place of the model's outputs
+    #[arg(long, value_name = "NAME", help_heading = "Model")]
+    output_node: Vec<String>,
+    /// Lower each operator on its own, without folding or fusing
+    #[arg(long, help_heading = "Model")]
+    no_optimize: bool,
+    /// The layout of image inputs and outputs
+    #[arg(long, value_name = "LAYOUT", default_value = "source", help_heading = "Model")]
+    #[arg(value_parser = one_of([("source", IoLayout::Source), ("nhwc", IoLayout::Nhwc)]))]
+    io_layout: IoLayout,
+    #[command(flatten)]
+    target: TargetArgs,
+}
+
+#[derive(Args)]
+pub struct TargetArgs {
+    /// Allow only these profiles, and only the extensions that are named [default: both]
+    #[arg(long, value_delimiter = ',', value_parser = feature(true), help_heading = "Target")]
+    profile: Vec<Feature>,
+    /// Allow only these extensions [default: all, unless a profile is named]
+    #[arg(long, value_delimiter = ',', value_parser = feature(false), help_heading = "Target")]
+    extension: Vec<Feature>,
+    /// The limits on sizes
+    #[arg(long, default_value = "8k", ignore_case = true, help_heading = "Target")]
+    #[arg(value_parser = one_of([("8k", Level::EightK), ("none", Level::None)]))]
+    level: Level,
+}
+
+#[derive(Args)]
+pub struct ExecutionArgs {
+    /// An archive with the input tensors
+    #[arg(long, value_name = "X.npz")]
+    inputs: Option<PathBuf>,
+    /// One input tensor, which takes precedence over the archive's
+    #[arg(long, value_name = "NAME=X.npy", value_parser = named_file)]
+    input: Vec<(String, PathBuf)>,
+    /// Use the slow kernels that follow the specification and check its REQUIRE rules
+    #[arg(long)]
+    reference: bool,
+    /// The number of threads [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+}
+
+impl ModelArgs {
+    /// Sizes that no flag gives are taken from `inputs`.
+    pub fn legalize(&self, inputs: &Tensors) -> Result<Graph, Failure> {
+        let mut options = Options::default();
+        options.dims = once_each("--dim", &self.dim)?;
+        options.shapes = once_each("--shape", &self.shape)?;
+        options.bound = load_each("--bind", &self.bind)?;
+        options.sample_shapes =
+            inputs.iter().map(|(name, x)| (name.clone(), x.shape().into())).collect();
+        options.outputs.clone_from(&self.output_node);
+        options.optimize = !self.no_optimize;
+        options.io_layout = self.io_layout;
+        options.target = self.target.target();
+        let graph = tosalize::legalize(&self.model, &options)?;
+        graph.notes().iter().for_each(|note| say(format_args!("note: {note}")));
+        Ok(graph)
+    }
+}
+
+impl TargetArgs {
+    pub fn target(&self) -> Target {
+        let mut target = Target::default();
+        if !self.profile.is_empty() || !self.extension.is_empty() {
+            target.features.retain(|feature| match is_profile(*feature) {
+                true => self.profile.is_empty() || self.profile.contains(feature),
+                false => self.extension.contains(feature),
+            });
+        }
+        target.level = self.level;
+        target
+    }
+}
+
+impl ExecutionArgs {
+    pub fn inputs(&self) -> Result<Tensors, Failure> {
+        let mut inputs =
+            self.inputs.as_ref().map(tosalize::load_npz).transpose()?.unwrap_or_default();
+        inputs.extend(load_each("--input", &self.input)?);
+        Ok(inputs)
+    }
+
+    pub fn options(&self) -> RunOptions {
+        let mut options = RunOptions::default();
+        options.reference = self.reference;
+        options.threads = self.threads.and_then(|count| NonZeroUsize::new(count.into()));
+        options
+    }
+}
+
+pub fn is_profile(feature: Feature) -> bool {
+    matches!(feature, Feature::ProInt | Feature::ProFp)
+}
+
+fn once_each<T: Clone + PartialEq>(
+    flag: &str,
+    pairs: &[(String, T)],
+) -> Result<BTreeMap<String, T>, Failure> {
+    let values: BTreeMap<_, _> = pairs.iter().cloned().collect();
+    match pairs.iter().find(|(name, value)| values[name] != *value) {
+        Some((name, _)) => Err(Failure::Usage(format!("{flag} gives {name:?} two values"))),
+        None => Ok(values),
+    }
+}
+
+fn load_each(flag: &str, files: &[(String, PathBuf)]) -> Result<Tensors, Failure> {
+    let files = once_each(flag, files)?.into_iter();
+    files.map(|(name, path)| Ok((name, Tensor::load_npy(path)?))).collect()
+}
+
+fn one_of<T: Copy + Send + Sync + 'static>(
+    choices: impl IntoIterator<Item = (impl Into<String>, T)>,
+) -> impl TypedValueParser<Value = T> {
+    let choices: Vec<(String, T)> =
+        choices.into_iter().map(|(name, value)| (name.into(), value)).collect();
+    PossibleValuesParser::new(choices.iter().map(|choice| choice.0.clone())).try_map(move |name| {
+        let found = choices.iter().find(|choice| choice.0.eq_ignore_ascii_case(&name));
+        found.map(|choice| choice.1).ok_or("no such choice")
+    })
+}
+
+pub fn format() -> impl TypedValueParser<Value = Format> {
+    one_of([
+        ("json", Format::Json),
+        ("flatbuffer", Format::Flatbuffer),
+        ("mlir", Format::Mlir),
+        ("text", Format::Text),
+        ("outline", Format::Outline),
+        ("dot", Format::Dot),
+    ])
+}
+
+/// Also takes the spellings of the specification and of MLIR, such as `EXT-INT16` and `pro_int`.
+fn feature(profiles: bool) -> impl Fn(&str) -> Result<Feature, String> + Clone {
+    move |text| {
+        let name = text.to_lowercase().replace('_', "-");
+        let name = name.trim_start_matches("tosa-").trim_start_matches("ext-");
+        let mut known = Target::default().features;
+        known.retain(|&feature| is_profile(feature) == profiles);
+        let names: Vec<_> = known.iter().map(Feature::to_string).collect();
+        let found = names.iter().position(|known| known == name);
+        found.map(|index| known[index]).ok_or_else(|| format!("choose from {}", names.join(", ")))
+    }
+}
+
+fn dim(text: &str) -> Result<(String, usize), String> {
+    let (name, value) = text.rsplit_once('=').ok_or("write it as NAME=N")?;
+    Ok((name.into(), size(value)?))
+}
+
+fn shape(text: &str) -> Result<(String, Vec<usize>), String> {
+    let (name, sizes) = text.rsplit_once('=').ok_or("write it as INPUT=1x3x224x224")?;
+    let sizes = if sizes.is_empty() { Ok(vec![]) } else { sizes.split('x').map(size).collect() };
+    Ok((name.into(), sizes?))
+}
+
+fn size(text: &str) -> Result<usize, String> {
+    text.parse().map_err(|_| format!("{text:?} is not a size"))
+}
+
+/// Both a name and a path may hold `=`, so the split is at the first one that a file follows.
+fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let splits = text.match_indices('=').map(|(at, _)| (text[..at].into(), text[at + 1..].into()));
+    let mut splits: Vec<(String, PathBuf)> = splits.collect();
+    splits.sort_by_key(|(_, path)| !path.exists());
+    splits.into_iter().next().ok_or("write it as NAME=FILE.npy")
+}

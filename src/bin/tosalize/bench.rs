@@ -1,0 +1,108 @@
+//! `tosalize bench`.
+
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use tosalize::{DType, Port, Runner, Step, Tensor, Tensors};
+
+use crate::Failure;
+use crate::args::{ExecutionArgs, ModelArgs};
+use crate::console::{Stdout, counted};
+use crate::run::note_conversions;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print a JSON object
+    #[arg(long)]
+    json: bool,
+    /// Also give the time of each step, the slowest first
+    #[arg(long)]
+    breakdown: bool,
+    #[command(flatten)]
+    execution: ExecutionArgs,
+    #[command(flatten)]
+    model: ModelArgs,
+}
+
+/// Runs go on until there are `least` of them and the time is used up.
+struct Effort {
+    least: usize,
+    time: Duration,
+}
+
+const WARM_UP: Effort = Effort { least: 2, time: Duration::from_millis(100) };
+const MEASURE: Effort = Effort { least: 7, time: Duration::from_secs(1) };
+const MOST_RUNS: usize = 1000;
+const PROFILED_RUNS: usize = 5;
+
+pub fn bench(args: &Arguments, out: &mut Stdout) -> Result<(), Failure> {
+    let mut inputs = args.execution.inputs()?;
+    let graph = args.model.legalize(&inputs)?;
+    if inputs.is_empty() {
+        inputs = graph.inputs().iter().map(made_up).collect::<Result<_, _>>()?;
+    }
+    let mut runner = graph.prepare(&args.execution.options())?;
+    sorted_times(&mut runner, &inputs, &WARM_UP)?;
+    note_conversions(&graph, &inputs);
+    let times = sorted_times(&mut runner, &inputs, &MEASURE)?;
+    let steps = if args.breakdown { slowest_first(&mut runner, &inputs)? } else { vec![] };
+    let runs = times.len();
+    let [least, median, most] = [0, runs / 2, runs - 1].map(|index| milliseconds(times[index]));
+    if args.json {
+        let mut result =
+            json!({"median_ms": median, "min_ms": least, "max_ms": most, "runs": runs});
+        if args.breakdown {
+            let entry = |Step { kernel, detail, node, time, .. }| json!({"kernel": kernel, "detail": detail, "node": node, "ms": milliseconds(time)});
+            result["steps"] = steps.into_iter().map(entry).collect();
+        }
+        return Ok(writeln!(out, "{result}")?);
+    }
+    for Step { kernel, detail, node, time, .. } in steps {
+        let node = node.map(|name| format!(" @ {name:?}")).unwrap_or_default();
+        writeln!(out, "{:10.3} ms  {kernel:12} {detail}{node}", milliseconds(time))?;
+    }
+    let runs = counted(runs, "run");
+    Ok(writeln!(out, "median {median:.3} ms, from {least:.3} to {most:.3} in {runs}")?)
+}
+
+fn sorted_times(
+    runner: &mut Runner,
+    inputs: &Tensors,
+    effort: &Effort,
+) -> Result<Vec<Duration>, Failure> {
+    let (mut times, begun) = (vec![], Instant::now());
+    while times.len() < effort.least || begun.elapsed() < effort.time && times.len() < MOST_RUNS {
+        let start = Instant::now();
+        runner.run(inputs)?;
+        times.push(start.elapsed());
+    }
+    times.sort();
+    Ok(times)
+}
+
+/// Each step with the least time that it took in a few runs.
+fn slowest_first(runner: &mut Runner, inputs: &Tensors) -> Result<Vec<Step>, Failure> {
+    let mut steps = runner.profile(inputs)?;
+    for _ in 1..PROFILED_RUNS {
+        for (step, again) in steps.iter_mut().zip(runner.profile(inputs)?) {
+            step.time = step.time.min(again.time);
+        }
+    }
+    steps.sort_by_key(|step| std::cmp::Reverse(step.time));
+    Ok(steps)
+}
+
+/// Floats spread over 0 to 1. Integers are 1, which is a valid divisor, mask and token.
+fn made_up(port: &Port) -> Result<(String, Tensor), tosalize::Error> {
+    use DType::{BF16, F8E4M3, F8E5M2, F16, F32, F64};
+    let is_float = matches!(port.dtype, F8E4M3 | F8E5M2 | F16 | BF16 | F32 | F64);
+    let value =
+        |index| if is_float { (index as f64 * std::f64::consts::SQRT_2).fract() } else { 1.0 };
+    let values: Vec<_> = (1..=port.shape.iter().product::<usize>()).map(value).collect();
+    Ok((port.name.clone(), Tensor::from_f64(port.dtype, &port.shape, &values)?))
+}
+
+fn milliseconds(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1e6
+}

@@ -1,0 +1,78 @@
+//! `tosalize run`.
+
+use std::collections::HashSet;
+use std::io::Write;
+use std::path::PathBuf;
+
+use tosalize::{DType, Graph, Tensor, Tensors};
+
+use crate::Failure;
+use crate::args::{ExecutionArgs, ModelArgs};
+use crate::console::{Stdout, counted, say};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The archive to write [default: print a summary of each output]
+    #[arg(short, long, value_name = "OUT.npz")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    execution: ExecutionArgs,
+    #[command(flatten)]
+    model: ModelArgs,
+}
+
+pub fn run(args: &Arguments, out: &mut Stdout) -> Result<(), Failure> {
+    let inputs = args.execution.inputs()?;
+    let graph = args.model.legalize(&inputs)?;
+    let outputs = graph.run(&inputs, &args.execution.options())?;
+    note_conversions(&graph, &inputs);
+    let mut seen = HashSet::new();
+    let ports = graph.outputs().iter().filter(|port| seen.insert(&port.name));
+    match &args.output {
+        Some(path) => {
+            tosalize::save_npz(path, ports.map(|port| (&port.name, &outputs[&port.name])))?;
+            say(format_args!("wrote {}: {}", path.display(), counted(outputs.len(), "output")));
+        }
+        None => {
+            for port in ports {
+                writeln!(out, "{:?}: {}", port.name, summary(&outputs[&port.name]))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn note_conversions(graph: &Graph, inputs: &Tensors) {
+    for (name, tensor) in inputs {
+        match graph.inputs().iter().find(|port| port.name == *name) {
+            Some(port) if (tensor.dtype(), port.dtype) == (DType::F64, DType::F32) => {
+                say(format_args!("note: the f64 data for {name:?} was rounded to f32"));
+            }
+            Some(_) => {}
+            None => say(format_args!("note: the graph reads no input {name:?}")),
+        }
+    }
+}
+
+fn summary(tensor: &Tensor) -> String {
+    let mut values = tensor.to_f64();
+    let count = values.len();
+    values.retain(|value| !value.is_nan());
+    let mut summary = format!("{tensor:?}");
+    if values.len() > 1 {
+        let least = values.iter().copied().fold(f64::INFINITY, f64::min);
+        let most = values.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+        let mean = values.iter().sum::<f64>() / values.len() as f64;
+        summary += &format!("\n  min {}, mean {}, max {}", short(least), short(mean), short(most));
+    }
+    if values.len() < count {
+        summary += &format!("\n  {} NaN", count - values.len());
+    }
+    summary
+}
+
+/// Whole numbers exactly, and others to the precision of an f32.
+fn short(value: f64) -> String {
+    let is_whole = value.fract() == 0.0 && value.abs() < 1e15;
+    if is_whole { value.to_string() } else { format!("{:?}", value as f32) }
+}

@@ -1,0 +1,65 @@
+//! `tosalize verify`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use serde_json::json;
+use tosalize::{Feature, Problem, Report};
+
+use crate::Failure;
+use crate::args::{TargetArgs, is_profile};
+use crate::console::{Stdout, counted, say};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A TOSA graph as .tosa, .json or .txt
+    tosa: PathBuf,
+    /// Print a JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    target: TargetArgs,
+}
+
+pub fn verify(args: &Arguments, out: &mut Stdout) -> Result<(), Failure> {
+    let report = tosalize::verify(&args.tosa, &args.target.target())?;
+    let printed = if args.json { print_json(&report, out) } else { print(&report, out) };
+    let (path, count) = (args.tosa.display(), report.violations.len());
+    // The verdict is the exit status even if nobody reads the list.
+    if count > 0 {
+        return Err(Failure::Illegal(format!("{path}: {}", counted(count, "violation"))));
+    }
+    printed?;
+    say(format_args!("{path} is legal"));
+    Ok(())
+}
+
+/// The profiles and the extensions.
+fn needs(report: &Report) -> [Vec<String>; 2] {
+    [true, false].map(|profiles| {
+        let features = report.needs.features.iter().filter(|&&each| is_profile(each) == profiles);
+        features.map(Feature::to_string).collect()
+    })
+}
+
+fn print(report: &Report, out: &mut Stdout) -> io::Result<()> {
+    report.violations.iter().try_for_each(|violation| writeln!(out, "{violation}"))?;
+    let [profiles, extensions] = needs(report).map(|names| names.join(", "));
+    writeln!(out, "profiles: {}", if profiles.is_empty() { "either" } else { &profiles })?;
+    writeln!(out, "extensions: {}", if extensions.is_empty() { "none" } else { &extensions })?;
+    writeln!(out, "level: {}", report.needs.level)
+}
+
+fn print_json(report: &Report, out: &mut Stdout) -> io::Result<()> {
+    let violation =
+        |problem: &Problem| json!({"node": problem.node(), "message": problem.message()});
+    let [profiles, extensions] = needs(report);
+    let result = json!({
+        "legal": report.violations.is_empty(),
+        "violations": report.violations.iter().map(violation).collect::<Vec<_>>(),
+        "profiles": profiles,
+        "extensions": extensions,
+        "level": report.needs.level.to_string(),
+    });
+    writeln!(out, "{result}")
+}

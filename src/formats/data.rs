@@ -1,0 +1,52 @@
+//! The bytes of constants in TOSA files: as in memory, except that i4 and i48 are packed.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use tosalize_dialects::{Constant, DType, Listed, Result, Tensor, element_count, ensure};
+
+const I48_BYTES: usize = 6;
+
+fn length(dtype: DType, count: usize) -> usize {
+    match dtype {
+        DType::I4 => count.div_ceil(2),
+        DType::I48 => count * I48_BYTES,
+        _ => count * dtype.size(),
+    }
+}
+
+pub fn encoded_length(constant: &Constant) -> usize {
+    length(constant.dtype(), constant.len())
+}
+
+pub fn encode(constant: &Constant) -> impl Iterator<Item = Cow<'_, [u8]>> {
+    let nibbles = |pair: &[u8]| pair[0] & 0xf | pair.get(1).map_or(0, |high| high << 4);
+    constant.chunks().map(move |chunk| match constant.dtype() {
+        DType::I4 => chunk.chunks(2).map(nibbles).collect(),
+        DType::I48 => chunk.chunks(8).flat_map(|value| &value[..I48_BYTES]).copied().collect(),
+        _ => chunk,
+    })
+}
+
+pub fn decode(dtype: DType, shape: &[usize], bytes: Bytes) -> Result<Constant> {
+    let count = element_count(shape)?;
+    let (needed, found) = (length(dtype, count), bytes.len());
+    ensure!(needed <= found, "{dtype}{} needs {needed} bytes, and has {found}", Listed(shape));
+    let bytes = bytes.slice(..needed);
+    // Collecting wraps each value to its type, which extends the sign.
+    let unpacked = match dtype {
+        DType::I4 => {
+            let nibbles = bytes.iter().flat_map(|&byte| [byte, byte >> 4]).take(count);
+            Tensor::collect(dtype, shape, nibbles.map(i32::from))
+        }
+        DType::I48 => {
+            let value = |bytes: &[u8]| bytes.iter().rfold(0, |high, &b| high << 8 | i64::from(b));
+            Tensor::collect(dtype, shape, bytes.chunks(I48_BYTES).map(value))
+        }
+        DType::Bool if bytes.iter().any(|&byte| byte > 1) => {
+            Tensor::collect(dtype, shape, bytes.iter().map(|&byte| byte != 0))
+        }
+        _ => return Constant::from_bytes(dtype, shape, bytes),
+    };
+    Ok(unpacked.into())
+}

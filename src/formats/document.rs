@@ -1,0 +1,193 @@
+//! A TOSA file as plain data: named tensors, and operators that refer to them by name.
+
+use bytes::Bytes;
+use tosalize_dialects::tosa::{Attr, AttrKind, Opcode};
+use tosalize_dialects::{Constant, DType, Origin, Result, bail, problem};
+
+use super::data;
+
+/// The name of the entry block and of its region.
+pub const MAIN: &str = "main";
+
+pub struct Document {
+    pub version: Version,
+    /// Each block is a region of its own.
+    pub blocks: Vec<Block>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Version {
+    pub major: i32,
+    pub minor: i32,
+    pub patch: i32,
+    pub draft: bool,
+}
+
+#[derive(Default)]
+pub struct Block {
+    pub name: String,
+    pub operators: Vec<Operator>,
+    /// Both the schema's `tensors` and its `shapes`, which have the type [`DType::Shape`].
+    pub tensors: Vec<Tensor>,
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+}
+
+pub struct Operator {
+    /// A variable's reader or writer is stored as an IDENTITY with this operator's attribute table.
+    pub code: Opcode,
+    /// The values of [`fields`].
+    pub fields: Vec<Attr>,
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+    pub location: Origin,
+}
+
+pub struct Tensor {
+    pub name: String,
+    pub dtype: DType,
+    /// -1 is a size that is known only at run time.
+    pub shape: Vec<i32>,
+    pub data: Option<Constant>,
+    /// The variable's name, if this is one.
+    pub variable: Option<String>,
+}
+
+impl Version {
+    pub const RELEASED: Version = Version { major: 1, minor: 0, patch: 0, draft: false };
+
+    /// Comes before anything else is read, since other versions number their operators otherwise.
+    pub fn checked(self) -> Result<Version> {
+        let Version { major, minor, patch, .. } = self;
+        if major != 1 || !matches!(minor, 0 | 1) {
+            let problem = problem!(Unsupported, "the file declares TOSA {major}.{minor}.{patch}");
+            return Err(problem.remedy("write it again with a tool that makes TOSA 1.0"));
+        }
+        Ok(self)
+    }
+}
+
+impl Tensor {
+    /// A tensor as a file gives it. Bytes past the elements are padding.
+    pub fn stored(name: String, dtype: DType, shape: Vec<i32>, bytes: Bytes) -> Result<Tensor> {
+        let sizes: Option<Vec<usize>> = shape.iter().map(|&size| size.try_into().ok()).collect();
+        let data = match sizes {
+            Some(sizes) if !bytes.is_empty() || sizes.contains(&0) => {
+                Some(data::decode(dtype, &sizes, bytes)?)
+            }
+            None if !bytes.is_empty() => bail!(Invalid, "it has data, and a negative size"),
+            _ => None,
+        };
+        Ok(Tensor { name, dtype, shape, data, variable: None })
+    }
+
+    pub fn stored_shape(name: String, count: u32, bytes: Bytes) -> Result<Tensor> {
+        let subject = format!("shape {name:?}");
+        let tensor = Tensor::stored(name, DType::Shape, vec![count.cast_signed()], bytes);
+        tensor.map_err(|problem| problem.about(subject))
+    }
+
+    pub fn into_variable(self, name: String) -> Tensor {
+        Tensor { variable: Some(if name.is_empty() { self.name.clone() } else { name }), ..self }
+    }
+}
+
+/// Refuses the kinds of tensor that only the 1.1 draft has.
+pub fn check_plain(is_unranked: bool, is_block_scaled: bool) -> Result<()> {
+    match (is_unranked, is_block_scaled) {
+        (true, _) => bail!(Unsupported, "a tensor without a rank is not in TOSA 1.0"),
+        (_, true) => bail!(Unsupported, "a block-scaled tensor is not in TOSA 1.0"),
+        _ => Ok(()),
+    }
+}
+
+/// The blocks of a region. Operators refer to a lone block by the region's name.
+pub fn region(name: String, mut blocks: Vec<Block>) -> Vec<Block> {
+    if let [only] = &mut blocks[..] {
+        only.name = name;
+    }
+    blocks
+}
+
+/// What messages call an operator: its location, or else its first output.
+pub fn location(text: &str, outputs: &[String]) -> Origin {
+    match (text, outputs.first()) {
+        ("" | "loc(unknown)", Some(output)) => Origin::new(output, ""),
+        ("", None) => Origin::default(),
+        _ => Origin::new(text, ""),
+    }
+}
+
+impl Block {
+    /// The tensors proper, and the shapes.
+    pub fn tensors_and_shapes(&self) -> (Vec<&Tensor>, Vec<&Tensor>) {
+        self.tensors.iter().partition(|tensor| tensor.dtype != DType::Shape)
+    }
+}
+
+/// The fields of an operator's attribute table, in the schema's order. An element is stored as
+/// [`Attr::Bytes`], and a region by its name.
+pub fn fields(code: Opcode) -> impl Iterator<Item = (&'static str, AttrKind)> {
+    let spec = code.spec();
+    let attrs = if is_about_variable(code) { &[] } else { spec.attrs };
+    attrs.iter().copied().chain(spec.regions.iter().map(|&name| (name, AttrKind::Text)))
+}
+
+pub fn is_about_variable(code: Opcode) -> bool {
+    matches!(code, Opcode::Variable | Opcode::VariableRead | Opcode::VariableWrite)
+}
+
+/// What the `op` field holds. Arm's tools move a variable's value with IDENTITY.
+pub fn stored_opcode(code: Opcode) -> Opcode {
+    if is_about_variable(code) { Opcode::Identity } else { code }
+}
+
+pub fn opcode(number: u32) -> Result<Opcode> {
+    let found = Opcode::ALL.iter().find(|&&code| code as u32 == number);
+    found.copied().ok_or_else(|| problem!(Unsupported, "TOSA 1.0 has no operator number {number}"))
+}
+
+/// The schema's element types. The number of each is its position plus one.
+const DTYPES: [(&str, DType); 12] = [
+    ("BOOL", DType::Bool),
+    ("INT4", DType::I4),
+    ("INT8", DType::I8),
+    ("INT16", DType::I16),
+    ("INT32", DType::I32),
+    ("INT48", DType::I48),
+    ("FP32", DType::F32),
+    ("FP16", DType::F16),
+    ("BF16", DType::BF16),
+    ("SHAPE", DType::Shape),
+    ("FP8E4M3", DType::F8E4M3),
+    ("FP8E5M2", DType::F8E5M2),
+];
+
+/// The types that follow those in the schema of the 1.1 draft.
+const DRAFT_DTYPES: [&str; 6] = ["FP6E2M3", "FP6E3M2", "FP4E2M1", "FP8UE8M0", "INT64", "MXINT8"];
+
+pub fn dtype_names() -> impl Iterator<Item = &'static str> {
+    DTYPES.iter().map(|row| row.0).chain(DRAFT_DTYPES)
+}
+
+pub fn dtype(number: u32) -> Result<DType> {
+    let index = (number as usize).wrapping_sub(1);
+    match (DTYPES.get(index), dtype_names().nth(index)) {
+        (Some(row), _) => Ok(row.1),
+        (None, Some(name)) => bail!(Unsupported, "the type {name} is not in TOSA 1.0"),
+        (None, None) => bail!(Invalid, "the element type is missing or unknown ({number})"),
+    }
+}
+
+/// The schema's number and name of a type that the verifier has let through.
+pub fn stored_dtype(dtype: DType) -> (u32, &'static str) {
+    let found = (1..).zip(DTYPES).find(|(_, row)| row.1 == dtype);
+    found.map_or((0, "UNKNOWN"), |(number, row)| (number, row.0))
+}
+
+pub fn choice(names: &[&str], number: u32) -> Result<Attr> {
+    match (1..=names.len()).contains(&(number as usize)) {
+        true => Ok(Attr::Choice(number)),
+        false => bail!(Invalid, "it must be {}", names.join(" or ")),
+    }
+}

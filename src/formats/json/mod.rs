@@ -1,0 +1,7 @@
+//! TOSA JSON: the schema's tables as `flatc` spells them.
+
+mod read;
+mod write;
+
+pub use read::{is_tosa, read, with_quoted_names};
+pub use write::write;

@@ -1,0 +1,153 @@
+//! NumPy's `.npy` and `.npz`, with the types that NumPy lacks stored as Arm's tools store them.
+
+use std::collections::BTreeMap;
+use std::io::{self, Cursor, Read, Write};
+
+use bytes::Bytes;
+use npyz::{Endianness, NpyHeader, Order, WriterBuilder};
+use tosalize_dialects::strided::View;
+use tosalize_dialects::{DType, Diagnostic, Result, Tensor, bail, element_count, ensure, problem};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+const MAGIC: &[u8] = b"\x93NUMPY";
+const MOST_HEADER_BYTES: usize = 4096;
+
+/// NumPy's type codes. A code is read as the first type that has it.
+const CODES: [(&str, DType); 19] = [
+    ("|b1", DType::Bool),
+    ("|i1", DType::I8),
+    ("<i2", DType::I16),
+    ("<i4", DType::I32),
+    ("<i8", DType::I64),
+    ("|u1", DType::U8),
+    ("<u2", DType::U16),
+    ("<u4", DType::U32),
+    ("<u8", DType::U64),
+    ("<f2", DType::F16),
+    ("<f4", DType::F32),
+    ("<f8", DType::F64),
+    ("<V2", DType::BF16),
+    ("<V1", DType::F8E4M3),
+    ("|u1", DType::F8E5M2),
+    ("|i1", DType::I4),
+    ("|u1", DType::U4),
+    ("<i8", DType::I48),
+    ("<i8", DType::Shape),
+];
+
+fn code(dtype: DType) -> &'static str {
+    CODES.iter().find(|row| row.1 == dtype).map_or("", |row| row.0)
+}
+
+/// The type of a code, whatever its byte order.
+fn dtype(code: &str) -> Option<DType> {
+    CODES.iter().find(|row| row.0.get(1..) == code.get(1..)).map(|row| row.1)
+}
+
+/// The type that a tensor has after it is written and read again.
+pub fn stored_as(own: DType) -> DType {
+    dtype(code(own)).unwrap_or(own)
+}
+
+pub fn read_npy(mut file: impl Read) -> Result<Tensor> {
+    let header = header(&mut file)?;
+    let (dtype, order) = match header.dtype() {
+        npyz::DType::Plain(code) => (dtype(&code.to_string()), code.endianness()),
+        _ => (None, Endianness::Irrelevant),
+    };
+    let dtype = dtype.ok_or_else(|| {
+        problem!(Unsupported, "the array's type {} is no tensor type", header.dtype().descr())
+    })?;
+    let mut shape: Vec<_> = header.shape().iter().map(|&size| size as usize).collect();
+    let needed = element_count(&shape)? * dtype.size();
+    let mut bytes = vec![];
+    file.by_ref().take(needed as u64).read_to_end(&mut bytes)?;
+    ensure!(
+        bytes.len() == needed,
+        "the array is cut off: it has {} of {needed} bytes",
+        bytes.len()
+    );
+    // Reading to the end also makes an archive compare its checksum.
+    ensure!(file.read(&mut [0])? == 0, "the array has more data than its shape holds");
+    if order == Endianness::Big {
+        bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
+    }
+    if header.order() == Order::C {
+        return Tensor::from_bytes(dtype, &shape, bytes.into());
+    }
+    shape.reverse();
+    let axes: Vec<_> = (0..shape.len()).rev().collect();
+    Ok(Tensor::from_bytes(dtype, &shape, bytes.into())?
+        .viewed(&View::dense(&shape).transposed(&axes)))
+}
+
+fn header(file: &mut impl Read) -> Result<NpyHeader> {
+    let mut bytes = vec![];
+    let mut read = |count: usize, bytes: &mut Vec<u8>| file.take(count as u64).read_to_end(bytes);
+    read(MAGIC.len() + 2, &mut bytes)?;
+    ensure!(bytes.starts_with(MAGIC), "this is no NumPy .npy array");
+    let start = bytes.len();
+    read(if bytes.get(MAGIC.len()) == Some(&1) { 2 } else { 4 }, &mut bytes)?;
+    let length = bytes[start..].iter().rfold(0, |high, &byte| high << 8 | usize::from(byte));
+    ensure!(length <= MOST_HEADER_BYTES, "the array's header is too long, at {length} bytes");
+    let start = bytes.len();
+    ensure!(read(length, &mut bytes)? == length, "the array's header is cut off");
+    // npyz recurses on brackets and multiplies sizes unchecked, so it sees only a plain header.
+    let text = String::from_utf8_lossy(&bytes[start..]);
+    if text.matches(['(', '[', '{']).count() > 2 {
+        bail!(Unsupported, "the array holds records, not numbers");
+    }
+    let numbers = text.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty());
+    element_count(&numbers.map(|digits| digits.parse().unwrap_or(usize::MAX)).collect::<Vec<_>>())
+        .map_err(|_| problem!(Limit, "the array's shape is too large"))?;
+    NpyHeader::from_reader(&bytes[..]).map_err(|error| {
+        problem!(Invalid, "the array's header is damaged: {}", error.to_string().escape_debug())
+    })
+}
+
+pub fn read_npz(bytes: Bytes) -> Result<BTreeMap<String, Tensor>> {
+    if bytes.starts_with(MAGIC) {
+        let problem = problem!(Invalid, "this is a single .npy array, not an .npz archive");
+        return Err(problem.remedy("give it a name with --input NAME=FILE"));
+    }
+    let unreadable = |error| problem!(Invalid, "the .npz archive is cut off or damaged: {error}");
+    let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(unreadable)?;
+    let mut tensors = BTreeMap::new();
+    for index in 0..archive.len() {
+        let entry = archive.by_index(index).map_err(unreadable)?;
+        let name = String::from_utf8_lossy(entry.name_raw()).into_owned();
+        if let Some(name) = name.strip_suffix(".npy") {
+            let about = |problem: Diagnostic| problem.about(format!("array {name:?}"));
+            tensors.insert(name.into(), read_npy(entry).map_err(about)?);
+        }
+    }
+    Ok(tensors)
+}
+
+pub fn write_npy(tensor: &Tensor, out: &mut dyn Write) -> io::Result<()> {
+    let dtype = npyz::DType::Plain(code(tensor.dtype()).parse().map_err(io::Error::other)?);
+    let shape: Vec<_> = tensor.shape().iter().map(|&size| size as u64).collect();
+    let options = npyz::WriteOptions::new_header_only().dtype(dtype).shape(&shape);
+    options.writer(out).write_header_only()?.write_all(tensor.bytes())
+}
+
+pub fn write_npz<'t>(
+    tensors: impl Iterator<Item = (&'t str, &'t Tensor)>,
+    out: &mut dyn Write,
+) -> Result<()> {
+    const SUFFIX: &str = ".npy";
+    let mut archive = ZipWriter::new_stream(out);
+    for (name, tensor) in tensors {
+        if name.len() + SUFFIX.len() > u16::MAX.into() || name.contains('\0') {
+            bail!(Unsupported, "an .npz archive cannot hold the name {name:?}");
+        }
+        let options = SimpleFileOptions::DEFAULT
+            .compression_method(CompressionMethod::Stored)
+            .large_file(tensor.bytes().len() > i32::MAX as usize);
+        archive.start_file(format!("{name}{SUFFIX}"), options).map_err(io::Error::from)?;
+        write_npy(tensor, &mut archive)?;
+    }
+    archive.finish().map_err(io::Error::from)?;
+    Ok(())
+}

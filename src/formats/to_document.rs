@@ -1,0 +1,217 @@
+//! Names every value of a graph, which turns it into a document.
+//!
+//! Names depend only on the order of the operators, so a file that is read and written again has
+//! the same bytes.
+
+use std::collections::{HashMap, HashSet};
+
+use tosalize_dialects::tosa::{Attr, Opcode, TosaOp};
+use tosalize_dialects::{Constant, DType, Graph, Node, NodeId, Op, Origin, Result, Type, Value};
+use tosalize_dialects::{bail, ensure, problem};
+
+use super::data;
+use super::document::{self, Block, Document, MAIN, Operator, Tensor, Version};
+
+pub fn to_document(graph: &Graph) -> Result<Document> {
+    let ports = graph.inputs.iter().chain(&graph.outputs);
+    let mut file = File {
+        blocks: vec![],
+        port_names: ports.map(|port| port.name.as_str()).collect(),
+        names_made: 0,
+    };
+    file.block(graph, MAIN.into())?;
+    Ok(Document { version: Version::RELEASED, blocks: file.blocks })
+}
+
+struct File<'g> {
+    blocks: Vec<Block>,
+    port_names: HashSet<&'g str>,
+    names_made: usize,
+}
+
+/// A block that is being filled.
+struct Scope<'g> {
+    graph: &'g Graph,
+    block: Block,
+    names: HashMap<Value, String>,
+    /// The tensor that stands for each variable here.
+    variables: HashMap<&'g str, String>,
+}
+
+impl<'g> File<'g> {
+    fn block(&mut self, graph: &'g Graph, name: String) -> Result<()> {
+        let place = self.blocks.len();
+        self.blocks.push(Block::default());
+        let block = Block { name, ..Block::default() };
+        let mut scope = Scope { graph, block, names: HashMap::new(), variables: HashMap::new() };
+        if place == 0 {
+            scope.take_port_names()?;
+        }
+        for port in &graph.inputs {
+            let name = self.declare(&mut scope, port.value, None)?;
+            scope.block.inputs.push(name);
+        }
+        let (declarations, others): (Vec<_>, Vec<_>) =
+            graph.nodes().partition(|(_, node)| is_declaration(node));
+        let outputs: HashSet<_> = graph.outputs.iter().map(|port| port.value.node).collect();
+        for (id, node) in declarations.into_iter().chain(others) {
+            let mut readers = graph.consumers(id);
+            let only_initializes = matches!(node.op, Op::Const(_))
+                && !outputs.contains(&id)
+                && readers.all(|reader| is_declaration(graph.node(reader)));
+            if !only_initializes {
+                self.node(&mut scope, id, node).map_err(|problem| problem.at(&node.origin))?;
+            }
+        }
+        let mut copies = HashSet::new();
+        for port in &graph.outputs {
+            let mut name = scope.names[&port.value].clone();
+            if place == 0 && !port.name.is_empty() && port.name != name {
+                if copies.insert(&port.name) {
+                    scope.copy(port.value, &port.name)?;
+                }
+                name.clone_from(&port.name);
+            }
+            scope.block.outputs.push(name);
+        }
+        self.blocks[place] = scope.block;
+        Ok(())
+    }
+
+    fn node(&mut self, scope: &mut Scope<'g>, id: NodeId, node: &'g Node) -> Result<()> {
+        let (code, data) = match &node.op {
+            Op::Input => return Ok(()),
+            Op::Const(constant) => (Opcode::Const, Some(constant.clone())),
+            Op::Dims(dims) => {
+                let entries: Option<Vec<_>> = dims.iter().map(|dim| dim.int()).collect();
+                let entries = entries.ok_or_else(|| problem!(NotStatic, "a shape is symbolic"))?;
+                let tensor =
+                    tosalize_dialects::Tensor::from_vec(DType::Shape, &[dims.len()], entries);
+                (Opcode::ConstShape, Some(tensor.into()))
+            }
+            Op::Tosa(op) if op.code == Opcode::Variable => {
+                return self.variable(scope, op, node).map(drop);
+            }
+            Op::Tosa(op) => (op.code, None),
+            Op::Nn(_) | Op::OverflowCheck { .. } => bail!(Invalid, "it is not a TOSA operator"),
+        };
+        let mut inputs: Vec<_> = node.operands.iter().map(|v| scope.names[v].clone()).collect();
+        let mut outputs = (0..node.results.len())
+            .map(|index| self.declare(scope, Value::new(id, index), data.clone()))
+            .collect::<Result<Vec<_>>>()?;
+        let (mut fields, mut location) = (vec![], Origin::default());
+        if let Op::Tosa(op) = &node.op {
+            match code {
+                Opcode::VariableRead => inputs.push(self.variable(scope, op, node)?),
+                Opcode::VariableWrite => outputs.push(self.variable(scope, op, node)?),
+                _ => fields = self.fields(op, node)?,
+            }
+            location = document::location(node.origin.name().unwrap_or_default(), &outputs);
+        }
+        scope.block.operators.push(Operator { code, fields, inputs, outputs, location });
+        Ok(())
+    }
+
+    fn fields(&mut self, op: &TosaOp, node: &'g Node) -> Result<Vec<Attr>> {
+        let stored = |attr: &Attr| match attr {
+            Attr::Element(value) => {
+                let element = Constant::splat(node.results[0].dtype, &[], *value);
+                Attr::Bytes(data::encode(&element).collect::<Vec<_>>().concat())
+            }
+            other => other.clone(),
+        };
+        let mut fields: Vec<_> = op.attrs.iter().map(stored).collect();
+        for (region, role) in node.regions.iter().zip(op.code.spec().regions) {
+            let name = format!("{role}_{}", self.blocks.len());
+            self.block(region, name.clone())?;
+            fields.push(Attr::Text(name));
+        }
+        Ok(fields)
+    }
+
+    /// The name of the tensor that stands for the variable, which is added on first use.
+    fn variable(&mut self, scope: &mut Scope<'g>, op: &'g TosaOp, node: &Node) -> Result<String> {
+        let (graph, variable) = (scope.graph, op.text("name"));
+        if let Some(name) = scope.variables.get(variable) {
+            return Ok(name.clone());
+        }
+        let (ty, data) = match (op.code, node.operands.first()) {
+            (Opcode::Variable, None) => {
+                (Type::fixed(op.dtype("type"), &op.sizes("var_shape")), None)
+            }
+            (Opcode::Variable, Some(&initial)) => match graph.constant(initial) {
+                Some(constant) => (constant.ty(), Some(constant.clone())),
+                None => bail!(Unsupported, "a file cannot hold an initial value that is computed"),
+            },
+            (_, Some(&written)) => (graph.ty(written).clone(), None),
+            (_, None) => (node.results[0].clone(), None),
+        };
+        let name = self.fresh_name();
+        let tensor = Tensor { variable: Some(variable.into()), ..tensor(&name, &ty, data)? };
+        scope.block.tensors.push(tensor);
+        scope.variables.insert(variable, name.clone());
+        Ok(name)
+    }
+
+    fn declare(
+        &mut self,
+        scope: &mut Scope,
+        value: Value,
+        data: Option<Constant>,
+    ) -> Result<String> {
+        let name = scope.names.entry(value).or_insert_with(|| self.fresh_name()).clone();
+        scope.block.tensors.push(tensor(&name, scope.graph.ty(value), data)?);
+        Ok(name)
+    }
+
+    fn fresh_name(&mut self) -> String {
+        loop {
+            let name = format!("t{}", self.names_made);
+            self.names_made += 1;
+            if !self.port_names.contains(name.as_str()) {
+                return name;
+            }
+        }
+    }
+}
+
+impl Scope<'_> {
+    /// Gives each value at the interface the name of its first port.
+    fn take_port_names(&mut self) -> Result<()> {
+        let mut owners = HashMap::new();
+        let ports = self.graph.inputs.iter().chain(&self.graph.outputs);
+        for port in ports.filter(|port| !port.name.is_empty()) {
+            let owner = *owners.entry(&port.name).or_insert(port.value);
+            ensure!(owner == port.value, "two different tensors are named {:?}", port.name);
+            self.names.entry(port.value).or_insert_with(|| port.name.clone());
+        }
+        Ok(())
+    }
+
+    /// Gives a value a second name.
+    fn copy(&mut self, value: Value, name: &str) -> Result<()> {
+        let ty = self.graph.ty(value);
+        if ty.dtype == DType::Shape {
+            bail!(Unsupported, "a file cannot give a shape the second name {name:?}");
+        }
+        self.block.tensors.push(tensor(name, ty, None)?);
+        self.block.operators.push(Operator {
+            code: Opcode::Identity,
+            fields: vec![],
+            inputs: vec![self.names[&value].clone()],
+            outputs: vec![name.into()],
+            location: Origin::new(name, ""),
+        });
+        Ok(())
+    }
+}
+
+fn is_declaration(node: &Node) -> bool {
+    matches!(&node.op, Op::Tosa(op) if op.code == Opcode::Variable)
+}
+
+fn tensor(name: &str, ty: &Type, data: Option<Constant>) -> Result<Tensor> {
+    let shape: Option<_> = ty.shape.iter().map(|dim| i32::try_from(dim.int()?).ok()).collect();
+    let shape = shape.ok_or_else(|| problem!(Limit, "the sizes of {ty} do not fit 32 bits"))?;
+    Ok(Tensor { name: name.into(), dtype: ty.dtype, shape, data, variable: None })
+}

@@ -1,0 +1,184 @@
+//! A legal TOSA graph.
+
+use std::fmt;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use tosalize_dialects::{DType, Graph as Ir, Listed, Op, Result, problem};
+
+use crate::boundary::SourceTypes;
+use crate::{Error, Format, Report, RunOptions, Runner, Target, Tensors, files, formats};
+
+/// A verified TOSA 1.0 graph, made by [`legalize`](crate::legalize). Clones share the weights.
+#[derive(Clone)]
+pub struct Graph {
+    /// It may hold overflow checks, which are run but not written.
+    pub(crate) ir: Ir,
+    pub(crate) path: PathBuf,
+    /// Whether the file was TOSA already, so that the source's types are not known.
+    pub(crate) is_from_tosa: bool,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    notes: Vec<String>,
+}
+
+/// An input or an output of a [`Graph`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Port {
+    /// The tensor's name in the source model.
+    pub name: String,
+    /// The element type in the source model, which runs take and return.
+    pub dtype: DType,
+    /// The element type in the TOSA graph: signed, and at most 32 bits wide where the source has 64.
+    pub tosa_dtype: DType,
+    /// The size of each axis.
+    pub shape: Vec<usize>,
+}
+
+impl Graph {
+    /// The inputs, in the source's order. One that nothing reads may be missing.
+    pub fn inputs(&self) -> &[Port] {
+        &self.inputs
+    }
+
+    /// The outputs, in the source's order.
+    pub fn outputs(&self) -> &[Port] {
+        &self.outputs
+    }
+
+    /// What a user of the TOSA graph should know, such as that 64-bit inputs became 32-bit.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// The number of TOSA operators, those in regions included and constants left out.
+    pub fn operator_count(&self) -> usize {
+        fn count(graph: &Ir) -> usize {
+            let operators = graph.nodes().filter(|(_, node)| matches!(node.op, Op::Tosa(_)));
+            operators.map(|(_, node)| 1 + node.regions.iter().map(count).sum::<usize>()).sum()
+        }
+        count(&self.plain())
+    }
+
+    /// Writes a file in the format that its extension stands for.
+    ///
+    /// # Errors
+    ///
+    /// As [`Graph::save_as`], and if [`Format::from_path`] does not know the extension.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        let path = path.as_ref();
+        let format = Format::from_path(path).ok_or_else(|| {
+            let problem = problem!(Argument, "the extension is not that of an output format");
+            Error::one(problem.remedy("use .tosa, .json, .mlir, .txt or .dot")).in_file(path)
+        })?;
+        self.save_as(path, format)
+    }
+
+    /// Writes a file, whole or not at all.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be written. An existing file is then left as it was.
+    pub fn save_as(&self, path: impl AsRef<Path>, format: Format) -> Result<(), Error> {
+        let path = path.as_ref();
+        files::write_whole(path, |out| formats::write(&self.plain(), format, out))
+            .map_err(|problem| Error::one(problem).in_file(path))
+    }
+
+    /// Streams the graph to a writer, which needs no buffer of its own.
+    ///
+    /// # Errors
+    ///
+    /// If the writer fails.
+    pub fn write(&self, out: impl Write, format: Format) -> Result<(), Error> {
+        files::buffered(out, |out| formats::write(&self.plain(), format, out)).map_err(Error::one)
+    }
+
+    /// Checks the graph against a target, and finds the least target that it needs.
+    pub fn verify(&self, target: &Target) -> Report {
+        Report::of(&self.plain(), target)
+    }
+
+    /// Runs the graph once. For more runs, [`Graph::prepare`] is faster.
+    ///
+    /// # Errors
+    ///
+    /// As [`Graph::prepare`] and [`Runner::run`].
+    pub fn run(&self, inputs: &Tensors, options: &RunOptions) -> Result<Tensors, Error> {
+        self.prepare(options)?.run(inputs)
+    }
+
+    /// Does the work that all runs share, such as packing weights and starting threads.
+    ///
+    /// # Errors
+    ///
+    /// If the threads cannot be started, or the graph is too large to plan.
+    pub fn prepare(&self, options: &RunOptions) -> Result<Runner, Error> {
+        Runner::new(self, options).map_err(|problem| Error::one(problem).in_file(&self.path))
+    }
+
+    /// `ir` has passed the verifier.
+    pub(crate) fn new(ir: Ir, types: Option<&SourceTypes>, path: &Path) -> Result<Graph> {
+        refuse_dynamic(&ir)?;
+        let port = |port: &tosalize_dialects::Port| {
+            let (name, ty) = (port.name.clone(), ir.ty(port.value));
+            let dtype = types.and_then(|types| types.get(&name)).unwrap_or(ty.dtype);
+            Port { name, dtype, tosa_dtype: ty.dtype, shape: ty.sizes().unwrap_or_default() }
+        };
+        let [inputs, outputs] =
+            [&ir.inputs, &ir.outputs].map(|side| side.iter().map(port).collect::<Vec<_>>());
+        let notes = narrowing_note(inputs.iter().chain(&outputs)).into_iter().collect();
+        Ok(Graph { ir, path: path.into(), is_from_tosa: types.is_none(), inputs, outputs, notes })
+    }
+
+    fn plain(&self) -> Ir {
+        self.ir.clone().without_checks()
+    }
+}
+
+fn refuse_dynamic(graph: &Ir) -> Result<()> {
+    for (_, node) in graph.nodes() {
+        node.regions.iter().try_for_each(refuse_dynamic)?;
+        let problem = match (&node.op, node.results.iter().find(|ty| ty.sizes().is_none())) {
+            (_, Some(ty)) => problem!(NotStatic, "{ty} has a size that is known only at run time"),
+            (Op::Tosa(op), _) if op.code.is_draft() => {
+                problem!(NotStatic, "{} computes a shape at run time", op.code)
+            }
+            (Op::Dims(dims), _) if dims.iter().any(|dim| dim.int().is_none()) => {
+                problem!(NotStatic, "the shape {} is known only at run time", Listed(dims))
+            }
+            _ => continue,
+        };
+        let remedy = "tosalize can only verify such a graph; Arm's `infer_shapes` fixes its sizes";
+        return Err(problem.at(&node.origin).remedy(remedy));
+    }
+    Ok(())
+}
+
+fn narrowing_note<'p>(ports: impl Iterator<Item = &'p Port>) -> Option<String> {
+    const MOST_NAMES: usize = 8;
+    let narrowed = ports.filter(|port| port.dtype.narrowed() != port.dtype);
+    let mut names: Vec<_> =
+        narrowed.map(|p| format!("{:?} is {} for {}", p.name, p.tosa_dtype, p.dtype)).collect();
+    if names.len() > MOST_NAMES {
+        let others = names.split_off(MOST_NAMES).len();
+        names.push(format!("and {others} more are narrowed"));
+    }
+    let note = format!("TOSA 1.0 has no 64-bit types, so in the graph {}", names.join(", "));
+    (!names.is_empty()).then_some(note)
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut fields = f.debug_struct("Graph");
+        fields.field("inputs", &self.inputs).field("outputs", &self.outputs).finish_non_exhaustive()
+    }
+}
+
+/// As in `"image": f32[1, 3, 224, 224]`.
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:?}: {}{}", self.name, self.dtype, Listed(&self.shape))
+    }
+}

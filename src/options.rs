@@ -1,0 +1,78 @@
+//! What the caller can choose about legalization.
+
+use std::collections::BTreeMap;
+
+use tosalize_dialects::tosa::{self, Feature, Level};
+
+use crate::Tensors;
+
+/// How to legalize a model. Start from `Options::default()` and set fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// The value of each named size, such as `batch`.
+    pub dims: BTreeMap<String, usize>,
+    /// The whole shape of an input, in the source model's layout.
+    pub shapes: BTreeMap<String, Vec<usize>>,
+    /// The shapes of the tensors that the graph will be run on, in the layout of `io_layout`. They
+    /// give the sizes that the model, `dims` and `shapes` leave open.
+    pub sample_shapes: BTreeMap<String, Vec<usize>>,
+    /// Inputs to freeze into constants, in the source model's layout.
+    pub bound: Tensors,
+    /// The tensors to compute, in place of the model's own outputs.
+    pub outputs: Vec<String>,
+    /// Whether to fold and fuse operators and to avoid transposes. The default is true.
+    pub optimize: bool,
+    /// The layout of images at the graph's inputs and outputs.
+    pub io_layout: IoLayout,
+    /// What the graph may use. A graph that needs more is refused.
+    pub target: Target,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options {
+            dims: BTreeMap::new(),
+            shapes: BTreeMap::new(),
+            sample_shapes: BTreeMap::new(),
+            bound: Tensors::new(),
+            outputs: vec![],
+            optimize: true,
+            io_layout: IoLayout::Source,
+            target: Target::default(),
+        }
+    }
+}
+
+/// The layout of images at a graph's inputs and outputs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum IoLayout {
+    /// As in the source model.
+    #[default]
+    Source,
+    /// Channels last, as TOSA computes, which saves the transposes at the interface.
+    Nhwc,
+}
+
+/// What an implementation of TOSA supports. The default is every feature, at level 8K.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Target {
+    /// The profiles and extensions.
+    pub features: Vec<Feature>,
+    /// The limits on sizes.
+    pub level: Level,
+}
+
+impl Default for Target {
+    fn default() -> Target {
+        Target { features: Feature::ALL.into(), level: Level::EightK }
+    }
+}
+
+impl Target {
+    pub(crate) fn internal(&self) -> tosa::Target {
+        tosa::Target { features: self.features.iter().copied().collect(), level: self.level }
+    }
+}

@@ -1,0 +1,25 @@
+//! The verdict on a TOSA graph.
+
+use tosalize_dialects::verify::verify_tosa;
+
+use crate::{Problem, Target};
+
+/// What verifying a graph against a [`Target`] found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// Every broken rule, in graph order. The graph is legal for the target if there is none.
+    pub violations: Vec<Problem>,
+    /// The least that a target must have for the graph's valid operators. Where it has no
+    /// profile, either will do.
+    pub needs: Target,
+}
+
+impl Report {
+    pub(crate) fn of(graph: &tosalize_dialects::Graph, target: &Target) -> Report {
+        let found = verify_tosa(graph, target.internal());
+        let needs = Target { features: found.needs.iter().collect(), level: found.level };
+        let violations = found.violations.into_iter().map(Problem).collect();
+        Report { violations, needs }
+    }
+}

@@ -1,0 +1,90 @@
+//! Tells what kind of file a model is, and reads it into a graph.
+
+use std::path::Path;
+
+use bytes::{Buf, Bytes};
+use prost::encoding::{WireType, decode_key, decode_varint};
+use tosalize_dialects::{Diagnostic, Graph, Op, Result, bail, problem, text};
+
+use crate::files;
+use crate::formats::{flatbuffer, json, to_graph};
+
+pub enum Source {
+    Onnx(Bytes),
+    /// Not verified yet.
+    Tosa(Graph),
+    /// A text file with `nn` operators.
+    Nn(Graph),
+}
+
+pub fn open(path: &Path) -> Result<Source> {
+    let bytes = files::map(path)?;
+    refuse_impostors(&bytes)?;
+    match files::extension(path).as_str() {
+        "json" => from_json(&bytes),
+        extension if extension == "tosa" || flatbuffer::has_identifier(&bytes) => {
+            Ok(Source::Tosa(to_graph(&flatbuffer::read(bytes)?)?))
+        }
+        "onnx" => refuse_cut_off_onnx(&bytes).map(|()| Source::Onnx(bytes)),
+        "txt" => from_text(&bytes),
+        "mlir" => Err(problem!(Unsupported, "tosalize writes MLIR, but does not read it")
+            .remedy("convert it with `tosa-translate --serialize`")),
+        _ => Err(problem!(Unsupported, "the file's extension is not that of a known format")
+            .remedy("give an .onnx model, or a TOSA graph as .tosa, .json or .txt")),
+    }
+}
+
+fn from_json(bytes: &[u8]) -> Result<Source> {
+    let text = json::with_quoted_names(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes));
+    if !json::is_tosa(&text)? {
+        bail!(Unsupported, "the JSON is not a TOSA graph: it has no \"regions\"");
+    }
+    Ok(Source::Tosa(to_graph(&json::read(&text)?)?))
+}
+
+fn from_text(bytes: &[u8]) -> Result<Source> {
+    let text = str::from_utf8(bytes).map_err(|error| problem!(Invalid, "not text: {error}"))?;
+    let graph = text::parse(text)?;
+    let has_nn = graph.any_node(&|node| matches!(node.op, Op::Nn(_)));
+    Ok(if has_nn { Source::Nn(graph) } else { Source::Tosa(graph) })
+}
+
+/// Names the things that a failed download leaves in a model's place.
+pub fn refuse_impostors(bytes: &[u8]) -> Result<()> {
+    let start = bytes[..bytes.len().min(512)].trim_ascii_start().to_ascii_lowercase();
+    let is_page = ["<!doctype", "<html", "<head", "<?xml"].map(str::as_bytes);
+    let (what, remedy) = match start {
+        _ if bytes.is_empty() => ("the file is empty", "download or export it again"),
+        _ if start.starts_with(b"version https://git-lfs") => {
+            ("this is a Git LFS pointer, not the file that it stands for", "run `git lfs pull`")
+        }
+        _ if is_page.iter().any(|tag| start.starts_with(tag)) => {
+            ("this is a saved web page (HTML)", "download the raw file that the page links to")
+        }
+        _ => return Ok(()),
+    };
+    Err(Diagnostic::new(tosalize_dialects::ErrorKind::Invalid, what).remedy(remedy))
+}
+
+/// A model's graph is nearly all of the file, and its length is stored in front of it.
+fn refuse_cut_off_onnx(bytes: &[u8]) -> Result<()> {
+    const GRAPH_FIELD: u32 = 7;
+    let mut rest = bytes;
+    while let (Ok((field, wire_type)), Ok(number)) =
+        (decode_key(&mut rest), decode_varint(&mut rest))
+    {
+        match (wire_type, number.checked_sub(rest.len() as u64)) {
+            (WireType::Varint, _) => {}
+            (WireType::LengthDelimited, None | Some(0)) => rest.advance(number as usize),
+            (WireType::LengthDelimited, Some(missing)) if field == GRAPH_FIELD => {
+                let problem = problem!(
+                    Invalid,
+                    "the ONNX file is truncated, as by a cut-off download: {missing} bytes are missing"
+                );
+                return Err(problem.remedy("download or export it again"));
+            }
+            _ => break,
+        }
+    }
+    Ok(())
+}
