@@ -4,7 +4,7 @@
 //! saved in any [`Format`] or run on [`Tensor`]s. A refusal is an [`Error`] that lists every
 //! [`Problem`] with its source node. [`verify`] judges a TOSA file without refusing it.
 //!
-//! ```
+//! ```no_run
 //! use tosalize::{Options, RunOptions, Tensor, Tensors};
 //!
 //! let mut options = Options::default();

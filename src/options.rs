@@ -21,6 +21,9 @@ pub struct Options {
     pub bound: Tensors,
     /// The tensors to compute, in place of the model's own outputs.
     pub outputs: Vec<String>,
+    /// Whether sizes that are left open stay open. The graph then runs at any size, and is written
+    /// as the TOSA 1.1 draft.
+    pub dynamic: bool,
     /// Whether to fold and fuse operators and to avoid transposes. The default is true.
     pub optimize: bool,
     /// The layout of images at the graph's inputs and outputs.
@@ -37,6 +40,7 @@ impl Default for Options {
             sample_shapes: BTreeMap::new(),
             bound: Tensors::new(),
             outputs: vec![],
+            dynamic: false,
             optimize: true,
             io_layout: IoLayout::Source,
             target: Target::default(),

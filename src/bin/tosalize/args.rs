@@ -55,6 +55,9 @@ pub struct ModelArgs {
     /// Compute this tensor in place of the model's outputs
     #[arg(long, value_name = "NAME", help_heading = "Model")]
     output_node: Vec<String>,
+    /// Keep the sizes that are left open, which needs the TOSA 1.1 draft
+    #[arg(long, help_heading = "Model")]
+    dynamic: bool,
     /// Lower each operator on its own, without folding or fusing
     #[arg(long, help_heading = "Model")]
     no_optimize: bool,
@@ -103,8 +106,11 @@ impl ModelArgs {
         options.dims = once_each("--dim", &self.dim)?;
         options.shapes = once_each("--shape", &self.shape)?;
         options.bound = load_each("--bind", &self.bind)?;
-        options.sample_shapes =
-            inputs.iter().map(|(name, x)| (name.clone(), x.shape().into())).collect();
+        options.dynamic = self.dynamic;
+        if !self.dynamic {
+            options.sample_shapes =
+                inputs.iter().map(|(name, x)| (name.clone(), x.shape().into())).collect();
+        }
         options.outputs.clone_from(&self.output_node);
         options.optimize = !self.no_optimize;
         options.io_layout = self.io_layout;
