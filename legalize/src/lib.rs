@@ -1,1 +1,48 @@
+//! Builds `nn` graphs, and legalizes them to TOSA.
+#![forbid(unsafe_code)]
 
+mod builder;
+pub mod formulas;
+pub mod passes;
+
+pub use builder::{Builder, IntoVal, Mode, Val};
+use passes::Pass;
+use tosalize_dialects::tosa::Target;
+use tosalize_dialects::verify::{verify_nn, verify_tosa};
+use tosalize_dialects::{Diagnostic, Graph};
+
+/// The result of a step that reports all of its problems together.
+pub type Outcome<T> = Result<T, Vec<Diagnostic>>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// Without it, each operator is lowered on its own, in its literal form.
+    pub optimize: bool,
+    /// Whether inputs and outputs of rank 4 become NHWC.
+    pub nhwc_io: bool,
+    pub target: Target,
+}
+
+/// The passes, in order. Each may rely on what those before it guarantee.
+pub const PIPELINE: &[(&str, Pass)] = &[
+    ("batch_norm", passes::decompose_batch_norm),
+    ("fold_into_convolutions", passes::fold_into_convolutions),
+    ("nchw_to_nhwc", passes::nchw_to_nhwc),
+    ("decompose", passes::decompose),
+    ("float_math", passes::expand_float_math),
+    ("narrow", passes::narrow_64_bit_types),
+    ("signedness", passes::normalize_signedness),
+    ("widen", passes::widen_missing_types),
+    ("fit_shapes", passes::fit_shapes),
+    ("lower", passes::lower),
+];
+
+/// Turns an `nn` graph into a verified TOSA graph.
+pub fn legalize(mut graph: Graph, settings: &Settings) -> Outcome<Graph> {
+    for (name, pass) in PIPELINE {
+        debug_assert_eq!(verify_nn(&graph), Ok(()), "before {name}");
+        graph = pass(graph, settings)?;
+    }
+    let violations = verify_tosa(&graph, settings.target).violations;
+    if violations.is_empty() { Ok(graph) } else { Err(violations) }
+}

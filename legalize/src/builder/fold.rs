@@ -1,0 +1,63 @@
+//! Constant folding, through the interpreter's kernels. Work on weights is put off until they are
+//! read, and nothing is folded into a constant much larger than its operands.
+
+use tosalize_dialects::nn::{Func, Nn};
+use tosalize_dialects::{Constant, Tensor, Type};
+use tosalize_interp::fold::{evaluate, map, tiling, view_change};
+
+use super::{Builder, Val};
+
+/// A result may be this large whatever its operands are.
+const FREE_ELEMENTS: usize = 1 << 20;
+/// The most elements, or multiplications, that one fold takes on at once.
+const MOST_WORK: usize = 1 << 24;
+
+pub fn fold<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) -> Option<Val<'b>> {
+    let constants: Vec<_> =
+        operands.iter().map(|operand| operand.constant()).collect::<Option<_>>()?;
+    let shape = ty.sizes()?;
+    if let Some(moved) = constants.first().and_then(|constant| moved(op, constant, &shape)) {
+        return Some(b.constant(moved));
+    }
+    let (size, stored) =
+        (shape.iter().product::<usize>(), constants.iter().map(Constant::len).sum::<usize>());
+    let work = match *op {
+        // Whether weights stay integers is for the passes to decide.
+        Nn::Map(Func::Dequantize) => return None,
+        Nn::Map(func)
+            if ty.dtype.is_float() && !b.optimizes() && !matches!(func, Func::Cast { .. }) =>
+        {
+            return None;
+        }
+        _ if size > stored.max(FREE_ELEMENTS) => return None,
+        Nn::Map(func) if !matches!(func, Func::Div | Func::Rem) || ty.dtype.is_float() => {
+            let stretched =
+                constants.iter().map(|each| each.viewed(&|view| view.broadcast(&shape))).collect();
+            let dtype = ty.dtype;
+            let formula = move |x: &[Tensor]| {
+                map(func, x, dtype, x[0].shape()).expect("only integer division fails")
+            };
+            return Some(b.constant(Constant::computed(dtype, &shape, stretched, formula)));
+        }
+        Nn::MatMul { .. } => {
+            size.saturating_mul(constants[0].shape()[shape.len() - 1]).saturating_mul(16)
+        }
+        _ => stored,
+    };
+    let tensors: Vec<_> =
+        (work <= MOST_WORK).then(|| constants.iter().map(Constant::tensor).collect())?;
+    Some(b.or_poison(evaluate(op, &tensors, ty)?.map(|tensor| b.constant(tensor))))
+}
+
+fn moved(op: &Nn, constant: &Constant, shape: &[usize]) -> Option<Constant> {
+    match op {
+        Nn::Reshape { .. } => Some(constant.reshaped(shape)),
+        Nn::Tile { .. } => {
+            let broadcasts =
+                constant.shape().iter().zip(shape).all(|(from, to)| *from == 1 || from == to);
+            let cheap = broadcasts || shape.iter().product::<usize>() <= FREE_ELEMENTS;
+            cheap.then(|| constant.viewed(&|view| tiling(&view, shape)).reshaped(shape))
+        }
+        _ => Some(constant.viewed(&view_change(op)?)),
+    }
+}

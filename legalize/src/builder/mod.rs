@@ -1,0 +1,285 @@
+//! The one way to add to a graph. Each insertion infers the type, simplifies, folds constants and
+//! merges equal nodes.
+//!
+//! A failed insertion records a problem and yields poison, which every later insertion passes on
+//! in silence. So formulas nest without `?`, and one run reports every failing source node.
+
+mod arithmetic;
+mod fold;
+mod movement;
+mod regions;
+mod simplify;
+mod symbolic;
+mod val;
+
+use std::cell::RefCell;
+use std::collections::hash_map::Entry;
+use std::hash::BuildHasher;
+
+pub use arithmetic::IntoVal;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use tosalize_dialects::nn::Nn;
+use tosalize_dialects::{Constant, DType, Diagnostic, Dim, Graph, Guard, Guards, Node, NodeId};
+use tosalize_dialects::{Op, Origin, Result, Scalar, Tensor, Type, Value, bail};
+pub use val::Val;
+
+use crate::Outcome;
+
+/// Far above the 2 GiB of level 8K, and low enough that no size in bytes overflows.
+const MOST_ELEMENTS: i64 = 1 << 36;
+const MOST_RANK: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Optimizing,
+    /// Keeps float arithmetic on constants, and transposes that cancel.
+    Literal,
+}
+
+pub struct Builder {
+    mode: Mode,
+    state: RefCell<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The graph, and then each region that is being built inside it.
+    frames: Vec<Frame>,
+    origin: Origin,
+    /// Whether the current source node has failed. What follows from that is not reported.
+    failed: bool,
+    problems: Vec<Diagnostic>,
+    guards: Vec<Guard>,
+    assumed: FxHashSet<(Dim, Dim, bool)>,
+}
+
+#[derive(Default)]
+struct Frame {
+    graph: Graph,
+    nodes_by_hash: FxHashMap<u64, NodeId>,
+    /// The input that stands for each value of the frame around this one.
+    captures: FxHashMap<Value, Value>,
+}
+
+/// A value, and the frame that it is in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Slot {
+    depth: usize,
+    value: Value,
+}
+
+impl Builder {
+    pub fn new(mode: Mode) -> Builder {
+        Builder {
+            mode,
+            state: RefCell::new(State { frames: vec![Frame::default()], ..State::default() }),
+        }
+    }
+
+    pub fn optimizes(&self) -> bool {
+        self.mode == Mode::Optimizing
+    }
+
+    /// Starts on a source node, and returns the one before.
+    pub fn set_origin(&self, origin: &Origin) -> Origin {
+        let mut state = self.state.borrow_mut();
+        state.failed = false;
+        std::mem::replace(&mut state.origin, origin.clone())
+    }
+
+    /// Records a problem with the current source node, unless it has one already.
+    pub fn fail(&self, problem: Diagnostic) -> Val<'_> {
+        let state = &mut *self.state.borrow_mut();
+        if !std::mem::replace(&mut state.failed, true) {
+            state.problems.push(problem.at(&state.origin));
+        }
+        self.poison()
+    }
+
+    /// Gives up on the current source node, for a cause that has been reported elsewhere.
+    pub fn give_up(&self) -> Val<'_> {
+        self.state.borrow_mut().failed = true;
+        self.poison()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.state.borrow().failed
+    }
+
+    pub fn poison(&self) -> Val<'_> {
+        Val { builder: self, slot: None }
+    }
+
+    pub fn or_poison<'b>(&'b self, result: Result<Val<'b>>) -> Val<'b> {
+        result.unwrap_or_else(|problem| self.fail(problem))
+    }
+
+    /// Asks about sizes, and keeps what had to be assumed.
+    pub fn assuming<T>(&self, question: impl FnOnce(&mut Guards) -> T) -> T {
+        let mut guards = Guards::default();
+        let answer = question(&mut guards);
+        let state = &mut *self.state.borrow_mut();
+        for mut guard in guards.0 {
+            if state.assumed.insert((guard.left, guard.right, guard.or_less)) {
+                if guard.origin.name().is_none() {
+                    guard.origin = state.origin.clone();
+                }
+                state.guards.push(guard);
+            }
+        }
+        answer
+    }
+
+    /// How many nodes the graph and the open regions have.
+    pub fn node_count(&self) -> usize {
+        self.state.borrow().frames.iter().map(|frame| frame.graph.node_count()).sum()
+    }
+
+    pub fn input(&self, name: &str, ty: Type) -> Val<'_> {
+        if let Err(problem) = check_size(&ty) {
+            return self.fail(problem);
+        }
+        let value = self.in_frame(|frame| frame.graph.add_input(name, ty));
+        self.val(value)
+    }
+
+    pub fn output(&self, name: &str, value: Val) {
+        if let Some(value) = self.local(value) {
+            self.in_frame(|frame| frame.graph.add_output(name, value));
+        }
+    }
+
+    pub fn finish(self) -> Outcome<Graph> {
+        let State { mut frames, problems, guards, .. } = self.state.into_inner();
+        let mut graph = frames.swap_remove(0).graph;
+        graph.guards = guards;
+        if problems.is_empty() { Ok(graph) } else { Err(problems) }
+    }
+
+    pub fn constant(&self, constant: impl Into<Constant>) -> Val<'_> {
+        let constant = constant.into();
+        let ty = constant.ty();
+        self.push_single(Op::Const(constant), &[], ty)
+    }
+
+    pub fn scalar(&self, dtype: DType, value: impl Into<Scalar>) -> Val<'_> {
+        self.constant(Tensor::scalar(dtype, value))
+    }
+
+    pub fn vector<S: Into<Scalar>>(
+        &self,
+        dtype: DType,
+        values: impl IntoIterator<Item = S>,
+    ) -> Val<'_> {
+        let values: Vec<Scalar> = values.into_iter().map(Into::into).collect();
+        self.constant(Tensor::collect(dtype, &[values.len()], values))
+    }
+
+    pub fn full(&self, dtype: DType, shape: &[Dim], value: impl Into<Scalar>) -> Val<'_> {
+        self.scalar(dtype, value).broadcast_to(shape)
+    }
+
+    /// A tensor of sizes. Only an integer type or [`DType::Shape`] can hold a symbolic one.
+    pub fn dims(&self, dtype: DType, shape: &[usize], dims: &[Dim]) -> Val<'_> {
+        if !dims.iter().all(|dim| dim.is_defined()) {
+            return self.fail(tosalize_dialects::problem!(Limit, "a computed size overflows"));
+        }
+        match dims.iter().map(|dim| dim.int()).collect::<Option<Vec<_>>>() {
+            Some(values) if dtype != DType::Shape => {
+                self.constant(Tensor::collect(dtype, shape, values))
+            }
+            _ => self.push_single(Op::Dims(dims.to_vec()), &[], Type::fixed(dtype, shape)),
+        }
+    }
+
+    /// `0, 1, 2, ...` in i32.
+    pub fn iota(&self, length: impl Into<Dim>) -> Val<'_> {
+        self.apply(Nn::Iota { length: length.into() }, &[])
+    }
+
+    /// Inserts an operator that has one result.
+    pub fn apply<'b>(&'b self, op: Nn, operands: &[Val<'b>]) -> Val<'b> {
+        if operands.iter().any(|operand| operand.is_poison()) {
+            return self.give_up();
+        }
+        let types: Vec<Type> = operands.iter().map(|operand| operand.ty()).collect();
+        let inferred =
+            self.assuming(|guards| op.infer_single(&types.iter().collect::<Vec<_>>(), guards));
+        match inferred.and_then(|ty| check_size(&ty).map(|()| ty)) {
+            Err(problem) => self.fail(problem),
+            Ok(ty) => simplify::simplify(self, &op, operands, &ty)
+                .or_else(|| fold::fold(self, &op, operands, &ty))
+                .or_else(|| symbolic::fold(self, &op, operands, &ty))
+                .unwrap_or_else(|| self.push_single(Op::Nn(op), operands, ty)),
+        }
+    }
+
+    pub(crate) fn push_single(&self, op: Op, operands: &[Val], ty: Type) -> Val<'_> {
+        match self.push_node(Node::new(op, &[], [ty]), operands) {
+            Some(id) => self.val(Value::new(id, 0)),
+            None => self.give_up(),
+        }
+    }
+
+    /// Inserts a node as it is, with these operands.
+    pub(crate) fn push(&self, node: Node, operands: &[Val]) -> Vec<Val<'_>> {
+        let count = node.results.len();
+        let id = self.push_node(node, operands);
+        (0..count)
+            .map(|index| id.map_or_else(|| self.give_up(), |id| self.val(Value::new(id, index))))
+            .collect()
+    }
+
+    fn push_node(&self, mut node: Node, operands: &[Val]) -> Option<NodeId> {
+        node.operands =
+            operands.iter().map(|&operand| self.local(operand)).collect::<Option<_>>()?;
+        node.origin = self.state.borrow().origin.clone();
+        Some(self.in_frame(|frame| frame.insert(node)))
+    }
+
+    fn in_frame<T>(&self, change: impl FnOnce(&mut Frame) -> T) -> T {
+        change(
+            self.state.borrow_mut().frames.last_mut().expect("the graph's frame is never closed"),
+        )
+    }
+
+    fn val(&self, value: Value) -> Val<'_> {
+        Val {
+            builder: self,
+            slot: Some(Slot { depth: self.state.borrow().frames.len() - 1, value }),
+        }
+    }
+}
+
+impl Frame {
+    /// Adds the node, unless an equal one is there.
+    fn insert(&mut self, node: Node) -> NodeId {
+        if !node.regions.is_empty() {
+            return self.graph.push(node);
+        }
+        match self.nodes_by_hash.entry(FxBuildHasher.hash_one((
+            &node.op,
+            &node.operands,
+            &node.results,
+        ))) {
+            Entry::Vacant(entry) => *entry.insert(self.graph.push(node)),
+            Entry::Occupied(entry) => {
+                let known = self.graph.node(*entry.get());
+                let same = (&known.op, &known.operands, &known.results)
+                    == (&node.op, &node.operands, &node.results);
+                if same { *entry.get() } else { self.graph.push(node) }
+            }
+        }
+    }
+}
+
+fn check_size(ty: &Type) -> Result<()> {
+    let count: Dim = ty.shape.iter().map(|size| size.max(1)).product();
+    if ty.rank() > MOST_RANK {
+        bail!(Limit, "a tensor of rank {} exceeds the limit of {MOST_RANK}", ty.rank());
+    }
+    if !count.is_defined() || Dim::from(MOST_ELEMENTS).below(count) {
+        bail!(Limit, "{ty} is too large: the limit is 2^36 elements");
+    }
+    Ok(())
+}

@@ -1,0 +1,165 @@
+//! Rewrites that never change a result. Each removes an operator or makes an operand smaller.
+//!
+//! This is also where empty tensors and broadcasting are dealt with: no operator is left with an
+//! empty operand, and an elementwise one has operands of equal rank.
+
+use tosalize_dialects::nn::{Func, Nn, permuted};
+use tosalize_dialects::{DType, Dim, Scalar, Type, problem};
+
+use super::{Builder, Val};
+
+pub fn simplify<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) -> Option<Val<'b>> {
+    if ty.is_empty() {
+        let is_placeholder = matches!(op, Nn::Tile { .. }) && operands[0].constant().is_some();
+        return (!is_placeholder).then(|| b.full(ty.dtype, &ty.shape, 0));
+    }
+    if operands.iter().any(|operand| operand.len() == 0) {
+        return Some(without_empty_operands(b, op, operands, ty));
+    }
+    let &x = operands.first()?;
+    match op {
+        &Nn::Map(func) => elementwise(b, func, operands, ty),
+        Nn::Reshape { .. }
+        | Nn::Slice { .. }
+        | Nn::Pad { .. }
+        | Nn::Tile { .. }
+        | Nn::Concat { .. }
+            if x.shape() == ty.shape =>
+        {
+            Some(x)
+        }
+        Nn::Reshape { shape } => {
+            let (_, inner) = x.produced_by(|op| matches!(op, Nn::Reshape { .. }))?;
+            Some(inner[0].reshape(shape))
+        }
+        Nn::Transpose { perm } if perm.is_sorted() => Some(x),
+        Nn::Transpose { perm } if b.optimizes() => {
+            if perm.iter().filter(|&&axis| x.dim(axis) != 1).is_sorted() {
+                return Some(x.reshape(&ty.shape));
+            }
+            let (Nn::Transpose { perm: first }, inner) =
+                x.produced_by(|op| matches!(op, Nn::Transpose { .. }))?
+            else {
+                return None;
+            };
+            Some(inner[0].transpose(&permuted(&first, perm)))
+        }
+        Nn::Slice { start, size, step } => {
+            let (Nn::Slice { start: from, step: by, .. }, inner) =
+                x.produced_by(|op| matches!(op, Nn::Slice { .. }))?
+            else {
+                return None;
+            };
+            let start = (0..by.len()).map(|axis| from[axis] + start[axis] * by[axis]).collect();
+            let step = (0..by.len())
+                .map(|axis| if size[axis] == 1 { 1 } else { by[axis] * step[axis] })
+                .collect();
+            Some(inner[0].then(Nn::Slice { start, size: size.clone(), step }))
+        }
+        &Nn::Reverse { axis } if x.dim(axis) == 1 => Some(x),
+        Nn::Reduce { axes, .. } if axes.is_empty() => Some(x),
+        Nn::Reduce { kind, axes } if axes.iter().any(|&axis| x.dim(axis) == 1) => {
+            Some(x.reduce(*kind, axes.iter().copied().filter(|&axis| x.dim(axis) != 1)))
+        }
+        _ => None,
+    }
+}
+
+fn without_empty_operands<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) -> Val<'b> {
+    let full = |value: Scalar| b.full(ty.dtype, &ty.shape, value);
+    match op {
+        &Nn::Concat { axis } => b.concat(
+            &operands.iter().copied().filter(|part| part.len() != 0).collect::<Vec<_>>(),
+            axis,
+        ),
+        Nn::Reduce { kind, .. } => full(kind.identity(ty.dtype)),
+        Nn::Pad { value, .. } => full(*value),
+        Nn::Scatter => operands[0],
+        Nn::MatMul { .. } => full(Scalar::Int(0)),
+        Nn::Conv { layout, .. } | Nn::ConvTranspose { layout, .. } => match operands.get(2) {
+            Some(bias) => {
+                bias.placed(layout.channel_axis(ty.rank()), ty.rank()).broadcast_to(&ty.shape)
+            }
+            None => full(Scalar::Int(0)),
+        },
+        _ => b.fail(problem!(Invalid, "it has no result on an empty tensor")),
+    }
+}
+
+fn elementwise<'b>(b: &'b Builder, func: Func, operands: &[Val<'b>], ty: &Type) -> Option<Val<'b>> {
+    let compact: Vec<_> = operands.iter().map(|x| unbroadcast(*x).with_rank(ty.rank())).collect();
+    let result = match compact.iter().zip(operands).all(|(new, old)| new.is_same(*old)) {
+        true => identity(func, operands)?,
+        false => b.apply(Nn::Map(func), &compact),
+    };
+    Some(result.broadcast_to(&ty.shape))
+}
+
+fn unbroadcast(x: Val) -> Val {
+    if let Some(constant) = x.constant() {
+        let compact = constant.unbroadcast();
+        return if compact.len() < constant.len() { x.builder.constant(compact) } else { x };
+    }
+    match x.produced_by(|op| matches!(op, Nn::Tile { .. })) {
+        Some((_, inner))
+            if (0..x.rank()).all(|a| [Dim::ONE, x.dim(a)].contains(&inner[0].dim(a))) =>
+        {
+            inner[0]
+        }
+        _ => x,
+    }
+}
+
+/// The operand that the result equals, or a simpler way to the same result.
+fn identity<'b>(func: Func, operands: &[Val<'b>]) -> Option<Val<'b>> {
+    let (x, last) = (operands[0], operands[operands.len() - 1]);
+    let dtype = x.dtype();
+    let is = |operand: Val, value: Scalar| {
+        operand.len() == 1 && operand.uniform() == Some(value.cast(dtype))
+    };
+    let unless =
+        |neutral: Scalar| is(last, neutral).then_some(x).or_else(|| is(x, neutral).then_some(last));
+    let absorbing = |value: Scalar| operands.iter().copied().find(|&operand| is(operand, value));
+    match func {
+        // Only −0 leaves both zeros as they are.
+        Func::Add => unless(Scalar::Float(-0.0)),
+        Func::Mul => unless(Scalar::Int(1)),
+        Func::Sub | Func::ShiftLeft | Func::ShiftRight => is(last, Scalar::Int(0)).then_some(x),
+        Func::Div | Func::Pow => is(last, Scalar::Int(1)).then_some(x),
+        Func::And => unless(Scalar::Int(-1)).or_else(|| absorbing(Scalar::Int(0))),
+        Func::Or => unless(Scalar::Int(0)).or_else(|| absorbing(Scalar::Int(-1))),
+        Func::Xor => unless(Scalar::Int(0)),
+        Func::Max if dtype == DType::Bool => Some(x | last),
+        Func::Min if dtype == DType::Bool => Some(x & last),
+        Func::Max => unless(Scalar::lowest(dtype)),
+        Func::Min => unless(Scalar::highest(dtype)),
+        Func::Clamp { min, max }
+            if (min, max) == (Scalar::lowest(dtype), Scalar::highest(dtype)) =>
+        {
+            Some(x)
+        }
+        Func::Clamp { min, max }
+            if min.float() > max.float() || min.float().is_nan() || max.float().is_nan() =>
+        {
+            Some(x.max(min).min(max))
+        }
+        Func::Not => x.produced_by(|op| *op == Nn::Map(Func::Not)).map(|(_, inner)| inner[0]),
+        Func::Select => {
+            x.uniform().map(|condition| operands[if condition.int() != 0 { 1 } else { 2 }])
+        }
+        Func::Cast { to } if to == dtype => Some(x),
+        Func::Cast { to } => {
+            let (_, inner) = x.produced_by(|op| matches!(op, Nn::Map(Func::Cast { .. })))?;
+            is_lossless(inner[0].dtype(), dtype).then(|| inner[0].cast(to))
+        }
+        _ => None,
+    }
+}
+
+fn is_lossless(from: DType, to: DType) -> bool {
+    match (from.is_float(), to.is_float()) {
+        (false, false) => to.holds(from.range().0) && to.holds(from.range().1),
+        (true, true) => to.bits() > from.bits(),
+        _ => from == DType::Bool,
+    }
+}

@@ -1,0 +1,143 @@
+//! A handle to a value that is being built, and what can be known about it.
+
+use tosalize_dialects::nn::Nn;
+use tosalize_dialects::{Constant, DType, Dim, Node, Op, Result, Scalar, Shape, Type, problem};
+
+use super::{Builder, Slot};
+
+/// Integer tensors up to this size can be read as sizes.
+const MOST_DIMS: usize = 1 << 16;
+
+/// A tensor in a [`Builder`]. Poison passes for an f32 scalar, and no method panics on it.
+#[derive(Clone, Copy)]
+pub struct Val<'b> {
+    pub builder: &'b Builder,
+    pub(super) slot: Option<Slot>,
+}
+
+impl<'b> Val<'b> {
+    fn inspect<T>(self, look: impl FnOnce(&Node, &Type) -> T) -> Option<T> {
+        let (Slot { depth, value }, state) = (self.slot?, self.builder.state.borrow());
+        let graph = &state.frames[depth].graph;
+        Some(look(graph.producer(value), graph.ty(value)))
+    }
+
+    pub fn is_poison(self) -> bool {
+        self.slot.is_none()
+    }
+
+    pub fn is_same(self, other: Val) -> bool {
+        self.slot == other.slot
+    }
+
+    pub fn ty(self) -> Type {
+        self.inspect(|_, ty| ty.clone()).unwrap_or_else(|| Type::new(DType::F32, []))
+    }
+
+    pub fn dtype(self) -> DType {
+        self.inspect(|_, ty| ty.dtype).unwrap_or(DType::F32)
+    }
+
+    pub fn shape(self) -> Shape {
+        self.ty().shape
+    }
+
+    pub fn rank(self) -> usize {
+        self.inspect(|_, ty| ty.rank()).unwrap_or(0)
+    }
+
+    /// The size of an axis, or one if there is no such axis.
+    pub fn dim(self, axis: usize) -> Dim {
+        self.inspect(|_, ty| ty.shape.get(axis).copied()).flatten().unwrap_or(Dim::ONE)
+    }
+
+    /// The size of an axis, for a formula that cannot do with a symbolic one.
+    pub fn fixed_dim(self, axis: usize) -> Result<usize> {
+        let size = self.dim(axis);
+        size.size().ok_or_else(|| {
+            problem!(NotStatic, "it needs a number for the size {size}")
+                .remedy("bind it with --dim")
+        })
+    }
+
+    /// The number of elements over some of the axes.
+    pub fn count(self, axes: impl IntoIterator<Item = usize>) -> Dim {
+        axes.into_iter().map(|axis| self.dim(axis)).product()
+    }
+
+    pub fn len(self) -> Dim {
+        self.count(0..self.rank())
+    }
+
+    pub fn constant(self) -> Option<Constant> {
+        self.inspect(|node, _| {
+            if let Op::Const(constant) = &node.op { Some(constant.clone()) } else { None }
+        })?
+    }
+
+    /// The value of every element, for a constant whose elements are all the same.
+    pub fn uniform(self) -> Option<Scalar> {
+        self.constant()?.uniform()
+    }
+
+    /// Whether this is a constant whose every element passes the test.
+    pub fn is_known(self, test: impl Fn(Scalar) -> bool) -> bool {
+        self.constant().is_some_and(|constant| constant.all(test))
+    }
+
+    /// The elements of a small tensor of integers or bools, if they are known in terms of sizes.
+    pub fn known_dims(self) -> Option<Vec<Dim>> {
+        self.inspect(|node, ty| match &node.op {
+            Op::Dims(dims) => Some(dims.clone()),
+            Op::Const(constant) if !ty.dtype.is_float() && constant.len() <= MOST_DIMS => constant
+                .tensor()
+                .scalars()
+                .map(|value| i64::try_from(value.int()).ok().map(Dim::from))
+                .collect(),
+            _ => None,
+        })?
+    }
+
+    pub(super) fn is_symbolic(self) -> bool {
+        self.inspect(|node, _| matches!(node.op, Op::Dims(_))) == Some(true)
+    }
+
+    /// The operator that computes this value and its operands, if the operator passes the test.
+    pub fn produced_by(self, test: impl FnOnce(&Nn) -> bool) -> Option<(Nn, Vec<Val<'b>>)> {
+        let depth = self.slot?.depth;
+        let sibling = |value| Val { builder: self.builder, slot: Some(Slot { depth, value }) };
+        self.inspect(|node, _| match &node.op {
+            Op::Nn(op) if test(op) => {
+                Some((op.clone(), node.operands.iter().copied().map(sibling).collect()))
+            }
+            _ => None,
+        })?
+    }
+
+    /// The names of the graph's inputs that this is computed from, as far as a short search finds.
+    pub fn inputs_behind(self) -> Vec<String> {
+        const MOST_NODES: usize = 256;
+        let Some(Slot { depth: 0, value }) = self.slot else { return vec![] };
+        let graph = &self.builder.state.borrow().frames[0].graph;
+        let (mut found, mut next) = (vec![value.node], 0);
+        while let Some(&node) = found.get(next).filter(|_| found.len() < MOST_NODES) {
+            for operand in graph.node(node).operands.iter().take(MOST_NODES) {
+                if !found.contains(&operand.node) {
+                    found.push(operand.node);
+                }
+            }
+            next += 1;
+        }
+        graph
+            .inputs
+            .iter()
+            .filter(|port| found.contains(&port.value.node))
+            .map(|port| port.name.clone())
+            .collect()
+    }
+
+    /// Inserts an operator with this as its one operand.
+    pub fn then(self, op: Nn) -> Val<'b> {
+        self.builder.apply(op, &[self])
+    }
+}

@@ -1,0 +1,257 @@
+//! Resizing, one axis at a time, with coordinates computed in f32 as the frameworks compute them.
+//!
+//! TOSA's RESIZE is used only where it has been seen to read the very same points.
+
+use tosalize_dialects::nn::{Layout, Nn, Sampling};
+use tosalize_dialects::{DType, Dim, problem};
+
+use super::{Border, Kernel, Taps};
+use crate::{Builder, Val};
+
+/// Where in the input an output element lies.
+#[derive(Clone, Copy)]
+pub enum Coordinates<'b> {
+    HalfPixel,
+    /// Centred again after the length has been rounded.
+    HalfPixelSymmetric,
+    /// An axis of one element reads the first.
+    HalfPixelOrFirst,
+    /// Half a pixel is added, and not taken off again.
+    HalfPixelAhead,
+    AlignCorners,
+    Asymmetric,
+    /// The corners are at these fractions of the axis, and beyond its ends there is `outside`.
+    Crop {
+        start: Val<'b>,
+        end: Val<'b>,
+        outside: f64,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Rounding {
+    HalfDown,
+    HalfUp,
+    Down,
+    Up,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Filter {
+    Nearest(Rounding),
+    Blend { kernel: Kernel, antialias: bool, exclude_outside: bool },
+}
+
+#[derive(Clone, Copy)]
+pub struct AxisResize<'b> {
+    pub axis: usize,
+    pub length: Dim,
+    /// What the length was rounded from, as a multiple of the input's. `None` if it was given.
+    pub scale: Option<f32>,
+    pub coordinates: Coordinates<'b>,
+}
+
+impl<'b> AxisResize<'b> {
+    fn points(&self, b: &'b Builder, input: Dim) -> Val<'b> {
+        let o = b.iota(self.length).cast(DType::F32);
+        let (from, to) = (o.like_dim(input), o.like_dim(self.length));
+        let scale = self.scale.map_or(to / from, |scale| o.like(scale));
+        let exact = self.scale.map_or(to, |_| from * scale);
+        let half_pixel = (o + 0.5) / scale - 0.5;
+        match self.coordinates {
+            Coordinates::HalfPixel => half_pixel,
+            Coordinates::HalfPixelSymmetric => {
+                from * 0.5 * (1.0 - to / exact) + (o + 0.5) / scale - 0.5
+            }
+            Coordinates::HalfPixelOrFirst => to.greater(1.0).select(half_pixel, 0.0),
+            Coordinates::HalfPixelAhead => (o + 0.5) / scale,
+            Coordinates::AlignCorners => {
+                to.greater(1.0).select(o * (from - 1.0) / (exact - 1.0), 0.0)
+            }
+            Coordinates::Asymmetric => o / scale,
+            Coordinates::Crop { start, end, .. } => {
+                let spread = start * (from - 1.0) + o * (end - start) * (from - 1.0) / (to - 1.0);
+                to.greater(1.0).select(spread, (start + end) * 0.5 * (from - 1.0))
+            }
+        }
+    }
+
+    fn changes(&self, input: Dim) -> bool {
+        self.length != input
+            || self.scale.is_some_and(|scale| scale != 1.0)
+            || matches!(self.coordinates, Coordinates::Crop { .. })
+    }
+
+    /// The parameters at which TOSA's RESIZE reads the same points, if there are any.
+    fn sampling(&self, b: &'b Builder, input: Dim, filter: Filter) -> Option<Sampling> {
+        // A whole factor repeats one pattern, so a short axis stands in for a symbolic one.
+        const STAND_IN: i64 = 8;
+        let repeats = matches!(
+            self.coordinates,
+            Coordinates::HalfPixel | Coordinates::HalfPixelOrFirst | Coordinates::Asymmetric
+        );
+        let (from, to) = match (input.int(), (self.length / input).int()) {
+            (Some(from), _) => (from, self.length.int()?),
+            (None, Some(factor @ 2..=256)) if repeats && input * factor == self.length => {
+                (STAND_IN, STAND_IN * factor)
+            }
+            _ => return None,
+        };
+        if from.max(to) >= 16384
+            || from.min(to) < 1
+            || matches!(self.coordinates, Coordinates::Crop { .. })
+        {
+            return None;
+        }
+        let mut wanted = AxisResize { length: to.into(), ..*self }.points(b, from.into());
+        if let Filter::Nearest(rounding) = filter {
+            wanted = rounding.apply(wanted);
+        }
+        let wanted = wanted.clamp(0, from - 1).constant()?.tensor().floats();
+        let reads_the_same = |s: &Sampling| {
+            wanted.iter().zip(0..).all(|(&wanted, o)| {
+                let point = (o * s.denominator + s.offset) as f64 / s.numerator as f64;
+                let point = if matches!(filter, Filter::Nearest(_)) {
+                    (point + 0.5).floor()
+                } else {
+                    point
+                };
+                (point.clamp(0.0, (from - 1) as f64) - wanted).abs() <= 2.5e-7 * (wanted + 1.0)
+            })
+        };
+        let ratios = [(to, from), (to - 1, from - 1)].into_iter().take(if input.int().is_some() {
+            2
+        } else {
+            1
+        });
+        let candidates = ratios.filter(|&(p, q)| p > 0 && q > 0).flat_map(|(p, q)| {
+            let (p, q) = (p / gcd(p, q), q / gcd(p, q));
+            let offsets = [q - p, 0]
+                .into_iter()
+                .flat_map(move |offset| [offset, offset - 1, offset - p, offset + p - 1]);
+            offsets.map(move |offset| Sampling {
+                numerator: 2 * p,
+                denominator: 2 * q,
+                offset,
+                length: self.length,
+            })
+        });
+        candidates.filter(|sampling| is_legal(sampling, input)).find(reads_the_same)
+    }
+}
+
+fn gcd(a: i64, b: i64) -> i64 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
+fn is_legal(sampling: &Sampling, input: Dim) -> bool {
+    let &Sampling { numerator: n, denominator: d, offset, .. } = sampling;
+    let has_border =
+        sampling.border(input).int().is_some_and(|border| (-16 * n..n).contains(&border));
+    has_border && n <= 2048 && d < 16 * n && n <= 256 * d && (-n..16 * n).contains(&offset)
+}
+
+impl Rounding {
+    fn apply(self, x: Val) -> Val {
+        match self {
+            Rounding::HalfDown => (x - x.floor()).greater(0.5).select(x.ceil(), x.floor()),
+            Rounding::HalfUp => (x - x.floor()).at_least(0.5).select(x.ceil(), x.floor()),
+            Rounding::Down => x.floor(),
+            Rounding::Up => x.ceil(),
+        }
+    }
+}
+
+impl<'b> Val<'b> {
+    pub fn resize(self, axes: &[AxisResize<'b>], filter: Filter) -> Val<'b> {
+        let b = self.builder;
+        let axes: Vec<_> =
+            axes.iter().copied().filter(|resize| resize.changes(self.dim(resize.axis))).collect();
+        let blends = !matches!(filter, Filter::Nearest(_)) && !axes.is_empty();
+        let x = if blends && !self.dtype().is_float() { self.cast(DType::F32) } else { self };
+        let resized = x.native_resize(&axes, filter).unwrap_or_else(|| {
+            let start = if blends { x.widened() } else { x };
+            let resized = axes.iter().fold(start, |x, resize| x.resize_axis(resize, filter));
+            axes.iter().fold(resized, |y, resize| {
+                let Coordinates::Crop { outside, .. } = resize.coordinates else { return y };
+                let points = resize.points(b, x.dim(resize.axis)).placed(resize.axis, x.rank());
+                y.except(
+                    points.less(0.0) | points.greater(points.like_dim(x.dim(resize.axis) - 1)),
+                    outside,
+                )
+            })
+        });
+        match self.dtype() {
+            dtype if blends && !dtype.is_float() => {
+                resized.clamp(dtype.range().0, dtype.range().1).cast(dtype)
+            }
+            dtype => resized.cast(dtype),
+        }
+    }
+
+    fn native_resize(self, axes: &[AxisResize<'b>], filter: Filter) -> Option<Val<'b>> {
+        let bilinear = match filter {
+            Filter::Nearest(_) => false,
+            Filter::Blend { kernel: Kernel::Linear, antialias: false, .. } => true,
+            Filter::Blend { .. } => return None,
+        };
+        if self.rank() != 4
+            || axes.is_empty()
+            || !(self.dtype().is_float() || self.dtype().bits() == 8)
+        {
+            return None;
+        }
+        let covers = |layout: &Layout| {
+            axes.iter().all(|resize| layout.spatial_axes(4).contains(&resize.axis))
+        };
+        let layout = [Layout::Nchw, Layout::Nhwc].into_iter().find(covers)?;
+        let sampling = |axis: usize| match axes.iter().find(|resize| resize.axis == axis) {
+            Some(resize) => resize.sampling(self.builder, self.dim(axis), filter),
+            None => (!Dim::from(16383).below(self.dim(axis))).then(|| Sampling {
+                numerator: 1,
+                denominator: 1,
+                offset: 0,
+                length: self.dim(axis),
+            }),
+        };
+        let first = layout.spatial_axes(4).start;
+        Some(self.then(Nn::Resize {
+            layout,
+            bilinear,
+            axes: [sampling(first)?, sampling(first + 1)?],
+        }))
+    }
+
+    fn resize_axis(self, resize: &AxisResize<'b>, filter: Filter) -> Val<'b> {
+        let (b, axis, size) = (self.builder, resize.axis, self.dim(resize.axis));
+        let points = resize.points(b, size);
+        let (kernel, antialias, exclude_outside) = match filter {
+            Filter::Blend { kernel, antialias, exclude_outside } => {
+                (kernel, antialias, exclude_outside)
+            }
+            Filter::Nearest(rounding) => {
+                let positions = Taps::at(rounding.apply(points)).positions.flatten();
+                return self.take(axis, Border::Edge.inside(positions, size));
+            }
+        };
+        let ratio = || Some(resize.length.int()? as f32 / size.int()? as f32);
+        let Some(shrink) = (if antialias { resize.scale.or_else(ratio) } else { Some(1.0) }) else {
+            return b.fail(
+                problem!(NotStatic, "antialiasing needs a number for the size {size}")
+                    .remedy("bind it with --dim"),
+            );
+        };
+        let taps = kernel.taps(points, shrink.min(1.0).into());
+        let weights = if exclude_outside {
+            taps.are_inside(size).select(taps.weights, 0.0)
+        } else {
+            taps.weights
+        };
+        let weights =
+            if antialias || exclude_outside { weights / weights.sum([1]) } else { weights };
+        let values = self.take(axis, Border::Edge.inside(taps.positions, size));
+        (values * weights.cast(self.dtype()).placed(axis, self.rank() + 1))
+            .sum([axis + 1])
+            .squeeze(&[axis + 1])
+    }
+}

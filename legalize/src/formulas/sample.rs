@@ -1,0 +1,91 @@
+//! Reading a tensor between its elements.
+
+use tosalize_dialects::nn::{Func, Reduction};
+use tosalize_dialects::{DType, Dim};
+
+use super::Border;
+use crate::Val;
+
+/// How much an element counts, by its distance from the point that is read.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kernel {
+    Linear,
+    /// Keys's cubic, with its coefficient `a`.
+    Cubic(f64),
+}
+
+/// The elements along one axis that make up each point. They run along the last axis.
+#[derive(Clone, Copy)]
+pub struct Taps<'b> {
+    /// In i32, and possibly outside the axis.
+    pub positions: Val<'b>,
+    pub weights: Val<'b>,
+}
+
+impl Kernel {
+    fn weight(self, distance: Val) -> Val {
+        let Kernel::Cubic(a) = self else { return (1.0 - distance).max(0.0) };
+        let near = distance.polynomial(&[1.0, 0.0, -a - 3.0, a + 2.0]);
+        let far = (distance - 1.0) * (distance - 2.0) * (distance - 2.0) * a;
+        near.except(distance.greater(1.0), far).except(distance.at_least(2.0), 0.0)
+    }
+
+    /// With `shrink` below one, the kernel is stretched by its inverse.
+    pub fn taps(self, points: Val, shrink: f64) -> Taps {
+        let radius =
+            (if self == Kernel::Linear { 1.0 } else { 2.0 } / shrink).ceil().min(1e9) as i32;
+        let (points, offsets) =
+            (points.unsqueeze(points.rank()), points.builder.iota(2 * radius) - (radius - 1));
+        let distance = (points - points.floor() - offsets.cast(points.dtype())).abs();
+        Taps { positions: whole(points.floor()) + offsets, weights: self.weight(distance * shrink) }
+    }
+}
+
+/// Leaves room to add an offset to a point that is far out.
+fn whole(x: Val) -> Val {
+    x.clamp(-1e9, 1e9).map(Func::Saturate { to: DType::I32 })
+}
+
+impl<'b> Taps<'b> {
+    /// The one element at each of these whole numbers.
+    pub fn at(points: Val<'b>) -> Taps<'b> {
+        let points = points.unsqueeze(points.rank());
+        Taps {
+            positions: if points.dtype().is_float() { whole(points) } else { points },
+            weights: points.builder.scalar(DType::F32, 1),
+        }
+    }
+
+    pub fn are_inside(&self, size: Dim) -> Val<'b> {
+        self.positions.at_least(0) & self.positions.less(self.positions.like_dim(size))
+    }
+}
+
+impl<'b> Val<'b> {
+    /// Reads `[N, sizes..., C]` at `[N, P]` points, with taps for each of the sizes. The result is
+    /// `[N, P, taps, C]`, times the weights. With no border, the outside is zero.
+    pub fn weighted_taps(self, taps: &[Taps<'b>], border: Option<Border>) -> Val<'b> {
+        let (b, rank) = (self.builder, taps.len() + 2);
+        let (mut flat, mut weight, mut inside) =
+            (b.scalar(DType::I32, 0), self.like(1), b.scalar(DType::Bool, true));
+        for (index, own) in taps.iter().enumerate() {
+            let size = self.dim(index + 1);
+            let spread = |x: Val<'b>| {
+                let x = x.with_rank(3);
+                x.regroup(2..3, &b.iota(x.dim(2)).placed(index, taps.len()).shape())
+            };
+            flat = flat * flat.like_dim(size)
+                + spread(border.unwrap_or(Border::Edge).inside(own.positions, size));
+            weight = weight * spread(own.weights.cast(self.dtype()));
+            inside = if border.is_none() { inside & spread(own.are_inside(size)) } else { inside };
+        }
+        let values = self.merge(1..rank - 1).take_batched(1, 1, flat.stretch(0, self.dim(0)));
+        let per_channel = |x: Val<'b>| x.with_rank(rank).unsqueeze(rank);
+        (per_channel(inside).select(values, 0) * per_channel(weight)).merge(2..rank)
+    }
+
+    /// The sum of [`Val::weighted_taps`], as `[N, P, C]`.
+    pub fn sample(self, taps: &[Taps<'b>], border: Option<Border>) -> Val<'b> {
+        self.weighted_taps(taps, border).reduce(Reduction::Sum, [2]).squeeze(&[2])
+    }
+}

@@ -1,0 +1,145 @@
+//! Breaks composite operators into ones that TOSA has, at whatever element type they have.
+//!
+//! It needs NHWC windows. Afterwards every window is one that TOSA takes as it is, every matrix
+//! product is of rank 3, and Softmax, Mean, Quantize and Dequantize are gone.
+
+mod convolution;
+mod pooling;
+mod window;
+
+use tosalize_dialects::nn::{Func, Nn, Reduction};
+use tosalize_dialects::{DType, Dim, Graph};
+
+use super::rebuild::{Site, has_op, rebuild};
+use crate::{Outcome, Settings, Val};
+
+pub fn decompose(graph: Graph, settings: &Settings) -> Outcome<Graph> {
+    let is_composite = |op: &Nn| match op {
+        Nn::Map(func) => matches!(func, Func::Quantize { .. } | Func::Dequantize | Func::Pow),
+        _ => !op.moves_data(),
+    };
+    if has_op(&graph, is_composite) { rebuild(&graph, settings, &composite) } else { Ok(graph) }
+}
+
+fn composite<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
+    Some(match (site.op()?, site.operands) {
+        (Nn::Conv { window, groups, zero_points, .. }, &[x, weights, bias]) => {
+            convolution::Convolution { weights, bias, groups: *groups, zero_points: *zero_points }
+                .apply(x, window)
+        }
+        (Nn::ConvTranspose { window, groups, .. }, &[x, weights, bias]) => {
+            convolution::Convolution { weights, bias, groups: *groups, zero_points: [0; 2] }
+                .apply_transposed(x, window)
+        }
+        (Nn::Pool { kind, window, .. }, &[x]) => pooling::pool(x, *kind, window),
+        (&Nn::MatMul { zero_points }, &[a, b]) => matmul(a, b, zero_points),
+        (&Nn::Softmax { axis }, &[x]) => x.in_f32(|x| softmax(x, axis)),
+        (Nn::Reduce { kind, axes }, &[x]) => reduce(x, *kind, axes),
+        (Nn::Map(Func::Quantize { .. }), &[x, scale, zero_point]) => quantize(x, scale, zero_point),
+        (Nn::Map(Func::Dequantize), &[x, scale, zero_point]) => {
+            let centred = x.cast(DType::I32) - zero_point.cast(DType::I32);
+            scale.in_f32(|scale| centred.cast(scale.dtype()) * scale)
+        }
+        (Nn::Map(Func::Pow), &[base, exponent]) if base.dtype().is_integer() => {
+            integer_power(base, exponent)
+        }
+        _ => return None,
+    })
+}
+
+fn softmax(x: Val, axis: usize) -> Val {
+    let powers = (x - x.reduce(Reduction::Max, [axis])).exp();
+    powers * powers.sum([axis]).reciprocal()
+}
+
+fn quantize<'b>(x: Val<'b>, scale: Val<'b>, zero_point: Val<'b>) -> Val<'b> {
+    let (to, quotient) = (zero_point.dtype(), x / scale);
+    if zero_point.is_known(|zero| zero.int() == 0) && to.is_signed() && to.bits() >= 8 {
+        return quotient.map(Func::Saturate { to });
+    }
+    // Saturating at a width between the two leaves room to add the zero point.
+    let rounded = match to.bits() {
+        ..=8 => quotient.map(Func::Saturate { to: DType::I16 }).cast(DType::I32),
+        _ => quotient.widened().clamp(-1e9, 1e9).map(Func::Saturate { to: DType::I32 }),
+    };
+    (rounded + zero_point.cast(DType::I32))
+        .clamp(to.range().0, to.range().1.min(i32::MAX.into()))
+        .cast(to)
+}
+
+fn reduce<'b>(x: Val<'b>, kind: Reduction, axes: &[usize]) -> Val<'b> {
+    let (dtype, each) = (x.dtype(), || axes.iter().copied());
+    match kind {
+        Reduction::Mean => {
+            let wide = if dtype.is_integer() && dtype.bits() < 32 {
+                x.cast(DType::I32)
+            } else {
+                x.widened()
+            };
+            (reduce(wide, Reduction::Sum, axes) / wide.like_dim(x.count(each()))).cast(dtype)
+        }
+        Reduction::Sum | Reduction::Product if dtype.is_float() => {
+            x.in_f32(|x| x.reduce(kind, each()))
+        }
+        // TOSA has no product of integers, and its sum may not wrap.
+        Reduction::Product => each().fold(x, |x, axis| by_halves(x, axis, kind)),
+        Reduction::Sum if dtype.narrowed() == DType::U32 => {
+            each().fold(x, |x, axis| by_halves(x, axis, kind))
+        }
+        _ => x.reduce(kind, each()),
+    }
+}
+
+fn by_halves(x: Val, axis: usize, kind: Reduction) -> Val {
+    match x.fixed_dim(axis) {
+        Err(problem) => x.builder.fail(problem),
+        Ok(0 | 1) => x,
+        Ok(length) => {
+            let [low, high] =
+                x.pad_axis(axis, 0, length % 2, kind.identity(x.dtype())).chunks(axis);
+            by_halves(low.zip(kind.func(), high), axis, kind)
+        }
+    }
+}
+
+fn matmul<'b>(a: Val<'b>, b: Val<'b>, zero_points: [i8; 2]) -> Val<'b> {
+    let rank = a.rank();
+    let (rows, depth, columns) = (a.dim(rank - 2), a.dim(rank - 1), b.dim(rank - 1));
+    if a.dtype().is_integer() && a.dtype() != DType::I8 {
+        return reduce(a.unsqueeze(rank) * b.unsqueeze(rank - 2), Reduction::Sum, &[rank - 1])
+            .squeeze(&[rank - 1]);
+    }
+    let batch: Vec<_> = (0..rank - 2)
+        .map(|axis| if a.dim(axis) == 1 { b.dim(axis) } else { a.dim(axis) })
+        .collect();
+    // The last batch axes, along which `b` does not vary, count as more rows.
+    let shared = (0..rank - 2).rfind(|&axis| b.dim(axis) != 1).map_or(0, |axis| axis + 1);
+    let count: Dim = batch[..shared].iter().copied().product();
+    let stretch = |x: Val<'b>| (0..shared).fold(x, |x, axis| x.stretch(axis, batch[axis]));
+    let operands = [
+        stretch(a).reshape(&[count, a.count(shared..rank - 1), depth]),
+        stretch(b).reshape(&[count, depth, columns]),
+    ];
+    a.builder
+        .apply(Nn::MatMul { zero_points }, &operands)
+        .reshape(&[&batch[..], &[rows, columns]].concat())
+}
+
+/// By squaring, one bit of the exponent at a time.
+fn integer_power<'b>(base: Val<'b>, exponent: Val<'b>) -> Val<'b> {
+    let count = exponent.abs();
+    let fits = |bits: &u32| count.is_known(|count| count.int() >> bits == 0);
+    let bits = (1..32).find(fits).unwrap_or(base.dtype().bits().min(32));
+    // A negative power truncates to zero, unless the base is 1 or −1.
+    let mut square = base.except(exponent.less(0) & base.abs().greater(1), 0);
+    let mut power = base.like(1);
+    for bit in 0..bits as i32 {
+        power = power * ((count >> bit) & 1).equal(1).select(square, 1);
+        if bit + 1 < bits as i32 {
+            // A square that no later bit needs must not count as an overflow.
+            let needed = (count >> (bit + 1)).greater(0).select(square, 1);
+            square = needed * needed;
+        }
+    }
+    power.broadcast_to(&exponent.shape()).broadcast_to(&base.shape())
+}

@@ -1,0 +1,50 @@
+//! Any NHWC pooling, in terms of TOSA's 2-D pools.
+//!
+//! Both kinds are separable: the padding that an average leaves out is a product over the axes.
+
+use tosalize_dialects::nn::{Func, Layout, Nn, Pooling, Span};
+use tosalize_dialects::{Dim, Scalar};
+
+use super::window::{fit, is_within_level, pads_fit, taps};
+use crate::Val;
+
+pub fn pool<'b>(x: Val<'b>, kind: Pooling, window: &[Span]) -> Val<'b> {
+    if window.len() == 2 && (0..2).all(|index| is_native(x, index + 1, kind, &window[index])) {
+        return native(x, kind, window);
+    }
+    let each_axis =
+        |x| window.iter().enumerate().fold(x, |x, (index, span)| along(x, index + 1, kind, span));
+    if kind == Pooling::Average { x.in_f32(each_axis) } else { each_axis(x) }
+}
+
+fn is_native(x: Val, axis: usize, kind: Pooling, span: &Span) -> bool {
+    let has_type = x.dtype().is_float() || kind == Pooling::Max && x.dtype().bits() == 8;
+    let pads_do = kind == Pooling::Max || pads_fit(span, x.dim(axis), span.size - 1);
+    has_type && pads_do && (span.dilation == 1 || span.size == 1) && is_within_level(span)
+}
+
+fn native<'b>(x: Val<'b>, kind: Pooling, window: &[Span]) -> Val<'b> {
+    let (x, window) = fit(x, window, |span| span.size - 1, Scalar::lowest(x.dtype()));
+    x.then(Nn::Pool { kind, layout: Layout::Nhwc, window })
+}
+
+fn along<'b>(x: Val<'b>, axis: usize, kind: Pooling, span: &Span) -> Val<'b> {
+    let joined = |x: Val<'b>, func, fill| {
+        taps(x, axis, span, fill).reduce(|a, b| a.zip(func, b)).unwrap_or(x)
+    };
+    match kind {
+        _ if *span == Span::default() => x,
+        _ if is_native(x, axis, kind, span) => x.around(axis, |x| {
+            native(x.unsqueeze(1), kind, &[Span::default(), *span]).squeeze(&[1])
+        }),
+        Pooling::Max => joined(x, Func::Max, Scalar::lowest(x.dtype())),
+        Pooling::Average => {
+            let ones = x
+                .builder
+                .full(x.dtype(), &[Dim::ONE], 1)
+                .stretch(0, x.dim(axis))
+                .placed(axis, x.rank());
+            joined(x, Func::Add, Scalar::Int(0)) / joined(ones, Func::Add, Scalar::Int(0))
+        }
+    }
+}

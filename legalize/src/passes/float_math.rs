@@ -1,0 +1,218 @@
+//! Expands the float functions that TOSA lacks: Div, Sqrt, Rem, Round, Pow off its domain, and
+//! Tanh near zero.
+//!
+//! `a · (1/b)` can be one unit in the last place off, which is harmless until something rounds or
+//! compares it: `floor(41 · (1/41))` is 0. So a quotient or a root that reaches such a step gets
+//! one exact Newton correction. Rem and Round are exact. Subnormal divisors count as zero, as TOSA
+//! allows.
+
+use tosalize_dialects::nn::{Func, Nn};
+use tosalize_dialects::{DType, Graph, Node, Op, Value};
+
+use super::rebuild::{Site, has_op, rebuild_with};
+use crate::{Outcome, Settings, Val};
+
+/// How many elementwise operators a quotient is followed through on its way to a rounding.
+const REACH: u8 = 4;
+/// Powers up to this one become products.
+const MOST_FACTORS: f64 = 16.0;
+
+pub fn expand_float_math(graph: Graph, settings: &Settings) -> Outcome<Graph> {
+    if has_op(&graph, is_expanded) { expand(&graph, settings) } else { Ok(graph) }
+}
+
+fn is_expanded(op: &Nn) -> bool {
+    matches!(op, Nn::Map(Func::Div | Func::Sqrt | Func::Rem | Func::Round | Func::Pow | Func::Tanh))
+}
+
+fn expand(graph: &Graph, settings: &Settings) -> Outcome<Graph> {
+    let reach = reach_of_roundings(graph);
+    let region = |region: &Graph| expand(region, settings);
+    rebuild_with(
+        graph,
+        settings,
+        |dtype| dtype,
+        &|site| function(site, reach[site.id.index()] > 0),
+        &region,
+    )
+}
+
+/// For each node, a number that is positive if a rounding or a comparison is within reach of it.
+fn reach_of_roundings(graph: &Graph) -> Vec<u8> {
+    let mut reach = vec![0u8; graph.node_count()];
+    for (id, node) in graph.nodes().rev() {
+        let passed_on = match &node.op {
+            _ if is_discontinuous(graph, node) => REACH,
+            Op::Nn(Nn::Map(_)) => reach[id.index()].saturating_sub(1),
+            Op::Nn(op) if op.moves_data() => reach[id.index()],
+            _ => 0,
+        };
+        for operand in node.operands.iter().map(|operand| operand.node.index()) {
+            reach[operand] = reach[operand].max(passed_on);
+        }
+    }
+    reach
+}
+
+fn is_discontinuous(graph: &Graph, node: &Node) -> bool {
+    let is_zero =
+        |&value| graph.constant(value).is_some_and(|c| c.len() == 1 && c.all(|v| v.float() == 0.0));
+    match node.op {
+        Op::Nn(Nn::Map(
+            Func::Floor | Func::Ceil | Func::Round | Func::Saturate { .. } | Func::Rem,
+        )) => true,
+        Op::Nn(Nn::Map(Func::Cast { to })) => to.is_integer(),
+        // A last-place error never changes a sign.
+        Op::Nn(Nn::Map(Func::Equal | Func::Greater | Func::GreaterEqual)) => {
+            !node.operands.iter().any(is_zero)
+        }
+        _ => false,
+    }
+}
+
+fn function<'b>(site: &Site<'_, 'b>, exactly: bool) -> Option<Val<'b>> {
+    let (&Nn::Map(func), &[first, ..]) = (site.op()?, site.operands) else { return None };
+    if !first.dtype().is_float() || !is_expanded(site.op()?) {
+        return None;
+    }
+    let (x, y) = (first.widened(), site.operands[site.operands.len() - 1].widened());
+    let result = match func {
+        Func::Div => divide(x, y, exactly),
+        Func::Sqrt => square_root(x, exactly),
+        Func::Rem => remainder(x, y),
+        Func::Round => round(x),
+        Func::Tanh if first.dtype() == DType::F16 || is_only_added_to_a_constant(site) => {
+            return None;
+        }
+        Func::Tanh => tanh(x),
+        _ => power(x, y, exactly),
+    };
+    Some(result.cast(first.dtype()))
+}
+
+/// As in GELU, where the sum hides the last digits of a small value.
+fn is_only_added_to_a_constant(site: &Site) -> bool {
+    let is_large =
+        |value| site.graph.constant(value).is_some_and(|c| c.all(|v| v.float().abs() >= 0.5));
+    let hides = |reader: &Node| {
+        reader.op == Op::Nn(Nn::Map(Func::Add)) && reader.operands.iter().copied().any(is_large)
+    };
+    let mut readers = site.graph.consumers(site.id).filter(|&reader| site.uses.is_live(reader));
+    site.uses.is_single(Value::new(site.id, 0))
+        && readers.any(|reader| hides(site.graph.node(reader)))
+}
+
+/// TOSA bounds only the absolute error of TANH near zero, so 1e-8 may give 0.
+fn tanh(x: Val) -> Val {
+    x.tanh().except(x.abs().less(0.125), x * (x * x).polynomial(&[1.0, -1.0 / 3.0, 2.0 / 15.0]))
+}
+
+/// Veltkamp's split of an f32 into two parts of 12 bits, whose products with other such parts are exact.
+fn split(x: Val) -> [Val; 2] {
+    // An f64 constant is folded before it is narrowed, so it has to be rounded here.
+    let single = x.cast(DType::F32);
+    let scaled = single * 4097.0;
+    let high = scaled - (scaled - single);
+    [high, single - high].map(|part| part.cast(x.dtype()))
+}
+
+/// `target − a·b`, free of rounding where the two nearly cancel.
+fn residual<'b>(target: Val<'b>, a: Val<'b>, b: Val<'b>) -> Val<'b> {
+    let ([a_high, a_low], [b_high, b_low]) = (split(a), split(b));
+    target - a_high * b_high - a_high * b_low - a_low * b_high - a_low * b_low
+}
+
+/// The correction is NaN at infinities, and where a split overflows.
+fn corrected<'b>(estimate: Val<'b>, correction: Val<'b>) -> Val<'b> {
+    correction.abs().greater(0.0).select(estimate + correction, estimate)
+}
+
+fn divide<'b>(a: Val<'b>, b: Val<'b>, exactly: bool) -> Val<'b> {
+    let (inverse, is_power_of_two) =
+        (b.reciprocal(), b.is_known(|value| value.float().to_bits() << 12 == 0));
+    let quotient = a * inverse;
+    if exactly && !is_power_of_two {
+        corrected(quotient, residual(a, quotient, b) * inverse)
+    } else {
+        quotient
+    }
+}
+
+/// `x · rsqrt(x)` would be NaN at zero and at infinity.
+fn square_root(x: Val, exactly: bool) -> Val {
+    let root = x.rsqrt().reciprocal();
+    if exactly { corrected(root, residual(x, root, root) * (x.rsqrt() * 0.5)) } else { root }
+}
+
+fn round(x: Val) -> Val {
+    let (below, half) = (x.floor(), x.floor() * 0.5);
+    let up = (x - below).greater(0.5) | (x - below).equal(0.5) & half.greater(half.floor());
+    up.select(x.ceil(), below)
+}
+
+/// Long division with 12 bits of the quotient in each step, so that every product is exact.
+fn remainder<'b>(a: Val<'b>, b: Val<'b>) -> Val<'b> {
+    const STEPS: usize = 21;
+    let (vast, large) = (2f64.powi(126), 2f64.powi(114));
+    let (size, divisor) = (a.abs(), b.abs());
+    let mut multiples = vec![divisor];
+    while let Some(&last) = multiples
+        .last()
+        .filter(|last| multiples.len() < STEPS && !last.is_known(|v| v.float() >= large))
+    {
+        multiples.push(last.less(large).select(last * 4096.0, last));
+    }
+    let reduce = |rest: Val<'b>, &multiple: &Val<'b>| {
+        // Splitting overflows near the top of the range, so it is done further down.
+        let shrink = multiple.greater(1.0).select(a.like(2f64.powi(-16)), 1.0);
+        let [high, low] = split(multiple * shrink).map(|part| part * shrink.reciprocal());
+        // Erring upward leaves a small negative rest, which is exact where a large one might not be.
+        let digit = (rest * multiple.reciprocal() + 1.0 / 64.0).floor();
+        digit.equal(0.0).select(rest, rest - digit * high - digit * low)
+    };
+    // That error could overflow too, so the top binades are halved first.
+    let halves = size.greater(vast * 2.0);
+    let rest = multiples.iter().rev().fold(size.except(halves, size * 0.5), reduce);
+    let rest = rest.except(rest.less(0.0), rest + divisor);
+    let rest = rest.except(halves, rest + rest);
+    let rest = rest.except(rest.at_least(divisor), rest - divisor);
+    rest.except(a.less(0.0), -rest).except(size.less(divisor), a)
+}
+
+fn power<'b>(base: Val<'b>, exponent: Val<'b>, exactly: bool) -> Val<'b> {
+    match exponent.uniform().map(|value| value.float()) {
+        Some(0.5) => square_root(base, exactly),
+        Some(-0.5) => base.rsqrt(),
+        Some(whole) if whole.fract() == 0.0 && whole.abs() <= MOST_FACTORS => {
+            let factor = if whole < 0.0 { base.reciprocal() } else { base };
+            product_of(factor, whole.abs() as u32).broadcast_to(&base.shape())
+        }
+        _ => general_power(base, exponent),
+    }
+    .broadcast_to(&exponent.shape())
+}
+
+fn product_of(factor: Val, count: u32) -> Val {
+    match count {
+        0 => factor.like(1),
+        _ if count % 2 == 1 => product_of(factor, count - 1) * factor,
+        _ => product_of(factor, count / 2) * product_of(factor, count / 2),
+    }
+}
+
+/// C's `pow`. TOSA's needs a positive, finite base and a finite exponent.
+fn general_power<'b>(base: Val<'b>, exponent: Val<'b>) -> Val<'b> {
+    let size = base.abs();
+    let regular = size.greater(0.0) & size.is_finite() & exponent.is_finite();
+    let limit = (exponent * size.log()).exp().except(
+        exponent.equal(0.0) | base.equal(1.0) | size.equal(1.0) & exponent.is_infinite(),
+        1.0,
+    );
+    let magnitude =
+        regular.select(regular.select(size, 1.0).pow(regular.select(exponent, 1.0)), limit);
+    let (whole, half) = (exponent.floor().equal(exponent), exponent * 0.5);
+    let odd = whole & half.greater(half.floor());
+    magnitude
+        .except(odd & base.has_sign(), -magnitude)
+        .except(regular & base.less(0.0) & !whole, f64::NAN)
+}

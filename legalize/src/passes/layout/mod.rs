@@ -1,0 +1,116 @@
+//! Convolution and pooling from NCHW to NHWC, with as few transposes as will do.
+//!
+//! Each value maps to a tensor and a [`Pending`] permutation. Most operators work on the tensor as
+//! it lies, constants absorb permutations, and windows demand NHWC, so a transpose appears only
+//! where nothing else will do. Without optimization nothing stays pending, which leaves a
+//! transpose on each side of every window.
+//!
+//! Afterwards every window is NHWC, and every convolution has a bias. Sums may change their order.
+
+mod operators;
+mod pending;
+
+use pending::Pending;
+use tosalize_dialects::nn::{Layout, Nn, permuted};
+use tosalize_dialects::{Graph, Op, Origin, Type};
+
+use super::rebuild::{Values, builder_for, copy, has_op};
+use crate::{Outcome, Settings, Val};
+
+const NHWC: [usize; 4] = [0, 2, 3, 1];
+
+pub fn nchw_to_nhwc(graph: Graph, settings: &Settings) -> Outcome<Graph> {
+    match settings.nhwc_io
+        || has_op(&graph, |op| matches!(op, Nn::Transpose { .. }) || layout_of(op).is_some())
+    {
+        true => lay_out(&graph, settings),
+        false => Ok(graph),
+    }
+}
+
+fn lay_out(graph: &Graph, settings: &Settings) -> Outcome<Graph> {
+    let (builder, uses) = (builder_for(graph, settings), graph.uses());
+    let port_order = |ty: &Type| match settings.nhwc_io && ty.rank() == 4 {
+        true => NHWC.to_vec(),
+        false => (0..ty.rank()).collect(),
+    };
+    let mut values = Values::new(graph);
+    for port in &graph.inputs {
+        let ty = graph.ty(port.value);
+        let input =
+            builder.input(&port.name, Type::new(ty.dtype, permuted(&ty.shape, &port_order(ty))));
+        values.set(port.value.node, [Pending::new(input, &port_order(ty))]);
+    }
+    let region = |region: &Graph| lay_out(region, &Settings { nhwc_io: false, ..*settings });
+    for (id, node) in graph.nodes().filter(|&(id, node)| uses.is_live(id) && node.op != Op::Input) {
+        builder.set_origin(&node.origin);
+        let operands: Vec<Pending> =
+            node.operands.iter().map(|&operand| values.get(operand)).collect();
+        let result = match &node.op {
+            Op::Nn(op) if layout_of(op).is_some() => Some(window_to_nhwc(op, &operands)),
+            Op::Nn(op) if settings.optimize => operators::in_place(op, &operands),
+            _ => None,
+        };
+        match result {
+            Some(result) if settings.optimize => values.set(id, [result]),
+            Some(result) => values.set(id, [Pending::from(result.logical())]),
+            None => {
+                let operands: Vec<_> = operands.iter().map(Pending::logical).collect();
+                values.set(
+                    id,
+                    copy(&builder, node, &operands, &region)?.into_iter().map(Pending::from),
+                );
+            }
+        }
+    }
+    for port in &graph.outputs {
+        let origin = &graph.producer(port.value).origin;
+        builder.set_origin(&if origin.name().is_some() {
+            origin.clone()
+        } else {
+            Origin::new(&port.name, "")
+        });
+        builder
+            .output(&port.name, values.get(port.value).in_order(&port_order(graph.ty(port.value))));
+    }
+    builder.finish()
+}
+
+fn layout_of(op: &Nn) -> Option<Layout> {
+    match *op {
+        Nn::Conv { layout, .. } | Nn::ConvTranspose { layout, .. } => Some(layout),
+        Nn::Pool { layout, .. } | Nn::Resize { layout, .. } => Some(layout),
+        _ => None,
+    }
+}
+
+/// Weights are laid out like the image, so one permutation takes NCHW to NHWC and OIHW to OHWI.
+fn window_to_nhwc<'b>(op: &Nn, operands: &[Pending<'b>]) -> Pending<'b> {
+    let (rank, from) = (operands[0].rank(), layout_of(op).unwrap_or(Layout::Nhwc));
+    let order: Vec<_> =
+        [0].into_iter().chain(from.spatial_axes(rank)).chain([from.channel_axis(rank)]).collect();
+    let mut physical: Vec<Val> =
+        operands.iter().take(2).map(|operand| operand.in_order(&order)).collect();
+    let builder = physical[0].builder;
+    if let Some(&weights) = physical.get(1) {
+        let dtype = if weights.dtype().is_float() {
+            weights.dtype()
+        } else {
+            tosalize_dialects::DType::I32
+        };
+        physical.push(
+            operands
+                .get(2)
+                .map_or_else(|| builder.full(dtype, &[weights.dim(0)], 0), Pending::logical),
+        );
+    }
+    let mut op = op.clone();
+    if let Nn::Conv { layout, .. }
+    | Nn::ConvTranspose { layout, .. }
+    | Nn::Pool { layout, .. }
+    | Nn::Resize { layout, .. } = &mut op
+    {
+        *layout = Layout::Nhwc;
+    }
+    Pending::new(builder.apply(op, &physical), &order)
+}

@@ -1,0 +1,315 @@
+//! Lowers `nn` to TOSA, one operator for one. The passes before have left only what TOSA has.
+
+use rustc_hash::FxHashMap;
+use tosalize_dialects::nn::{Func, Nn, Pooling, Reduction, Sampling, Span};
+use tosalize_dialects::tosa::{Attr, Opcode, TosaOp, choice};
+use tosalize_dialects::{
+    Constant, DType, Dim, Graph, Node, Op, Origin, Scalar, Tensor, Type, problem,
+};
+
+use super::rebuild::{Site, rebuild_with};
+use crate::{Builder, Outcome, Settings, Val};
+
+/// A broadcast constant with more elements than this is stored once and tiled.
+const MOST_REPEATED: usize = 1 << 16;
+
+pub fn lower(graph: Graph, settings: &Settings) -> Outcome<Graph> {
+    let mut lowered = lower_region(&graph, settings)?.pruned();
+    lowered.inputs.retain(|port| {
+        !graph.inputs.iter().any(|old| old.name == port.name && graph.ty(old.value).is_empty())
+    });
+    name_outputs_apart(&mut lowered);
+    let empty = lowered.outputs.iter().filter(|port| lowered.ty(port.value).is_empty());
+    let problems: Vec<_> = empty
+        .map(|port| {
+            problem!(
+                Unsupported,
+                "the output {:?} is {}, and TOSA has no empty tensors",
+                port.name,
+                lowered.ty(port.value)
+            )
+            .remedy("choose the other outputs with --output-node")
+        })
+        .collect();
+    if problems.is_empty() { Ok(lowered) } else { Err(problems) }
+}
+
+fn lower_region(graph: &Graph, settings: &Settings) -> Outcome<Graph> {
+    let mut lowered = rebuild_with(graph, settings, |dtype| dtype, &node, &|region| {
+        lower_region(region, settings)
+    })?;
+    lowered.replace_ops(|op| match op {
+        Op::Nn(Nn::If) => Some(Op::Tosa(Opcode::CondIf.into())),
+        Op::Nn(Nn::While) => Some(Op::Tosa(Opcode::WhileLoop.into())),
+        _ => None,
+    });
+    Ok(lowered)
+}
+
+/// A TOSA tensor has one name, so a value that is to have a second one is copied.
+fn name_outputs_apart(graph: &mut Graph) {
+    let mut names: FxHashMap<_, _> =
+        graph.inputs.iter().map(|port| (port.value, port.name.clone())).collect();
+    let mut copies = FxHashMap::default();
+    for index in 0..graph.outputs.len() {
+        let port = graph.outputs[index].clone();
+        if *names.entry(port.value).or_insert_with(|| port.name.clone()) != port.name {
+            graph.outputs[index].value = *copies.entry(port.name.clone()).or_insert_with(|| {
+                let copy = Node::new(
+                    Op::Tosa(Opcode::Identity.into()),
+                    &[port.value],
+                    [graph.ty(port.value).clone()],
+                );
+                tosalize_dialects::Value::new(
+                    graph.push(Node { origin: Origin::new(&port.name, ""), ..copy }),
+                    0,
+                )
+            });
+        }
+    }
+}
+
+/// The TOSA operator for `op` on data of the given type. All convolutions count as CONV2D.
+pub fn opcode(op: &Nn, dtype: DType) -> Option<Opcode> {
+    use Opcode::*;
+    let either = |logical, other| if dtype == DType::Bool { logical } else { other };
+    Some(match op {
+        Nn::Reduce { kind: Reduction::Sum, .. } => ReduceSum,
+        Nn::Reduce { kind: Reduction::Product, .. } => ReduceProduct,
+        Nn::Reduce { kind: Reduction::Max, .. } => either(ReduceAny, ReduceMax),
+        Nn::Reduce { kind: Reduction::Min, .. } => either(ReduceAll, ReduceMin),
+        Nn::ArgMax { .. } => ArgMax,
+        Nn::MatMul { .. } => MatMul,
+        Nn::Conv { .. } => Conv2d,
+        Nn::ConvTranspose { .. } => TransposeConv2d,
+        Nn::Pool { kind: Pooling::Max, .. } => MaxPool2d,
+        Nn::Pool { kind: Pooling::Average, .. } => AvgPool2d,
+        Nn::Resize { .. } => Resize,
+        Nn::Reshape { .. } => Reshape,
+        Nn::Transpose { .. } => Transpose,
+        Nn::Slice { .. } => Slice,
+        Nn::Pad { .. } => Pad,
+        Nn::Concat { .. } => Concat,
+        Nn::Reverse { .. } => Reverse,
+        Nn::Tile { .. } => Tile,
+        Nn::Gather { .. } => Gather,
+        Nn::Scatter => Scatter,
+        Nn::Map(func) => match func {
+            Func::Abs => Abs,
+            Func::Neg => Negate,
+            Func::Not => either(LogicalNot, BitwiseNot),
+            Func::Clz => Clz,
+            Func::Ceil => Ceil,
+            Func::Floor => Floor,
+            Func::Exp => Exp,
+            Func::Log => Log,
+            Func::Sin => Sin,
+            Func::Cos => Cos,
+            Func::Tanh => Tanh,
+            Func::Sigmoid => Sigmoid,
+            Func::Erf => Erf,
+            Func::Reciprocal => Reciprocal,
+            Func::Rsqrt => Rsqrt,
+            Func::Clamp { .. } => Clamp,
+            Func::Cast { .. } | Func::Saturate { .. } => Cast,
+            Func::Add => Add,
+            Func::Sub => Sub,
+            Func::Mul => Mul,
+            Func::Div => IntDiv,
+            Func::Pow => Pow,
+            Func::Max => Maximum,
+            Func::Min => Minimum,
+            Func::And => either(LogicalAnd, BitwiseAnd),
+            Func::Or => either(LogicalOr, BitwiseOr),
+            Func::Xor => either(LogicalXor, BitwiseXor),
+            Func::ShiftLeft => LogicalLeftShift,
+            Func::ShiftRight => ArithmeticRightShift,
+            Func::ShiftRightLogical => LogicalRightShift,
+            Func::Equal => Equal,
+            Func::Greater => Greater,
+            Func::GreaterEqual => GreaterEqual,
+            Func::Select => Select,
+            Func::Round | Func::Sqrt | Func::Rem | Func::Quantize { .. } | Func::Dequantize => {
+                return None;
+            }
+        },
+        _ => return None,
+    })
+}
+
+/// Emits the TOSA operators for one node.
+struct Emitter<'s, 'b> {
+    builder: &'b Builder,
+    result: &'s Type,
+}
+
+fn node<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
+    let emitter = Emitter { builder: site.builder, result: site.node.results.first()? };
+    match &site.node.op {
+        Op::Const(constant) => emitter.tiled(constant),
+        Op::Dims(_) | Op::Nn(Nn::Iota { .. }) => {
+            let problem =
+                problem!(NotStatic, "it needs the sizes behind {} as numbers", emitter.result);
+            Some(site.builder.fail(problem.remedy("bind them with --dim")))
+        }
+        Op::Nn(op) => {
+            Some(emitter.operator(op, opcode(op, site.operands.last()?.dtype())?, site.operands))
+        }
+        _ => None,
+    }
+}
+
+fn ints(values: impl IntoIterator<Item = impl Into<Dim>>) -> Attr {
+    // The earlier passes leave small numbers here. The verifier refuses anything else.
+    let int = |value: Dim| value.int().and_then(|value| value.try_into().ok()).unwrap_or(i32::MIN);
+    Attr::Ints(values.into_iter().map(|value| int(value.into())).collect())
+}
+
+fn accumulator(dtype: DType) -> DType {
+    if dtype.is_float() { DType::F32 } else { DType::I32 }
+}
+
+impl<'b> Emitter<'_, 'b> {
+    fn emit(&self, code: Opcode, attrs: &[(&str, Attr)], operands: &[Val<'b>]) -> Val<'b> {
+        self.emit_as(self.result.clone(), code, attrs, operands)
+    }
+
+    fn emit_as(
+        &self,
+        ty: Type,
+        code: Opcode,
+        attrs: &[(&str, Attr)],
+        operands: &[Val<'b>],
+    ) -> Val<'b> {
+        self.builder.push_single(Op::Tosa(TosaOp::new(code, attrs)), operands, ty)
+    }
+
+    fn shape(&self, dims: &[Dim]) -> Val<'b> {
+        self.builder.dims(DType::Shape, &[dims.len()], dims)
+    }
+
+    fn single(&self, dtype: DType, value: impl Into<Scalar>) -> Val<'b> {
+        self.builder.constant(Tensor::collect(dtype, &[1], [value]))
+    }
+
+    fn tiled(&self, constant: &Constant) -> Option<Val<'b>> {
+        let compact = (constant.len() > MOST_REPEATED)
+            .then(|| constant.unbroadcast())
+            .filter(|c| c.len() < constant.len())?;
+        let multiples: Vec<Dim> = constant
+            .shape()
+            .iter()
+            .zip(compact.shape())
+            .map(|(all, own)| (all / own).into())
+            .collect();
+        Some(self.emit(
+            Opcode::Tile,
+            &[],
+            &[self.builder.constant(compact), self.shape(&multiples)],
+        ))
+    }
+
+    fn operator(&self, op: &Nn, code: Opcode, operands: &[Val<'b>]) -> Val<'b> {
+        let (x, dtype) = (operands[0], operands[0].dtype());
+        let along = |axis: usize| [("axis", Attr::Int(axis as i32))];
+        let with = |more: &[Val<'b>]| self.emit(code, &[], &[operands, more].concat());
+        let zero_points =
+            |values: [i8; 2]| values.map(|value| self.single(dtype, i32::from(value)));
+        match op {
+            &Nn::Map(Func::Clamp { min, max }) => self.emit(
+                code,
+                &[
+                    ("min_val", Attr::Element(min.cast(dtype))),
+                    ("max_val", Attr::Element(max.cast(dtype))),
+                ],
+                operands,
+            ),
+            Nn::Map(Func::Mul) => with(&[self.single(DType::I8, 0)]),
+            Nn::Map(Func::Neg) => with(&zero_points([0; 2])),
+            Nn::Reduce { axes, .. } => self.emit(code, &along(axes[0]), operands),
+            &Nn::Concat { axis } | &Nn::Reverse { axis } => self.emit(code, &along(axis), operands),
+            &Nn::ArgMax { axis } => {
+                let mut dropped = self.result.clone();
+                dropped.shape.remove(axis);
+                let indices = self.emit_as(dropped, code, &along(axis), operands);
+                self.emit(Opcode::Reshape, &[], &[indices, self.shape(&self.result.shape)])
+            }
+            &Nn::MatMul { zero_points: values } => {
+                let sums = self.result.with_dtype(accumulator(dtype));
+                let product =
+                    self.emit_as(sums, code, &[], &[operands, &zero_points(values)].concat());
+                if product.dtype() == self.result.dtype {
+                    product
+                } else {
+                    self.emit(Opcode::Cast, &[], &[product])
+                }
+            }
+            Nn::Conv { window, groups, zero_points: values, .. } => {
+                let (code, weights) = match (window.len(), *groups) {
+                    (3, _) => (Opcode::Conv3d, operands[1]),
+                    (_, 1) => (code, operands[1]),
+                    _ => (Opcode::DepthwiseConv2d, self.depthwise_weights(operands[1], *groups)),
+                };
+                self.window(
+                    code,
+                    window,
+                    &[&[x, weights, operands[2]], &zero_points(*values)[..]].concat(),
+                )
+            }
+            Nn::ConvTranspose { window, .. } | Nn::Pool { kind: Pooling::Average, window, .. } => {
+                self.window(code, window, &[operands, &zero_points([0; 2])].concat())
+            }
+            Nn::Pool { window, .. } => self.window(code, window, operands),
+            Nn::Resize { bilinear, axes, .. } => self.resize(x, *bilinear, axes),
+            Nn::Reshape { shape } | Nn::Tile { multiples: shape } => with(&[self.shape(shape)]),
+            Nn::Transpose { perm } => {
+                self.emit(code, &[("perms", ints(perm.iter().copied()))], operands)
+            }
+            Nn::Slice { start, size, .. } => with(&[self.shape(start), self.shape(size)]),
+            Nn::Pad { pads, value } => {
+                with(&[self.shape(pads.as_flattened()), self.single(dtype, *value)])
+            }
+            _ => with(&[]),
+        }
+    }
+
+    /// From `[C·M, H, W, 1]` to `[H, W, C, M]`.
+    fn depthwise_weights(&self, weights: Val<'b>, channels: usize) -> Val<'b> {
+        let (perm, [filters, height, width]) =
+            ([1, 2, 0, 3], [0, 1, 2].map(|axis| weights.dim(axis)));
+        let shape = [height, width, channels.into(), filters / channels];
+        if weights.constant().is_some() {
+            return weights.transpose(&perm).reshape(&shape);
+        }
+        let ty = |shape: [Dim; 4]| Type::new(weights.dtype(), shape);
+        let moved = self.emit_as(
+            ty([height, width, filters, Dim::ONE]),
+            Opcode::Transpose,
+            &[("perms", ints(perm))],
+            &[weights],
+        );
+        self.emit_as(ty(shape), Opcode::Reshape, &[], &[moved, self.shape(&shape)])
+    }
+
+    fn window(&self, code: Opcode, window: &[Span], operands: &[Val<'b>]) -> Val<'b> {
+        let pads = || window.iter().flat_map(|span| [span.before, span.after]);
+        let attrs = [
+            ("kernel", ints(window.iter().map(|span| span.size))),
+            ("stride", ints(window.iter().map(|span| span.stride))),
+            ("dilation", ints(window.iter().map(|span| span.dilation))),
+            ("pad", ints(pads())),
+            ("out_pad", ints(pads().map(|pad| -pad))),
+            ("acc_type", Attr::DType(accumulator(operands[0].dtype()))),
+        ];
+        self.emit(code, &attrs, operands)
+    }
+
+    fn resize(&self, x: Val<'b>, bilinear: bool, axes: &[Sampling; 2]) -> Val<'b> {
+        let scale = axes.map(|axis| [axis.numerator, axis.denominator].map(Dim::from));
+        let borders = [0, 1].map(|index| axes[index].border(x.dim(index + 1)));
+        let shapes = [scale.as_flattened(), &axes.map(|axis| axis.offset.into()), &borders]
+            .map(|dims| self.shape(dims));
+        let mode = if bilinear { choice::RESIZE_BILINEAR } else { choice::RESIZE_NEAREST };
+        self.emit(Opcode::Resize, &[("mode", Attr::Choice(mode))], &[&[x], &shapes[..]].concat())
+    }
+}

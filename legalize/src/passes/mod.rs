@@ -1,0 +1,30 @@
+//! The passes. Each is a function from graph to graph, and its module says what it needs, what it
+//! guarantees, and whether it changes rounding.
+
+mod batch_norm;
+mod decompose;
+mod fit_shapes;
+mod float_math;
+mod fold_into_convolutions;
+mod layout;
+mod lower;
+mod narrow;
+mod rebuild;
+mod signedness;
+mod widen;
+
+pub use batch_norm::decompose_batch_norm;
+pub use decompose::decompose;
+pub use fit_shapes::fit_shapes;
+pub use float_math::expand_float_math;
+pub use fold_into_convolutions::fold_into_convolutions;
+pub use layout::nchw_to_nhwc;
+pub use lower::lower;
+pub use narrow::narrow_64_bit_types;
+pub use signedness::normalize_signedness;
+use tosalize_dialects::Graph;
+pub use widen::widen_missing_types;
+
+use crate::{Outcome, Settings};
+
+pub type Pass = fn(Graph, &Settings) -> Outcome<Graph>;

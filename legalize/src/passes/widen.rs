@@ -1,0 +1,117 @@
+//! Computes in a wider type wherever TOSA lacks an operator at the type it has, and expands the
+//! casts, shifts and integer remainders whose meaning differs from TOSA's.
+//!
+//! It needs signed types. Afterwards each elementwise operator is one of TOSA's, on types that it
+//! takes without the int16 extension. Results do not change.
+
+use tosalize_dialects::nn::{Func, Nn};
+use tosalize_dialects::tosa::Opcode;
+use tosalize_dialects::{DType, Graph, Node, Op};
+
+use super::lower::opcode;
+use super::rebuild::{Site, rebuild};
+use crate::{Outcome, Settings, Val};
+
+pub fn widen_missing_types(graph: Graph, settings: &Settings) -> Outcome<Graph> {
+    let is_plain_f32 = |node: &Node| {
+        node.results.iter().all(|ty| ty.dtype == DType::F32)
+            && !matches!(node.op, Op::Nn(Nn::Map(Func::Cast { .. })))
+    };
+    if graph.any_node(&|node| !is_plain_f32(node)) {
+        rebuild(&graph, settings, &widen)
+    } else {
+        Ok(graph)
+    }
+}
+
+fn widen<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
+    let (op, &x, &y) = (site.op()?, site.operands.first()?, site.operands.last()?);
+    let dtype = x.dtype();
+    match *op {
+        Nn::Map(Func::Cast { to }) => Some(cast(x, to)),
+        Nn::Map(Func::Saturate { to }) => Some(at_least_16_bits(x).map(Func::Saturate { to })),
+        Nn::Map(func @ (Func::ShiftLeft | Func::ShiftRight | Func::ShiftRightLogical)) => {
+            Some(shift(x, func, y))
+        }
+        Nn::Map(Func::Rem) => {
+            let [a, b] = [x, y].map(|operand| operand.cast(DType::I32));
+            // The least integer divided by −1 overflows, and 1 leaves the same remainder.
+            let b = b.except(b.equal(-1), 1);
+            Some((a - a / b * b).cast(dtype))
+        }
+        Nn::Map(Func::Clamp { min, max }) if dtype.is_integer() && dtype != DType::I8 => {
+            Some(x.cast(DType::I32).max(min).min(max).cast(dtype))
+        }
+        _ => in_wider_type(site, op),
+    }
+}
+
+fn in_wider_type<'b>(site: &Site<'_, 'b>, op: &Nn) -> Option<Val<'b>> {
+    let holds_data = |index: usize| match op {
+        Nn::Map(Func::Select) => index > 0,
+        Nn::Gather { .. } | Nn::Scatter => index != 1,
+        _ => true,
+    };
+    let dtype = site.operands[usize::from(!holds_data(0))].dtype();
+    let code = opcode(op, dtype)?;
+    let suits = |dtype: &DType| match code {
+        // On narrow integers NEGATE saturates, and MUL changes the type.
+        Opcode::Negate | Opcode::Mul if dtype.is_integer() => *dtype == DType::I32,
+        Opcode::Concat | Opcode::ArgMax if *dtype == DType::I16 => false,
+        Opcode::Conv2d | Opcode::TransposeConv2d | Opcode::MatMul if dtype.is_float() => {
+            dtype.bits() > 8
+        }
+        _ => code.takes(*dtype),
+    };
+    if suits(&dtype) {
+        return None;
+    }
+    let candidates: &[DType] =
+        if dtype.is_float() { &[DType::F32] } else { &[DType::I8, DType::I32] };
+    let Some(wide) =
+        candidates.iter().copied().find(|wide| wide.bits() > dtype.bits() && suits(wide))
+    else {
+        let &Nn::ArgMax { axis } = op else { return None };
+        return Some(site.operands[0].cast(DType::I32).first_maximum(axis));
+    };
+    let widened = |(index, &x): (usize, &Val<'b>)| if holds_data(index) { x.cast(wide) } else { x };
+    let operands: Vec<_> = site.operands.iter().enumerate().map(widened).collect();
+    Some(site.builder.apply(op.clone(), &operands).cast(site.node.results[0].dtype))
+}
+
+fn at_least_16_bits(x: Val) -> Val {
+    if x.dtype().bits() < 16 { x.widened() } else { x }
+}
+
+/// The builder would merge two casts whose first loses nothing, so this goes around it.
+fn cast_step(x: Val, to: DType) -> Val {
+    match x.constant() {
+        None if x.dtype() != to => {
+            x.builder.push_single(Op::Nn(Nn::Map(Func::Cast { to })), &[x], x.ty().with_dtype(to))
+        }
+        _ => x.cast(to),
+    }
+}
+
+fn cast(x: Val, to: DType) -> Val {
+    let from = x.dtype();
+    match (from.is_float(), to.is_float()) {
+        (true, false) if to == DType::Bool => !at_least_16_bits(x).equal(0),
+        (true, false) => {
+            at_least_16_bits(x).truncate().map(Func::Saturate { to: DType::I32 }).cast(to)
+        }
+        (false, true) if from == DType::Bool => {
+            cast_step(x.select(x.builder.scalar(DType::F32, 1), 0), to)
+        }
+        _ if Opcode::Cast.modes().any(|(types, _)| types == [from, to]) => x.cast(to),
+        _ => cast_step(cast_step(x, DType::F32), to),
+    }
+}
+
+/// TOSA leaves shifts by the width or more undefined.
+fn shift<'b>(x: Val<'b>, func: Func, amount: Val<'b>) -> Val<'b> {
+    let last = i128::from(x.dtype().bits() - 1);
+    let inside = (amount & !last).cast(DType::I32).equal(0);
+    let shifted = x.zip(func, inside.select(amount, last));
+    if func == Func::ShiftRight { shifted } else { inside.select(shifted, 0) }
+}
