@@ -4,6 +4,7 @@
 mod level;
 mod modes;
 mod rules;
+pub mod sizes;
 mod table;
 mod target;
 

@@ -10,13 +10,16 @@ use crate::DType::{self, *};
 pub struct Mode {
     pub types: &'static [DType],
     pub needs: Features,
+    /// Whether Arm's test generator makes it although strict tosa-opt refuses it. Such a mode is
+    /// read and run, but legalization avoids it.
+    pub is_disputed: bool,
 }
 
 /// A list of lists, so that operators can share rows.
 pub type Modes = &'static [&'static [Mode]];
 
 const fn either(types: &'static [DType]) -> Mode {
-    Mode { types, needs: Features::NONE }
+    Mode { types, needs: Features::NONE, is_disputed: false }
 }
 
 const fn int(types: &'static [DType]) -> Mode {
@@ -33,7 +36,11 @@ const fn int16(types: &'static [DType]) -> Mode {
 
 impl Mode {
     const fn and(self, feature: Feature) -> Mode {
-        Mode { types: self.types, needs: self.needs.with(feature) }
+        Mode { needs: self.needs.with(feature), ..self }
+    }
+
+    const fn disputed(self) -> Mode {
+        Mode { is_disputed: true, ..self }
     }
 }
 
@@ -59,9 +66,10 @@ pub const NUMBER: Modes = &[INTS, FLOATS];
 pub const CLAMP: Modes = &[SMALL_INTS, FLOATS];
 pub const MAX_POOL: Modes = &[SMALL_INTS, FLOATS, FP8];
 pub const SELECT: Modes = &[BOOL, INTS, FLOATS];
-pub const GATHER: Modes = &[INTS, FLOATS, FP8];
+pub const GATHER: Modes = &[&[either(&[Bool]).disputed()], INTS, FLOATS, FP8];
 pub const MOVE: Modes = &[BOOL, INTS, FLOATS, FP8];
-pub const CONCAT: Modes = &[BOOL, SMALL_INTS, &[int(&[I32])], FLOATS, FP8];
+pub const CONCAT: Modes =
+    &[BOOL, &[int(&[I8]), int16(&[I16]).disputed(), int(&[I32])], FLOATS, FP8];
 pub const DATA: Modes = &[BOOL, EITHER_INTS, &[int(&[I4]), int(&[I48])], FLOATS, FP8];
 pub const FFT: Modes = &[&[fp(&[F32]).and(Feature::Fft)]];
 pub const TABLE: Modes = &[&[int(&[I8, I8]), int16(&[I16, I32])]];

@@ -300,9 +300,10 @@ impl Opcode {
         })
     }
 
-    /// Whether some mode takes this input type.
+    /// Whether some mode that every tool accepts takes this input type.
     pub fn takes(self, dtype: DType) -> bool {
-        self.modes().any(|(types, _)| types.first() == Some(&dtype))
+        let mut modes = self.spec().modes.iter().copied().flatten();
+        modes.any(|mode| !mode.is_disputed && mode.types.first() == Some(&dtype))
     }
 }
 

@@ -1,0 +1,148 @@
+//! Spells symbolic shapes and guards out as the shape operators of the 1.1 draft.
+
+use std::collections::HashMap;
+
+use crate::tosa::{Attr, Opcode, TosaOp};
+use crate::{DType, Dim, DimForm, Graph, Guard, Node, NodeId, Op, Origin, Result, Type, Value};
+use crate::{bail, problem};
+
+/// The same graph with only numbers in its constant shapes, and assertions in place of guards.
+pub fn with_shape_operators(graph: &Graph) -> Result<Graph> {
+    let mut program = Program::with_inputs_of(graph);
+    // A file cannot say that two inputs share a size, except by asserting it.
+    for input in program.graph.inputs.clone() {
+        program.origin = Origin::new(input.name, "");
+        for (axis, dim) in program.graph.ty(input.value).shape.clone().into_iter().enumerate() {
+            if dim.int().is_none() && program.sources.get(&dim) != Some(&(input.value, axis)) {
+                let sides = [program.axis(input.value, axis), program.size(dim)?];
+                program.assert_equal(sides);
+            }
+        }
+    }
+    program.finish(graph)
+}
+
+#[derive(Default)]
+struct Program {
+    graph: Graph,
+    /// The first input and axis that has each size.
+    sources: HashMap<Dim, (Value, usize)>,
+    computed: HashMap<Vec<Dim>, Value>,
+    origin: Origin,
+}
+
+impl Program {
+    fn with_inputs_of(old: &Graph) -> Program {
+        let mut program = Program::default();
+        for port in &old.inputs {
+            let ty = old.ty(port.value);
+            let value = program.graph.add_input(&port.name, ty.clone());
+            for (axis, &dim) in ty.shape.iter().enumerate() {
+                program.sources.entry(dim).or_insert((value, axis));
+            }
+        }
+        program
+    }
+
+    fn finish(mut self, old: &Graph) -> Result<Graph> {
+        let mut moved = vec![NodeId::end(); old.node_count()];
+        for (before, after) in old.inputs.iter().zip(&self.graph.inputs) {
+            moved[before.value.node.index()] = after.value.node;
+        }
+        old.guards.iter().try_for_each(|guard| self.guard(guard))?;
+        let now =
+            |moved: &[NodeId], value: Value| Value { node: moved[value.node.index()], ..value };
+        for (id, node) in old.nodes().filter(|(_, node)| node.op != Op::Input) {
+            self.origin = node.origin.clone();
+            moved[id.index()] = match &node.op {
+                Op::Dims(dims) if dims.iter().any(|dim| dim.int().is_none()) => {
+                    self.shape(dims)?.node
+                }
+                op => {
+                    let regions = node.regions.iter().map(|r| Program::with_inputs_of(r).finish(r));
+                    self.graph.push(Node {
+                        op: op.clone(),
+                        operands: node.operands.iter().map(|&value| now(&moved, value)).collect(),
+                        results: node.results.clone(),
+                        regions: regions.collect::<Result<_>>()?,
+                        origin: node.origin.clone(),
+                    })
+                }
+            };
+        }
+        for port in &old.outputs {
+            self.graph.add_output(&port.name, now(&moved, port.value));
+        }
+        Ok(self.graph)
+    }
+
+    fn guard(&mut self, guard: &Guard) -> Result<()> {
+        self.origin = guard.origin.clone();
+        let (left, mut right) = (self.size(guard.left)?, self.size(guard.right)?);
+        if guard.or_less {
+            right = self.push(Op::Tosa(Opcode::MinShape.into()), &[left, right], Some(1));
+        }
+        self.assert_equal([left, right]);
+        Ok(())
+    }
+
+    fn assert_equal(&mut self, sides: [Value; 2]) {
+        self.push(Op::Tosa(Opcode::AssertEqualShape.into()), &sides, None);
+    }
+
+    fn size(&mut self, dim: Dim) -> Result<Value> {
+        self.shape(&[dim])
+    }
+
+    fn shape(&mut self, dims: &[Dim]) -> Result<Value> {
+        if let Some(&value) = self.computed.get(dims) {
+            return Ok(value);
+        }
+        let value = match dims {
+            _ if dims.iter().all(|dim| dim.int().is_some()) => {
+                self.push(Op::Dims(dims.into()), &[], Some(dims.len()))
+            }
+            &[dim] => self.expression(dim).map_err(|problem| problem.at(&self.origin))?,
+            _ => {
+                let parts = dims.iter().map(|&dim| self.size(dim)).collect::<Result<Vec<_>>>()?;
+                self.push(Op::Tosa(Opcode::ConcatShape.into()), &parts, Some(dims.len()))
+            }
+        };
+        self.computed.insert(dims.into(), value);
+        Ok(value)
+    }
+
+    fn expression(&mut self, dim: Dim) -> Result<Value> {
+        if let Some(&(input, axis)) = self.sources.get(&dim) {
+            return Ok(self.axis(input, axis));
+        }
+        let (code, a, b) = match dim.form() {
+            DimForm::Add(a, b) => (Opcode::AddShape, a, b),
+            DimForm::Sub(a, b) => (Opcode::SubShape, a, b),
+            DimForm::Mul(a, b) => (Opcode::MulShape, a, b),
+            DimForm::Div(a, b) => (Opcode::DivFloorShape, a, b),
+            DimForm::Min(a, b) => (Opcode::MinShape, a, b),
+            DimForm::Max(a, b) => (Opcode::MaxShape, a, b),
+            DimForm::Symbol(name) => {
+                let problem =
+                    problem!(NotStatic, "it needs {dim}, which no input of its region has");
+                return Err(problem.remedy(format!("add --dim {name}=N")));
+            }
+            DimForm::Int(_) | DimForm::Undefined => bail!(Limit, "a size overflows"),
+        };
+        let operands = [self.size(a)?, self.size(b)?];
+        Ok(self.push(Op::Tosa(code.into()), &operands, Some(1)))
+    }
+
+    fn axis(&mut self, tensor: Value, axis: usize) -> Value {
+        let op = TosaOp::new(Opcode::Dim, &[("axis", Attr::Int(axis as i32))]);
+        self.push(Op::Tosa(op), &[tensor], Some(1))
+    }
+
+    /// `entries` is the length of the shape that results, if one does.
+    fn push(&mut self, op: Op, operands: &[Value], entries: Option<usize>) -> Value {
+        let node =
+            Node::new(op, operands, entries.map(|count| Type::fixed(DType::Shape, &[count])));
+        Value::new(self.graph.push(Node { origin: self.origin.clone(), ..node }), 0)
+    }
+}
