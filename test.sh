@@ -5,4 +5,4 @@ cd "$(dirname "$0")"
 
 source tests/environment.sh
 cargo test --locked --workspace
-pytest tests/interop
+pytest --numprocesses auto tests/interop

@@ -6,7 +6,7 @@ use tosalize_dialects::{DType, Diagnostic, Graph as Ir, Listed, Result, Scalar, 
 use tosalize_dialects::{bail, problem};
 
 use crate::formats::numpy::stored_as;
-use crate::{Graph, Port, Tensors};
+use crate::{Graph, Port, Size, Tensors};
 
 /// The element types of a source model's inputs and outputs, by name.
 pub struct SourceTypes(HashMap<String, DType>);
@@ -53,7 +53,8 @@ fn missing(given: &Tensors) -> Diagnostic {
 
 fn input(port: &Port, given: &Tensor, is_from_tosa: bool) -> Result<Tensor> {
     let (found, wanted) = (given.dtype(), port.dtype);
-    if given.shape() != port.shape {
+    let fits = |(size, &given): (&Size, &usize)| size.fixed().is_none_or(|size| size == given);
+    if given.shape().len() != port.shape.len() || !port.shape.iter().zip(given.shape()).all(fits) {
         bail!(Argument, "the tensor given has the shape {}", Listed(given.shape()));
     }
     let tensor = match (found, wanted) {

@@ -2,7 +2,8 @@
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 use memmap2::Mmap;
@@ -13,6 +14,10 @@ const BUFFER_BYTES: usize = 1 << 17;
 /// In lower case, and empty if there is none.
 pub fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+pub fn without_byte_order_mark(text: &[u8]) -> &[u8] {
+    text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text)
 }
 
 #[allow(unsafe_code)]
@@ -36,16 +41,35 @@ pub fn write_whole(path: &Path, contents: impl FnOnce(&mut dyn Write) -> Result<
     let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
     let folder = folder.unwrap_or(Path::new("."));
-    // Unlike tempfile's own way of opening, this gives the permissions of any other new file.
-    let temporary = tempfile::Builder::new()
-        .prefix(".tosalize")
-        .make_in(folder, |path| File::create_new(path))?;
+    let temporary = {
+        let mut unfinished = unfinished();
+        // Unlike tempfile's own way of opening, this gives the permissions of any other new file.
+        let create = |path: &Path| File::create_new(path);
+        let temporary = tempfile::Builder::new().prefix(".tosalize").make_in(folder, create)?;
+        unfinished.retain(|earlier| earlier.exists());
+        unfinished.push(temporary.path().into());
+        temporary
+    };
     if let Some(existing) = existing {
         temporary.as_file().set_permissions(existing.permissions())?;
     }
     buffered(temporary.as_file(), contents)?;
     temporary.persist(path).map_err(|failure| failure.error)?;
     Ok(())
+}
+
+/// The temporary files that may still exist.
+fn unfinished() -> MutexGuard<'static, Vec<PathBuf>> {
+    static PATHS: Mutex<Vec<PathBuf>> = Mutex::new(vec![]);
+    PATHS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Removes the temporary files, and lets no new one appear until `exit` has returned.
+#[cfg(unix)]
+pub fn abandon_unfinished(exit: impl FnOnce()) {
+    let paths = unfinished();
+    paths.iter().for_each(|path| _ = fs::remove_file(path));
+    exit();
 }
 
 pub fn buffered(

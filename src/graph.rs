@@ -4,12 +4,17 @@ use std::fmt;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use tosalize_dialects::{DType, Graph as Ir, Listed, Op, Result, problem};
+use tosalize_dialects::tosa::{Target as TosaTarget, sizes};
+use tosalize_dialects::verify::verify_tosa;
+use tosalize_dialects::{Graph as Ir, Op, Result, problem};
 
 use crate::boundary::SourceTypes;
-use crate::{Error, Format, Report, RunOptions, Runner, Target, Tensors, files, formats};
+use crate::formats::{self, Version};
+use crate::{
+    Error, Format, Options, Port, Report, RunOptions, Runner, Size, Target, Tensors, files,
+};
 
-/// A verified TOSA 1.0 graph, made by [`legalize`](crate::legalize). Clones share the weights.
+/// A verified TOSA graph, made by [`legalize`](crate::legalize). Clones share the weights.
 #[derive(Clone)]
 pub struct Graph {
     /// It may hold overflow checks, which are run but not written.
@@ -17,23 +22,11 @@ pub struct Graph {
     pub(crate) path: PathBuf,
     /// Whether the file was TOSA already, so that the source's types are not known.
     pub(crate) is_from_tosa: bool,
+    pub(crate) version: Version,
+    target: TosaTarget,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     notes: Vec<String>,
-}
-
-/// An input or an output of a [`Graph`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Port {
-    /// The tensor's name in the source model.
-    pub name: String,
-    /// The element type in the source model, which runs take and return.
-    pub dtype: DType,
-    /// The element type in the TOSA graph: signed, and at most 32 bits wide where the source has 64.
-    pub tosa_dtype: DType,
-    /// The size of each axis.
-    pub shape: Vec<usize>,
 }
 
 impl Graph {
@@ -50,6 +43,11 @@ impl Graph {
     /// What a user of the TOSA graph should know, such as that 64-bit inputs became 32-bit.
     pub fn notes(&self) -> &[String] {
         &self.notes
+    }
+
+    /// Whether some sizes follow from the inputs of each run. Files then declare the 1.1 draft.
+    pub fn is_dynamic(&self) -> bool {
+        sizes::is_dynamic(&self.ir)
     }
 
     /// The number of TOSA operators, those in regions included and constants left out.
@@ -79,10 +77,11 @@ impl Graph {
     ///
     /// # Errors
     ///
-    /// If the file cannot be written. An existing file is then left as it was.
+    /// As [`Graph::write`]. An existing file is then left as it was.
     pub fn save_as(&self, path: impl AsRef<Path>, format: Format) -> Result<(), Error> {
         let path = path.as_ref();
-        files::write_whole(path, |out| formats::write(&self.plain(), format, out))
+        let written = self.written_as(format)?;
+        files::write_whole(path, |out| formats::write(&written, self.version, format, out))
             .map_err(|problem| Error::one(problem).in_file(path))
     }
 
@@ -90,9 +89,11 @@ impl Graph {
     ///
     /// # Errors
     ///
-    /// If the writer fails.
+    /// If writing fails, or if a dynamic graph's sizes cannot be computed within its target.
     pub fn write(&self, out: impl Write, format: Format) -> Result<(), Error> {
-        files::buffered(out, |out| formats::write(&self.plain(), format, out)).map_err(Error::one)
+        let written = self.written_as(format)?;
+        files::buffered(out, |out| formats::write(&written, self.version, format, out))
+            .map_err(Error::one)
     }
 
     /// Checks the graph against a target, and finds the least target that it needs.
@@ -119,41 +120,47 @@ impl Graph {
     }
 
     /// `ir` has passed the verifier.
-    pub(crate) fn new(ir: Ir, types: Option<&SourceTypes>, path: &Path) -> Result<Graph> {
-        refuse_dynamic(&ir)?;
+    pub(crate) fn new(
+        ir: Ir,
+        types: Option<&SourceTypes>,
+        path: &Path,
+        options: &Options,
+    ) -> Graph {
         let port = |port: &tosalize_dialects::Port| {
             let (name, ty) = (port.name.clone(), ir.ty(port.value));
             let dtype = types.and_then(|types| types.get(&name)).unwrap_or(ty.dtype);
-            Port { name, dtype, tosa_dtype: ty.dtype, shape: ty.sizes().unwrap_or_default() }
+            let shape = ty.shape.iter().copied().map(Size).collect();
+            Port { name, dtype, tosa_dtype: ty.dtype, shape }
         };
         let [inputs, outputs] =
             [&ir.inputs, &ir.outputs].map(|side| side.iter().map(port).collect::<Vec<_>>());
-        let notes = narrowing_note(inputs.iter().chain(&outputs)).into_iter().collect();
-        Ok(Graph { ir, path: path.into(), is_from_tosa: types.is_none(), inputs, outputs, notes })
+        let is_draft = options.dynamic || sizes::is_dynamic(&ir);
+        Graph {
+            path: path.into(),
+            is_from_tosa: types.is_none(),
+            version: if is_draft { Version::DRAFT } else { Version::RELEASED },
+            target: options.target.internal(),
+            notes: narrowing_note(inputs.iter().chain(&outputs)).into_iter().collect(),
+            ir,
+            inputs,
+            outputs,
+        }
     }
 
-    fn plain(&self) -> Ir {
+    pub(crate) fn plain(&self) -> Ir {
         self.ir.clone().without_checks()
     }
-}
 
-fn refuse_dynamic(graph: &Ir) -> Result<()> {
-    for (_, node) in graph.nodes() {
-        node.regions.iter().try_for_each(refuse_dynamic)?;
-        let problem = match (&node.op, node.results.iter().find(|ty| ty.sizes().is_none())) {
-            (_, Some(ty)) => problem!(NotStatic, "{ty} has a size that is known only at run time"),
-            (Op::Tosa(op), _) if op.code.is_draft() => {
-                problem!(NotStatic, "{} computes a shape at run time", op.code)
-            }
-            (Op::Dims(dims), _) if dims.iter().any(|dim| dim.int().is_none()) => {
-                problem!(NotStatic, "the shape {} is known only at run time", Listed(dims))
-            }
-            _ => continue,
-        };
-        let remedy = "tosalize can only verify such a graph; Arm's `infer_shapes` fixes its sizes";
-        return Err(problem.at(&node.origin).remedy(remedy));
+    /// The standard formats have no symbols, so there a dynamic graph computes its shapes.
+    fn written_as(&self, format: Format) -> Result<Ir, Error> {
+        if !format.is_standard() || !self.is_dynamic() {
+            return Ok(self.plain());
+        }
+        let refusal = |problems| Error::new(problems).in_file(&self.path);
+        let graph = sizes::with_shape_operators(&self.plain()).map_err(|one| refusal(vec![one]))?;
+        let violations = verify_tosa(&graph, self.target).violations;
+        if violations.is_empty() { Ok(graph) } else { Err(refusal(violations)) }
     }
-    Ok(())
 }
 
 fn narrowing_note<'p>(ports: impl Iterator<Item = &'p Port>) -> Option<String> {
@@ -173,12 +180,5 @@ impl fmt::Debug for Graph {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mut fields = f.debug_struct("Graph");
         fields.field("inputs", &self.inputs).field("outputs", &self.outputs).finish_non_exhaustive()
-    }
-}
-
-/// As in `"image": f32[1, 3, 224, 224]`.
-impl fmt::Display for Port {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:?}: {}{}", self.name, self.dtype, Listed(&self.shape))
     }
 }

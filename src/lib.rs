@@ -23,22 +23,29 @@
 #![warn(missing_docs)]
 
 mod boundary;
+#[doc(hidden)]
+pub mod cli;
 mod error;
 mod files;
 mod formats;
 mod graph;
 mod load;
+mod model;
 mod options;
+mod port;
 mod report;
 mod run;
+mod sample;
 mod source;
 mod tensor;
 
 pub use error::{Error, Problem};
 pub use formats::Format;
-pub use graph::{Graph, Port};
+pub use graph::Graph;
 pub use load::{legalize, verify};
+pub use model::Model;
 pub use options::{IoLayout, Options, Target};
+pub use port::{Port, Size};
 pub use report::Report;
 pub use run::{RunOptions, Runner, Step};
 pub use tensor::{Element, Tensor, Tensors, load_npz, save_npz};

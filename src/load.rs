@@ -3,66 +3,121 @@
 use std::path::Path;
 
 use bytes::Bytes;
+use tosalize_dialects::tosa::{self, sizes};
 use tosalize_dialects::verify::{verify_nn, verify_tosa};
-use tosalize_dialects::{Diagnostic, Graph as Ir, Result, problem};
+use tosalize_dialects::{Diagnostic, Graph as Ir, Result, bail, problem};
 
 use crate::boundary::SourceTypes;
 use crate::source::{self, Source};
-use crate::{Error, Graph, IoLayout, Options, Report, Target};
+use crate::{Error, Graph, IoLayout, Model, Options, Report, Target};
 
 /// Turns a model into TOSA 1.0, or reads a TOSA graph, and verifies the result.
 ///
-/// `path` names an `.onnx` model, or a TOSA graph as `.tosa`, `.json` or `.txt`. Weights are read
-/// through a memory map, so the file must not be changed in place while the graph lives.
+/// `model` is a framework's model, or a TOSA graph as `.tosa`, `.json` or `.txt`. A TOSA graph
+/// with open sizes keeps them, unless `options.shapes` gives its inputs' shapes.
 ///
 /// # Errors
 ///
-/// If the file is unreadable or invalid, if a size is left open, or if the model has no TOSA form
-/// within `options.target`. The error lists every such node.
-pub fn legalize(path: impl AsRef<Path>, options: &Options) -> Result<Graph, Error> {
-    let path = path.as_ref();
-    load(path, options).map_err(|problems| Error::new(problems).in_file(path))
+/// If the file is unreadable or invalid, if a size is left open without `options.dynamic`, or if
+/// the model has no TOSA form within `options.target`. The error lists every such node.
+pub fn legalize(model: impl Into<Model>, options: &Options) -> Result<Graph, Error> {
+    let model = model.into();
+    let graph = import(&model, options).and_then(|imported| imported.legalized(&model, options));
+    graph.map_err(|problems| Error::new(problems).in_file(&model.path))
 }
 
 /// Checks a TOSA file against the specification and a target, and reports every violation.
 ///
-/// Unlike [`legalize`], this takes the sizes of -1 and the shape operators of the 1.1 draft.
-///
 /// # Errors
 ///
 /// If the file cannot be read as a TOSA graph at all.
-pub fn verify(path: impl AsRef<Path>, target: &Target) -> Result<Report, Error> {
-    let path = path.as_ref();
-    let report = source::open(path).and_then(|source| match source {
+pub fn verify(graph: impl Into<Model>, target: &Target) -> Result<Report, Error> {
+    let model = graph.into();
+    let report = source::open(&model).and_then(|source| match source {
         Source::Tosa(graph) | Source::Nn(graph) => Ok(Report::of(&graph, target)),
-        Source::Onnx(_) => Err(problem!(Argument, "this is a source model, not a TOSA graph")
+        _ => Err(problem!(Argument, "this is a source model, not a TOSA graph")
             .remedy("legalize it, which verifies the result")),
     });
-    report.map_err(|problem| Error::one(problem).in_file(path))
+    report.map_err(|problem| Error::one(problem).in_file(&model.path))
 }
 
-fn load(path: &Path, options: &Options) -> Result<Graph, Vec<Diagnostic>> {
+/// A graph as its file has it.
+#[derive(Clone)]
+pub enum Imported {
+    Nn(Ir),
+    /// Not verified yet.
+    Tosa(Ir),
+}
+
+pub fn import(model: &Model, options: &Options) -> Result<Imported, Vec<Diagnostic>> {
     let one = |problem| vec![problem];
-    let model = match source::open(path).map_err(one)? {
-        Source::Onnx(bytes) => import_onnx(bytes, path, options)?,
+    match source::open(model).map_err(one)? {
+        Source::Onnx(bytes) => import_onnx(bytes, &model.path, options).map(Imported::Nn),
         Source::Nn(graph) => {
+            refuse_options(&[("--shape", !options.shapes.is_empty())]).map_err(one)?;
             refuse_import_options(options).and_then(|()| verify_nn(&graph)).map_err(one)?;
-            graph
+            Ok(Imported::Nn(graph))
         }
         Source::Tosa(graph) => {
+            refuse_options(&[("--io-layout", options.io_layout != IoLayout::Source)])
+                .map_err(one)?;
             refuse_import_options(options).map_err(one)?;
-            if options.io_layout != IoLayout::Source {
-                return Err(one(not_for_this_file("--io-layout")));
-            }
-            let violations = verify_tosa(&graph, options.target.internal()).violations;
-            if !violations.is_empty() {
-                return Err(violations);
-            }
-            return Graph::new(graph, None, path).map_err(one);
+            Ok(Imported::Tosa(graph))
         }
+    }
+}
+
+impl Imported {
+    pub fn legalized(self, model: &Model, options: &Options) -> Result<Graph, Vec<Diagnostic>> {
+        match self {
+            Imported::Nn(graph) => {
+                let types = SourceTypes::of(&graph);
+                Ok(Graph::new(lower(graph, options)?, Some(&types), &model.path, options))
+            }
+            Imported::Tosa(graph) if !fixes_sizes(&graph, options) => Ok(Graph::new(
+                verified(graph, options.target.internal())?,
+                None,
+                &model.path,
+                options,
+            )),
+            Imported::Tosa(graph) => {
+                let graph = verified(graph, tosa::Target::ANY)?;
+                let graph = with_shapes(&graph, options).map_err(|problem| vec![problem])?;
+                Ok(Graph::new(
+                    verified(graph, options.target.internal())?,
+                    None,
+                    &model.path,
+                    options,
+                ))
+            }
+        }
+    }
+}
+
+fn verified(graph: Ir, target: tosa::Target) -> Result<Ir, Vec<Diagnostic>> {
+    let violations = verify_tosa(&graph, target).violations;
+    if violations.is_empty() { Ok(graph) } else { Err(violations) }
+}
+
+/// Shape operators on inputs of known shapes fold away, which leaves TOSA 1.0.
+fn fixes_sizes(graph: &Ir, options: &Options) -> bool {
+    let has_fixed_inputs = graph.types(&graph.inputs).iter().all(|ty| ty.sizes().is_some());
+    !options.shapes.is_empty() || !options.dynamic && has_fixed_inputs && sizes::is_dynamic(graph)
+}
+
+fn with_shapes(graph: &Ir, options: &Options) -> Result<Ir> {
+    let is_input = |name: &&String| graph.inputs.iter().any(|port| port.name == **name);
+    if let Some(name) = options.shapes.keys().find(|name| !is_input(name)) {
+        bail!(Argument, "--shape names {name:?}, which is no input");
+    }
+    let shape = |port: &tosalize_dialects::Port| {
+        let (name, ty) = (&port.name, graph.ty(port.value));
+        options.shapes.get(name).cloned().or(ty.sizes()).ok_or_else(|| {
+            problem!(NotStatic, "input {name:?} is {ty}").remedy(format!("add --shape {name}=..."))
+        })
     };
-    let types = SourceTypes::of(&model);
-    Graph::new(lower(model, options)?, Some(&types), path).map_err(one)
+    let shapes = graph.inputs.iter().map(shape).collect::<Result<Vec<_>>>()?;
+    sizes::with_input_shapes(graph, &shapes.iter().map(Vec::as_slice).collect::<Vec<_>>())
 }
 
 fn import_onnx(_bytes: Bytes, _path: &Path, _options: &Options) -> Result<Ir, Vec<Diagnostic>> {
@@ -74,19 +129,17 @@ fn lower(_model: Ir, _options: &Options) -> Result<Ir, Vec<Diagnostic>> {
 }
 
 fn refuse_import_options(options: &Options) -> Result<()> {
-    let unused = [
-        ("--dim", options.dims.is_empty()),
-        ("--shape", options.shapes.is_empty()),
-        ("--bind", options.bound.is_empty()),
-        ("--output-node", options.outputs.is_empty()),
-    ];
-    unused
-        .iter()
-        .find(|(_, unused)| !unused)
-        .map_or(Ok(()), |(flag, _)| Err(not_for_this_file(flag)))
+    refuse_options(&[
+        ("--dim", !options.dims.is_empty()),
+        ("--bind", !options.bound.is_empty()),
+        ("--output-node", !options.outputs.is_empty()),
+        ("--weights", options.weights.is_some()),
+    ])
 }
 
-fn not_for_this_file(flag: &str) -> Diagnostic {
-    problem!(Argument, "{flag} applies only to a framework's model")
-        .remedy("leave it out, or start from the model that this graph came from")
+/// Takes each flag with whether it is given.
+fn refuse_options(flags: &[(&str, bool)]) -> Result<()> {
+    let Some((flag, _)) = flags.iter().find(|(_, is_given)| *is_given) else { return Ok(()) };
+    Err(problem!(Argument, "{flag} applies only to a framework's model")
+        .remedy("leave it out, or start from the model that this graph came from"))
 }

@@ -1,6 +1,7 @@
 //! What the caller can choose about legalization.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use tosalize_dialects::tosa::{self, Feature, Level};
 
@@ -21,6 +22,9 @@ pub struct Options {
     pub bound: Tensors,
     /// The tensors to compute, in place of the model's own outputs.
     pub outputs: Vec<String>,
+    /// An `.npz` archive with the variables of a OneFlow job. The default is `variables.npz` beside
+    /// the job.
+    pub weights: Option<PathBuf>,
     /// Whether sizes that are left open stay open. The graph then runs at any size, and is written
     /// as the TOSA 1.1 draft.
     pub dynamic: bool,
@@ -40,6 +44,7 @@ impl Default for Options {
             sample_shapes: BTreeMap::new(),
             bound: Tensors::new(),
             outputs: vec![],
+            weights: None,
             dynamic: false,
             optimize: true,
             io_layout: IoLayout::Source,

@@ -1,5 +1,6 @@
 //! The verdict on a TOSA graph.
 
+use tosalize_dialects::tosa::sizes;
 use tosalize_dialects::verify::verify_tosa;
 
 use crate::{Problem, Target};
@@ -17,9 +18,12 @@ pub struct Report {
 
 impl Report {
     pub(crate) fn of(graph: &tosalize_dialects::Graph, target: &Target) -> Report {
-        let found = verify_tosa(graph, target.internal());
+        let (found, unwritable) = match sizes::with_shape_operators(graph) {
+            Ok(written) => (verify_tosa(&written, target.internal()), None),
+            Err(problem) => (verify_tosa(graph, target.internal()), Some(problem)),
+        };
         let needs = Target { features: found.needs.iter().collect(), level: found.level };
-        let violations = found.violations.into_iter().map(Problem).collect();
+        let violations = found.violations.into_iter().chain(unwritable).map(Problem).collect();
         Report { violations, needs }
     }
 }

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use tosalize_dialects::{Diagnostic, Result, problem};
+use tosalize_dialects::tosa::sizes;
+use tosalize_dialects::{Diagnostic, Graph as Ir, Result, Tensor as Dense, problem};
 use tosalize_interp::plan::{Plan, StepTime};
 use tosalize_interp::{Context, CustomKernel, reference};
 
-use crate::{Error, Graph, Tensor, Tensors, boundary};
+use crate::{Error, Graph, Port, Tensor, Tensors, boundary};
 
 /// How to run a graph. Start from `RunOptions::default()` and set fields.
 #[derive(Clone, Default)]
@@ -55,13 +56,22 @@ impl RunOptions {
     }
 }
 
+/// A dynamic graph is prepared for each set of input shapes. This many are kept.
+const MOST_ENGINES: usize = 4;
+
 /// A graph that is ready for repeated runs. Its variables keep their values from run to run.
 pub struct Runner {
     graph: Graph,
-    /// None for the reference kernels.
-    plan: Option<Plan>,
+    uses_reference: bool,
+    /// By the shapes of the inputs, with the one used last at the end.
+    engines: Vec<(Vec<Vec<usize>>, Engine)>,
     context: Context,
     pool: ThreadPool,
+}
+
+enum Engine {
+    Reference(Ir),
+    Plan(Box<Plan>),
 }
 
 /// One step of a run, and the time that it took.
@@ -88,14 +98,14 @@ impl Runner {
     /// # Errors
     ///
     /// If an input is missing, is of another type or shape, or does not fit the graph's 32 bits.
-    /// Also if the run has no right result, as with an index out of range.
+    /// Also if the sizes break what a dynamic graph assumes of them, or the run has no right
+    /// result, as with an index out of range.
     pub fn run(&mut self, inputs: &Tensors) -> Result<Tensors, Error> {
-        let inputs = boundary::inputs(&self.graph, inputs).map_err(|all| self.error(all))?;
-        let outputs = self.pool.install(|| match &mut self.plan {
-            Some(plan) => plan.run(&inputs, &mut self.context),
-            None => reference::run(&self.graph.ir, &inputs, &mut self.context),
-        });
-        Ok(boundary::outputs(&self.graph, outputs.map_err(|problem| self.error([problem]))?))
+        let outputs = self.with_engine(inputs, |engine, inputs, context| match engine {
+            Engine::Plan(plan) => plan.run(inputs, context),
+            Engine::Reference(graph) => reference::run(graph, inputs, context),
+        })?;
+        Ok(boundary::outputs(&self.graph, outputs))
     }
 
     /// Runs the graph, and times each step. The reference kernels count as one step.
@@ -104,36 +114,84 @@ impl Runner {
     ///
     /// As [`Runner::run`].
     pub fn profile(&mut self, inputs: &Tensors) -> Result<Vec<Step>, Error> {
-        let converted = boundary::inputs(&self.graph, inputs).map_err(|all| self.error(all))?;
-        let Some(plan) = &mut self.plan else {
-            let start = Instant::now();
-            self.run(inputs)?;
-            let (kernel, detail) = ("reference".into(), String::new());
-            return Ok(vec![Step { kernel, detail, node: None, time: start.elapsed() }]);
-        };
-        let steps = self.pool.install(|| plan.profile(&converted, &mut self.context));
-        let step = |StepTime { kind, detail, origin, time }| Step {
+        let step = |StepTime { kind, detail, origin, time, .. }| Step {
             kernel: kind.into(),
             detail,
             node: origin.name().map(str::to_owned),
             time,
         };
-        Ok(steps.map_err(|problem| self.error([problem]))?.into_iter().map(step).collect())
+        self.with_engine(inputs, |engine, inputs, context| match engine {
+            Engine::Plan(plan) => {
+                Ok(plan.profile(inputs, context)?.into_iter().map(step).collect())
+            }
+            Engine::Reference(graph) => {
+                let (start, kernel) = (Instant::now(), "reference".into());
+                reference::run(graph, inputs, context)?;
+                Ok(vec![Step { kernel, detail: String::new(), node: None, time: start.elapsed() }])
+            }
+        })
     }
 
     pub(crate) fn new(graph: &Graph, options: &RunOptions) -> Result<Runner> {
         let threads = options.threads.map_or(0, NonZeroUsize::get);
         let pool = ThreadPoolBuilder::new().num_threads(threads).build();
         let pool = pool.map_err(|error| problem!(Limit, "threads cannot be started: {error}"))?;
-        let plan =
-            (!options.reference).then(|| pool.install(|| Plan::new(&graph.ir))).transpose()?;
         let mut context = Context::default();
         context.custom_kernels.clone_from(&options.custom_kernels);
-        Ok(Runner { graph: graph.clone(), plan, context, pool })
+        let uses_reference = options.reference;
+        let mut runner =
+            Runner { graph: graph.clone(), uses_reference, engines: vec![], context, pool };
+        if let Some(shapes) = graph.inputs().iter().map(Port::fixed_shape).collect() {
+            runner.select_engine(shapes)?;
+        }
+        Ok(runner)
+    }
+
+    fn with_engine<T: Send>(
+        &mut self,
+        inputs: &Tensors,
+        work: impl FnOnce(&mut Engine, &[Dense], &mut Context) -> Result<T> + Send,
+    ) -> Result<T, Error> {
+        let inputs = boundary::inputs(&self.graph, inputs).map_err(|all| self.error(all))?;
+        let shapes = inputs.iter().map(|input| input.shape().to_vec()).collect();
+        let outcome = self.select_engine(shapes).and_then(|place| {
+            self.pool.install(|| work(&mut self.engines[place].1, &inputs, &mut self.context))
+        });
+        outcome.map_err(|problem| self.error([problem]))
+    }
+
+    /// The place of the engine for these input shapes, which is made if there is none.
+    fn select_engine(&mut self, shapes: Vec<Vec<usize>>) -> Result<usize> {
+        let engine = match self.engines.iter().position(|(known, _)| *known == shapes) {
+            Some(place) => self.engines.remove(place).1,
+            None => {
+                self.pool.install(|| Engine::new(&self.graph.ir, &shapes, self.uses_reference))?
+            }
+        };
+        if self.engines.len() == MOST_ENGINES {
+            self.engines.remove(0);
+        }
+        self.engines.push((shapes, engine));
+        Ok(self.engines.len() - 1)
     }
 
     fn error(&self, problems: impl IntoIterator<Item = Diagnostic>) -> Error {
         Error::new(problems).in_file(&self.graph.path)
+    }
+}
+
+impl Engine {
+    fn new(graph: &Ir, shapes: &[Vec<usize>], uses_reference: bool) -> Result<Engine> {
+        let shapes: Vec<_> = shapes.iter().map(Vec::as_slice).collect();
+        let graph = match sizes::is_dynamic(graph) {
+            true => sizes::with_input_shapes(graph, &shapes)?,
+            false => graph.clone(),
+        };
+        Ok(if uses_reference {
+            Engine::Reference(graph)
+        } else {
+            Engine::Plan(Plan::new(&graph)?.into())
+        })
     }
 }
 

@@ -1,13 +1,11 @@
 //! Tells what kind of file a model is, and reads it into a graph.
 
-use std::path::Path;
-
 use bytes::{Buf, Bytes};
 use prost::encoding::{WireType, decode_key, decode_varint};
 use tosalize_dialects::{Diagnostic, Graph, Op, Result, bail, problem, text};
 
-use crate::files;
 use crate::formats::{flatbuffer, json, to_graph};
+use crate::{Model, files};
 
 pub enum Source {
     Onnx(Bytes),
@@ -17,10 +15,10 @@ pub enum Source {
     Nn(Graph),
 }
 
-pub fn open(path: &Path) -> Result<Source> {
-    let bytes = files::map(path)?;
+pub fn open(model: &Model) -> Result<Source> {
+    let (bytes, extension) = model.read()?;
     refuse_impostors(&bytes)?;
-    match files::extension(path).as_str() {
+    match extension.as_str() {
         "json" => from_json(&bytes),
         extension if extension == "tosa" || flatbuffer::has_identifier(&bytes) => {
             Ok(Source::Tosa(to_graph(&flatbuffer::read(bytes)?)?))
@@ -35,7 +33,7 @@ pub fn open(path: &Path) -> Result<Source> {
 }
 
 fn from_json(bytes: &[u8]) -> Result<Source> {
-    let text = json::with_quoted_names(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes));
+    let text = json::with_quoted_names(files::without_byte_order_mark(bytes));
     if !json::is_tosa(&text)? {
         bail!(Unsupported, "the JSON is not a TOSA graph: it has no \"regions\"");
     }

@@ -117,7 +117,7 @@ impl Tensor {
     /// # Errors
     ///
     /// If the file is unreadable or damaged, or its elements are not numbers.
-    pub fn load_npy(path: impl AsRef<Path>) -> Result<Tensor, Error> {
+    pub fn load(path: impl AsRef<Path>) -> Result<Tensor, Error> {
         load(path.as_ref(), |bytes| numpy::read_npy(&bytes[..]).map(Tensor))
     }
 
@@ -159,7 +159,7 @@ impl fmt::Debug for Tensor {
 ///
 /// # Errors
 ///
-/// As [`Tensor::load_npy`].
+/// As [`Tensor::load`].
 pub fn load_npz(path: impl AsRef<Path>) -> Result<Tensors, Error> {
     let tensors = load(path.as_ref(), numpy::read_npz)?;
     Ok(tensors.into_iter().map(|(name, tensor)| (name, Tensor(tensor))).collect())

@@ -1,48 +1,22 @@
-//! The command line's grammar, and the library options that it stands for.
+//! The flags that several commands share, and the library options that they stand for.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand};
-use tosalize::{
+use crate::{
     Feature, Format, Graph, IoLayout, Level, Options, RunOptions, Target, Tensor, Tensors,
 };
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use crate::console::say;
-use crate::{Failure, bench, legalize, run, verify};
-
-const EXAMPLES: &str = "\
-Examples:
-  tosalize legalize model.onnx --dim batch=1 -o model.tosa
-  tosalize run model.onnx --inputs inputs.npz -o outputs.npz
-  tosalize verify model.tosa --profile pro-int";
-
-/// Legalize neural network graphs to standard TOSA 1.0, and run them
-#[derive(Parser)]
-#[command(version, after_help = EXAMPLES)]
-pub struct Cli {
-    #[command(subcommand)]
-    pub command: Command,
-}
-
-#[derive(Subcommand)]
-pub enum Command {
-    /// Turn a model into TOSA, or convert a TOSA graph to another format
-    Legalize(legalize::Arguments),
-    /// Compute the outputs of a model or a TOSA graph
-    Run(run::Arguments),
-    /// Time one inference of a model or a TOSA graph
-    Bench(bench::Arguments),
-    /// List the rules that a TOSA graph breaks, and the target that it needs
-    Verify(verify::Arguments),
-}
+use super::Failure;
+use super::console::Console;
 
 #[derive(Args)]
 pub struct ModelArgs {
-    /// An .onnx model, or a TOSA graph as .tosa, .json or .txt
-    model: PathBuf,
+    /// A framework's model, or a TOSA graph as .tosa, .json or .txt
+    pub model: PathBuf,
     /// Give a named size its value
     #[arg(long, value_name = "NAME=N", value_parser = dim, help_heading = "Model")]
     dim: Vec<(String, usize)>,
@@ -55,6 +29,9 @@ pub struct ModelArgs {
     /// Compute this tensor in place of the model's outputs
     #[arg(long, value_name = "NAME", help_heading = "Model")]
     output_node: Vec<String>,
+    /// The variables of a OneFlow job [default: variables.npz beside it]
+    #[arg(long, value_name = "FILE.npz", help_heading = "Model")]
+    weights: Option<PathBuf>,
     /// Keep the sizes that are left open, which needs the TOSA 1.1 draft
     #[arg(long, help_heading = "Model")]
     dynamic: bool,
@@ -101,11 +78,12 @@ pub struct ExecutionArgs {
 
 impl ModelArgs {
     /// Sizes that no flag gives are taken from `inputs`.
-    pub fn legalize(&self, inputs: &Tensors) -> Result<Graph, Failure> {
+    pub fn options(&self, inputs: &Tensors) -> Result<Options, Failure> {
         let mut options = Options::default();
         options.dims = once_each("--dim", &self.dim)?;
         options.shapes = once_each("--shape", &self.shape)?;
         options.bound = load_each("--bind", &self.bind)?;
+        options.weights.clone_from(&self.weights);
         options.dynamic = self.dynamic;
         if !self.dynamic {
             options.sample_shapes =
@@ -115,8 +93,13 @@ impl ModelArgs {
         options.optimize = !self.no_optimize;
         options.io_layout = self.io_layout;
         options.target = self.target.target();
-        let graph = tosalize::legalize(&self.model, &options)?;
-        graph.notes().iter().for_each(|note| say(format_args!("note: {note}")));
+        Ok(options)
+    }
+
+    pub fn legalize(&self, inputs: &Tensors, console: &Console) -> Result<Graph, Failure> {
+        let options = self.options(inputs)?;
+        let graph = console.working("legalizing", || crate::legalize(&self.model, &options))?;
+        graph.notes().iter().for_each(|note| console.note(note));
         Ok(graph)
     }
 }
@@ -137,8 +120,7 @@ impl TargetArgs {
 
 impl ExecutionArgs {
     pub fn inputs(&self) -> Result<Tensors, Failure> {
-        let mut inputs =
-            self.inputs.as_ref().map(tosalize::load_npz).transpose()?.unwrap_or_default();
+        let mut inputs = self.inputs.as_ref().map(crate::load_npz).transpose()?.unwrap_or_default();
         inputs.extend(load_each("--input", &self.input)?);
         Ok(inputs)
     }
@@ -168,7 +150,7 @@ fn once_each<T: Clone + PartialEq>(
 
 fn load_each(flag: &str, files: &[(String, PathBuf)]) -> Result<Tensors, Failure> {
     let files = once_each(flag, files)?.into_iter();
-    files.map(|(name, path)| Ok((name, Tensor::load_npy(path)?))).collect()
+    files.map(|(name, path)| Ok((name, Tensor::load(path)?))).collect()
 }
 
 fn one_of<T: Copy + Send + Sync + 'static>(

@@ -3,15 +3,21 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
+use crate::{Runner, Step, Tensors, sample};
 use serde_json::json;
-use tosalize::{DType, Port, Runner, Step, Tensor, Tensors};
 
-use crate::Failure;
-use crate::args::{ExecutionArgs, ModelArgs};
-use crate::console::{Stdout, counted};
-use crate::run::note_conversions;
+use super::Failure;
+use super::args::{ExecutionArgs, ModelArgs};
+use super::console::{Console, counted};
+use super::run::note_conversions;
+
+const EXAMPLES: &str = "\
+Examples:
+  tosalize bench model.onnx --dim batch=1
+  tosalize bench model.tosa --inputs inputs.npz --threads 2 --breakdown";
 
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Arguments {
     /// Print a JSON object
     #[arg(long)]
@@ -36,16 +42,16 @@ const MEASURE: Effort = Effort { least: 7, time: Duration::from_secs(1) };
 const MOST_RUNS: usize = 1000;
 const PROFILED_RUNS: usize = 5;
 
-pub fn bench(args: &Arguments, out: &mut Stdout) -> Result<(), Failure> {
+pub fn bench(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
     let mut inputs = args.execution.inputs()?;
-    let graph = args.model.legalize(&inputs)?;
+    let graph = args.model.legalize(&inputs, out)?;
     if inputs.is_empty() {
-        inputs = graph.inputs().iter().map(made_up).collect::<Result<_, _>>()?;
+        inputs = sample::inputs(&graph, 0)?;
     }
-    let mut runner = graph.prepare(&args.execution.options())?;
+    let mut runner = out.working("preparing", || graph.prepare(&args.execution.options()))?;
     sorted_times(&mut runner, &inputs, &WARM_UP)?;
-    note_conversions(&graph, &inputs);
-    let times = sorted_times(&mut runner, &inputs, &MEASURE)?;
+    note_conversions(&graph, &inputs, out);
+    let times = out.working("timing", || sorted_times(&mut runner, &inputs, &MEASURE))?;
     let steps = if args.breakdown { slowest_first(&mut runner, &inputs)? } else { vec![] };
     let runs = times.len();
     let [least, median, most] = [0, runs / 2, runs - 1].map(|index| milliseconds(times[index]));
@@ -53,8 +59,7 @@ pub fn bench(args: &Arguments, out: &mut Stdout) -> Result<(), Failure> {
         let mut result =
             json!({"median_ms": median, "min_ms": least, "max_ms": most, "runs": runs});
         if args.breakdown {
-            let entry = |Step { kernel, detail, node, time, .. }| json!({"kernel": kernel, "detail": detail, "node": node, "ms": milliseconds(time)});
-            result["steps"] = steps.into_iter().map(entry).collect();
+            result["steps"] = steps.into_iter().map(step_as_json).collect();
         }
         return Ok(writeln!(out, "{result}")?);
     }
@@ -93,14 +98,8 @@ fn slowest_first(runner: &mut Runner, inputs: &Tensors) -> Result<Vec<Step>, Fai
     Ok(steps)
 }
 
-/// Floats spread over 0 to 1. Integers are 1, which is a valid divisor, mask and token.
-fn made_up(port: &Port) -> Result<(String, Tensor), tosalize::Error> {
-    use DType::{BF16, F8E4M3, F8E5M2, F16, F32, F64};
-    let is_float = matches!(port.dtype, F8E4M3 | F8E5M2 | F16 | BF16 | F32 | F64);
-    let value =
-        |index| if is_float { (index as f64 * std::f64::consts::SQRT_2).fract() } else { 1.0 };
-    let values: Vec<_> = (1..=port.shape.iter().product::<usize>()).map(value).collect();
-    Ok((port.name.clone(), Tensor::from_f64(port.dtype, &port.shape, &values)?))
+fn step_as_json(Step { kernel, detail, node, time }: Step) -> serde_json::Value {
+    json!({"kernel": kernel, "detail": detail, "node": node, "ms": milliseconds(time)})
 }
 
 fn milliseconds(time: Duration) -> f64 {

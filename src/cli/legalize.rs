@@ -3,13 +3,21 @@
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use tosalize::{Format, Tensors};
+use crate::{Format, Tensors};
 
-use crate::Failure;
-use crate::args::{self, ModelArgs};
-use crate::console::{Stdout, counted, say};
+use super::Failure;
+use super::args::{self, ModelArgs};
+use super::console::{Console, counted};
+
+const EXAMPLES: &str = "\
+Examples:
+  tosalize legalize model.onnx --dim batch=1 -o model.tosa
+  tosalize legalize model.onnx --shape image=1x3x224x224 --io-layout nhwc -o model.mlir
+  tosalize legalize model.onnx --dynamic -o model.tosa
+  tosalize legalize model.tosa -o model.json";
 
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Arguments {
     /// The file to write [default: standard output]
     #[arg(short, long, value_name = "FILE")]
@@ -21,14 +29,14 @@ pub struct Arguments {
     model: ModelArgs,
 }
 
-pub fn legalize(args: &Arguments, out: &mut Stdout) -> Result<(), Failure> {
+pub fn legalize(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
     let format = format(args).map_err(|message| Failure::Usage(message.into()))?;
-    let graph = args.model.legalize(&Tensors::new())?;
+    let graph = args.model.legalize(&Tensors::new(), out)?;
     match &args.output {
         Some(path) => {
-            graph.save_as(path, format)?;
+            out.working("writing", || graph.save_as(path, format))?;
             let operators = counted(graph.operator_count(), "operator");
-            say(format_args!("wrote {}: TOSA 1.0, {operators}", path.display()));
+            out.done("wrote", format_args!("{}: {}, {operators}", path.display(), graph.version));
         }
         None => graph.write(out, format)?,
     }

@@ -1,4 +1,4 @@
-//! The `tosalize` program. It uses only the library's public API.
+//! The command line. It is part of the library so that the Python package can install it too.
 
 mod args;
 mod bench;
@@ -7,41 +7,128 @@ mod legalize;
 mod run;
 mod verify;
 
-use std::process::ExitCode;
+use std::ffi::OsString;
+use std::io::{self, Write};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser, Subcommand};
 
-use args::{Cli, Command};
-use console::{Stdout, say};
+use console::Console;
+
+const EXAMPLES: &str = "\
+Examples:
+  tosalize legalize model.onnx --dim batch=1 -o model.tosa
+  tosalize run model.onnx --inputs inputs.npz -o outputs.npz
+  tosalize verify model.tosa --profile pro-int";
+
+/// Legalize neural network graphs to standard TOSA 1.0, and run them
+#[derive(Parser)]
+#[command(name = "tosalize", bin_name = "tosalize", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print only results and errors
+    #[arg(short, long, global = true)]
+    quiet: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Turn a model into TOSA, or convert a TOSA graph to another format
+    Legalize(legalize::Arguments),
+    /// Compute the outputs of a model or a TOSA graph
+    Run(run::Arguments),
+    /// Time one inference of a model or a TOSA graph
+    Bench(bench::Arguments),
+    /// List the rules that a TOSA graph breaks, and the target that it needs
+    Verify(verify::Arguments),
+    /// Print a script that completes tosalize's arguments in a shell
+    #[command(after_help = "Example:\n  source <(tosalize completions bash)")]
+    Completions {
+        /// The shell to write it for
+        shell: clap_complete::Shell,
+    },
+}
 
 /// Why a command did not finish.
 #[derive(Debug, thiserror::Error)]
 enum Failure {
     #[error(transparent)]
-    Refused(#[from] tosalize::Error),
+    Refused(#[from] crate::Error),
     #[error("standard output: {0}")]
-    Output(#[from] std::io::Error),
+    Output(#[from] io::Error),
+    /// The command worked, and its answer is no.
     #[error("{0}")]
-    Illegal(String),
+    Verdict(String),
     #[error("{0}")]
     Usage(String),
 }
 
-fn main() -> ExitCode {
-    let mut out = Stdout::default();
-    let outcome = match Cli::parse().command {
-        Command::Legalize(args) => legalize::legalize(&args, &mut out),
-        Command::Run(args) => run::run(&args, &mut out),
-        Command::Bench(args) => bench::bench(&args, &mut out),
-        Command::Verify(args) => verify::verify(&args, &mut out),
+/// Runs a command line, the program's name included, and returns the exit status.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let cli = match Cli::try_parse_from(arguments) {
+        Ok(cli) => cli,
+        Err(message) => {
+            _ = message.print();
+            return if message.use_stderr() { 2 } else { 0 };
+        }
+    };
+    let console = &mut Console::new(cli.quiet);
+    #[cfg(unix)]
+    if let Err(error) = clean_up_on_signals() {
+        console.note(format_args!("Ctrl-C may leave a temporary file behind: {error}"));
+    }
+    let outcome = match cli.command {
+        Command::Legalize(args) => legalize::legalize(&args, console),
+        Command::Run(args) => run::run(&args, console),
+        Command::Bench(args) => bench::bench(&args, console),
+        Command::Verify(args) => verify::verify(&args, console),
+        Command::Completions { shell } => completions(shell, console),
     };
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => 0,
         // A reader such as `head` has seen all it wants.
-        Err(Failure::Refused(_) | Failure::Output(_)) if out.is_closed() => ExitCode::SUCCESS,
+        Err(Failure::Refused(_) | Failure::Output(_)) if console.is_closed() => 0,
         Err(failure) => {
-            say(format_args!("error: {failure}"));
-            ExitCode::from(if matches!(failure, Failure::Usage(_)) { 2 } else { 1 })
+            console.error(&failure);
+            if matches!(failure, Failure::Usage(_)) { 2 } else { 1 }
+        }
+    }
+}
+
+fn completions(shell: clap_complete::Shell, console: &mut Console) -> Result<(), Failure> {
+    // The generator panics if its writer fails, so it gets one that cannot.
+    let mut script = vec![];
+    clap_complete::generate(shell, &mut Cli::command(), "tosalize", &mut script);
+    Ok(console.write_all(&script)?)
+}
+
+#[cfg(unix)]
+fn clean_up_on_signals() -> io::Result<()> {
+    use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+
+    // Once this is caught, a write past the limit on file sizes fails like one to a full disk.
+    signal_hook::flag::register(SIGXFSZ, std::sync::Arc::default())?;
+    let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?;
+    let watcher = std::thread::Builder::new().spawn(move || {
+        for signal in signals.forever() {
+            crate::files::abandon_unfinished(|| {
+                _ = signal_hook::low_level::emulate_default_handler(signal);
+            });
+        }
+    });
+    watcher.map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_an_example() {
+        Cli::command().debug_assert();
+        for command in Cli::command().get_subcommands() {
+            let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(examples.contains(&format!("tosalize {}", command.get_name())), "{command}");
         }
     }
 }

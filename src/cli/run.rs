@@ -4,13 +4,19 @@ use std::collections::HashSet;
 use std::io::Write;
 use std::path::PathBuf;
 
-use tosalize::{DType, Graph, Tensor, Tensors};
+use crate::{DType, Graph, Tensor, Tensors};
 
-use crate::Failure;
-use crate::args::{ExecutionArgs, ModelArgs};
-use crate::console::{Stdout, counted, say};
+use super::Failure;
+use super::args::{ExecutionArgs, ModelArgs};
+use super::console::{Console, counted};
+
+const EXAMPLES: &str = "\
+Examples:
+  tosalize run model.onnx --inputs inputs.npz -o outputs.npz
+  tosalize run model.tosa --input image=cat.npy --reference";
 
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Arguments {
     /// The archive to write [default: print a summary of each output]
     #[arg(short, long, value_name = "OUT.npz")]
@@ -21,17 +27,20 @@ pub struct Arguments {
     model: ModelArgs,
 }
 
-pub fn run(args: &Arguments, out: &mut Stdout) -> Result<(), Failure> {
+pub fn run(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
     let inputs = args.execution.inputs()?;
-    let graph = args.model.legalize(&inputs)?;
-    let outputs = graph.run(&inputs, &args.execution.options())?;
-    note_conversions(&graph, &inputs);
+    let graph = args.model.legalize(&inputs, out)?;
+    let outputs = out.working("running", || graph.run(&inputs, &args.execution.options()))?;
+    note_conversions(&graph, &inputs, out);
     let mut seen = HashSet::new();
     let ports = graph.outputs().iter().filter(|port| seen.insert(&port.name));
     match &args.output {
         Some(path) => {
-            tosalize::save_npz(path, ports.map(|port| (&port.name, &outputs[&port.name])))?;
-            say(format_args!("wrote {}: {}", path.display(), counted(outputs.len(), "output")));
+            crate::save_npz(path, ports.map(|port| (&port.name, &outputs[&port.name])))?;
+            out.done(
+                "wrote",
+                format_args!("{}: {}", path.display(), counted(outputs.len(), "output")),
+            );
         }
         None => {
             for port in ports {
@@ -42,14 +51,14 @@ pub fn run(args: &Arguments, out: &mut Stdout) -> Result<(), Failure> {
     Ok(())
 }
 
-pub fn note_conversions(graph: &Graph, inputs: &Tensors) {
+pub fn note_conversions(graph: &Graph, inputs: &Tensors, console: &Console) {
     for (name, tensor) in inputs {
         match graph.inputs().iter().find(|port| port.name == *name) {
             Some(port) if (tensor.dtype(), port.dtype) == (DType::F64, DType::F32) => {
-                say(format_args!("note: the f64 data for {name:?} was rounded to f32"));
+                console.note(format_args!("the f64 data for {name:?} was rounded to f32"));
             }
             Some(_) => {}
-            None => say(format_args!("note: the graph reads no input {name:?}")),
+            None => console.note(format_args!("the graph reads no input {name:?}")),
         }
     }
 }

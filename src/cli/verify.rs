@@ -3,14 +3,20 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use crate::{Feature, Problem, Report};
 use serde_json::json;
-use tosalize::{Feature, Problem, Report};
 
-use crate::Failure;
-use crate::args::{TargetArgs, is_profile};
-use crate::console::{Stdout, counted, say};
+use super::Failure;
+use super::args::{TargetArgs, is_profile};
+use super::console::{Console, counted};
+
+const EXAMPLES: &str = "\
+Examples:
+  tosalize verify model.tosa
+  tosalize verify model.tosa --profile pro-int --extension int16 --level 8k";
 
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Arguments {
     /// A TOSA graph as .tosa, .json or .txt
     tosa: PathBuf,
@@ -21,16 +27,16 @@ pub struct Arguments {
     target: TargetArgs,
 }
 
-pub fn verify(args: &Arguments, out: &mut Stdout) -> Result<(), Failure> {
-    let report = tosalize::verify(&args.tosa, &args.target.target())?;
+pub fn verify(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
+    let report = crate::verify(&args.tosa, &args.target.target())?;
     let printed = if args.json { print_json(&report, out) } else { print(&report, out) };
     let (path, count) = (args.tosa.display(), report.violations.len());
     // The verdict is the exit status even if nobody reads the list.
     if count > 0 {
-        return Err(Failure::Illegal(format!("{path}: {}", counted(count, "violation"))));
+        return Err(Failure::Verdict(format!("{path}: {}", counted(count, "violation"))));
     }
     printed?;
-    say(format_args!("{path} is legal"));
+    out.done("verified", format_args!("{path}: it is legal"));
     Ok(())
 }
 
@@ -42,7 +48,7 @@ fn needs(report: &Report) -> [Vec<String>; 2] {
     })
 }
 
-fn print(report: &Report, out: &mut Stdout) -> io::Result<()> {
+fn print(report: &Report, out: &mut Console) -> io::Result<()> {
     report.violations.iter().try_for_each(|violation| writeln!(out, "{violation}"))?;
     let [profiles, extensions] = needs(report).map(|names| names.join(", "));
     writeln!(out, "profiles: {}", if profiles.is_empty() { "either" } else { &profiles })?;
@@ -50,7 +56,7 @@ fn print(report: &Report, out: &mut Stdout) -> io::Result<()> {
     writeln!(out, "level: {}", report.needs.level)
 }
 
-fn print_json(report: &Report, out: &mut Stdout) -> io::Result<()> {
+fn print_json(report: &Report, out: &mut Console) -> io::Result<()> {
     let violation =
         |problem: &Problem| json!({"node": problem.node(), "message": problem.message()});
     let [profiles, extensions] = needs(report);

@@ -55,6 +55,7 @@ pub struct Tensor {
 
 impl Version {
     pub const RELEASED: Version = Version { major: 1, minor: 0, patch: 0, draft: false };
+    pub const DRAFT: Version = Version { major: 1, minor: 1, patch: 0, draft: true };
 
     /// Comes before anything else is read, since other versions number their operators otherwise.
     pub fn checked(self) -> Result<Version> {
@@ -64,6 +65,12 @@ impl Version {
             return Err(problem.remedy("write it again with a tool that makes TOSA 1.0"));
         }
         Ok(self)
+    }
+}
+
+impl std::fmt::Display for Version {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "TOSA {}.{}{}", self.major, self.minor, if self.draft { " draft" } else { "" })
     }
 }
 

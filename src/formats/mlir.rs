@@ -235,7 +235,11 @@ fn ty(ty: &Type) -> String {
     if ty.dtype == DType::Shape {
         return format!("!tosa.shape<{}>", ty.count());
     }
-    let sizes: String = ty.shape.iter().map(|size| format!("{size}x")).collect();
+    let sizes: String = ty
+        .shape
+        .iter()
+        .map(|dim| dim.int().map_or("?x".into(), |size| format!("{size}x")))
+        .collect();
     format!("tensor<{sizes}{}>", element_type(ty.dtype))
 }
 

@@ -20,6 +20,7 @@ use tosalize_dialects::text::{Constants, Text};
 use tosalize_dialects::{Graph, Result};
 
 use crate::files;
+pub use document::Version;
 pub use to_document::to_document;
 pub use to_graph::to_graph;
 
@@ -53,13 +54,19 @@ impl Format {
             _ => None,
         }
     }
+
+    /// Whether other tools read it as TOSA.
+    pub(crate) fn is_standard(self) -> bool {
+        matches!(self, Format::Json | Format::Flatbuffer | Format::Mlir)
+    }
 }
 
-/// Writes a verified TOSA graph whose sizes are all numbers.
-pub fn write(graph: &Graph, format: Format, out: &mut dyn Write) -> Result<()> {
+/// Writes a verified TOSA graph. For a standard format, its constant shapes must be numbers.
+pub fn write(graph: &Graph, version: Version, format: Format, out: &mut dyn Write) -> Result<()> {
+    let document = || to_document(graph, version);
     match format {
-        Format::Json => json::write(&to_document(graph)?, out)?,
-        Format::Flatbuffer => flatbuffer::write(&to_document(graph)?, flatbuffer::MOST_BYTES, out)?,
+        Format::Json => json::write(&document()?, out)?,
+        Format::Flatbuffer => flatbuffer::write(&document()?, flatbuffer::MOST_BYTES, out)?,
         Format::Mlir => mlir::write(graph, out)?,
         Format::Text => write!(out, "{}", Text(graph, Constants::Whole))?,
         Format::Outline => write!(out, "{}", Text(graph, Constants::Digests))?,

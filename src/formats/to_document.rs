@@ -12,7 +12,7 @@ use tosalize_dialects::{bail, ensure, problem};
 use super::data;
 use super::document::{self, Block, Document, MAIN, Operator, Tensor, Version};
 
-pub fn to_document(graph: &Graph) -> Result<Document> {
+pub fn to_document(graph: &Graph, version: Version) -> Result<Document> {
     let ports = graph.inputs.iter().chain(&graph.outputs);
     let mut file = File {
         blocks: vec![],
@@ -20,7 +20,7 @@ pub fn to_document(graph: &Graph) -> Result<Document> {
         names_made: 0,
     };
     file.block(graph, MAIN.into())?;
-    Ok(Document { version: Version::RELEASED, blocks: file.blocks })
+    Ok(Document { version, blocks: file.blocks })
 }
 
 struct File<'g> {
@@ -211,7 +211,8 @@ fn is_declaration(node: &Node) -> bool {
 }
 
 fn tensor(name: &str, ty: &Type, data: Option<Constant>) -> Result<Tensor> {
-    let shape: Option<_> = ty.shape.iter().map(|dim| i32::try_from(dim.int()?).ok()).collect();
+    let shape: Option<_> =
+        ty.shape.iter().map(|dim| dim.int().unwrap_or(-1).try_into().ok()).collect();
     let shape = shape.ok_or_else(|| problem!(Limit, "the sizes of {ty} do not fit 32 bits"))?;
     Ok(Tensor { name: name.into(), dtype: ty.dtype, shape, data, variable: None })
 }

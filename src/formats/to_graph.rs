@@ -71,7 +71,7 @@ impl<'d> File<'d> {
         self.work = work.ok_or_else(|| problem!(Limit, "regions are shared too many times"))?;
         let mut scope = Scope::default();
         for tensor in &block.tensors {
-            let earlier = scope.tensors.insert(&tensor.name, (tensor, self.ty(tensor)?));
+            let earlier = scope.tensors.insert(&tensor.name, (tensor, self.ty(tensor, depth)?));
             ensure!(earlier.is_none(), "the tensor {:?} is declared twice", tensor.name);
         }
         let port_name = |name: &'d str| if depth == 0 { name } else { "" };
@@ -100,27 +100,31 @@ impl<'d> File<'d> {
         Ok(scope.graph)
     }
 
-    fn ty(&mut self, tensor: &Tensor) -> Result<Type> {
+    fn ty(&mut self, tensor: &Tensor, depth: usize) -> Result<Type> {
         /// Past every level, and it keeps the copies of a type small.
         const MOST_RANK: usize = 64;
         let (name, rank) = (&tensor.name, tensor.shape.len());
         if rank > MOST_RANK {
             bail!(Limit, "the tensor {name:?} has rank {rank}");
         }
-        let dim = |&size: &i32| match size {
+        let dim = |(axis, &size): (usize, &i32)| match size {
             -1 if self.document.version.minor == 0 => {
                 bail!(
                     Invalid,
                     "the tensor {name:?} has a size of -1, which TOSA 1.0 does not allow"
                 )
             }
+            -1 if depth == 0 => Ok(Dim::symbol(&format!("{name}.{axis}"))),
             -1 => {
                 self.symbols += 1;
                 Ok(Dim::symbol(&format!("size{}", self.symbols)))
             }
             _ => Ok(Dim::from(size)),
         };
-        Ok(Type::new(tensor.dtype, tensor.shape.iter().map(dim).collect::<Result<Vec<_>>>()?))
+        Ok(Type::new(
+            tensor.dtype,
+            tensor.shape.iter().enumerate().map(dim).collect::<Result<Vec<_>>>()?,
+        ))
     }
 
     /// Each block that uses a variable has a tensor for it. The one with data declares it.

@@ -51,12 +51,17 @@ OPERATORS = [
     ("tile", "I2 #2 -> I4", {}),
     ("transpose", "I2 -> I2", {"perms": [0]}),
     ("gather", "I122 i32:12 -> I122", {}),
-    ("scatter", "I122 i32:12 I122 -> I122", {}),
+    ("scatter", "I122 i32:11 I112 -> I122", {}),
     ("resize", "I1221 #1111 #00 #00 -> I1221", {"mode": "NEAREST"}),
     ("resize", "I1221 #1111 #00 #00 -> O1221", {"mode": "BILINEAR"}),
     ("cast", "I2 -> O2", {}),
     ("rescale", "I2 i16:1 i8:1 I1 O1 -> O2", RESCALE | {"rounding_mode": "SINGLE_ROUND"}),
 ]
+
+# The specification ties an integer RESIZE's output type to its mode.
+ONLY_TOSA_OPT_TAKES = {"resize i8 i8 BILINEAR", "resize i16 i16 BILINEAR"}
+# Arm's own test generator makes these.
+ONLY_TOSA_OPT_REFUSES = {"concat i16 ", "gather bool ", "scatter bool "}
 
 
 @dataclass(frozen=True)
@@ -95,7 +100,11 @@ def cases():
 def as_text(case, prefix):
     lines = []
     for index, (dtype, digits) in enumerate(case.side(0)):
-        value = f"dims {digits} : shape[{len(digits)}]" if dtype == "#" else f"const [0] : {dtype}{digits}"
+        value = (
+            f"dims {digits} : shape[{len(digits)}]"
+            if dtype == "#"
+            else f"const [0] : {dtype}{digits}"
+        )
         lines.append(f'%{prefix}_{index} = {value} @ "{case.name}"')
     operands = ", ".join(f"%{prefix}_{index}" for index in range(len(lines)))
     results = ", ".join(f"%{prefix}_r{index}" for index in range(len(case.side(1))))
@@ -147,7 +156,9 @@ def as_mlir(case):
         body.append(f'%{index} = "tosa.{operator}"() <{{values = {values}}}> : () -> {ty}')
     operands = ", ".join(f"%{index}" for index in range(len(body)))
     takes, gives = (", ".join(mlir_type(*each) for each in case.side(side)) for side in (0, 1))
-    attributes = ", ".join(f"{k} = {mlir_attribute(case, k, v)}" for k, v in case.attributes.items())
+    attributes = ", ".join(
+        f"{k} = {mlir_attribute(case, k, v)}" for k, v in case.attributes.items()
+    )
     properties = f"<{{{attributes}}}>" if attributes else ""
     body.append(f'"tosa.{case.operator}"({operands}) {properties} : ({takes}) -> ({gives})')
     return f"func.func @main() {{ {' '.join(body)} return }}"
@@ -176,16 +187,18 @@ def legal_for_tosalize(tosalize, all_cases, features):
 def arm_legal(tmp_path_factory):
     all_cases = list(cases())
     legal = legal_for_tosa_opt(tmp_path_factory.mktemp("types"), all_cases, PROFILES + EXTENSIONS)
-    return [case for case in all_cases if case.name in legal]
+    return [case for case in all_cases if case.name in legal - ONLY_TOSA_OPT_TAKES]
 
 
 def test_the_same_types_are_legal(tosalize, arm_legal):
     own = legal_for_tosalize(tosalize, list(cases()), PROFILES + EXTENSIONS)
     assert len(own) > 300
-    assert own == {case.name for case in arm_legal}
+    assert own == {case.name for case in arm_legal} | ONLY_TOSA_OPT_REFUSES
 
 
-@pytest.mark.parametrize("lacking", [*PROFILES, "int16", "int4", "bf16", "fp8e4m3", "fp8e5m2", "fft"])
+@pytest.mark.parametrize(
+    "lacking", [*PROFILES, "int16", "int4", "bf16", "fp8e4m3", "fp8e5m2", "fft"]
+)
 def test_the_same_types_need_a_feature(tosalize, arm_legal, lacking):
     # tosa-opt refuses a target with an extension of a profile that it lacks.
     dependents = {

@@ -13,6 +13,8 @@ import numpy as np
 Arrays = dict[str, np.ndarray]
 
 ROOT = Path(__file__).resolve().parents[2]
+GRAPHS = ROOT / "tests" / "graphs"
+EXAMPLE = ROOT / "examples" / "tiny_cnn.onnx"
 SCRIPTS = Path(sys.executable).parent
 ARM = Path(str(metadata.distribution("tosa-tools").locate_file("tosa_tools/bin")))
 SCHEMA = ARM / "tosa.fbs"
@@ -45,20 +47,21 @@ def execute(*command: object, cwd: Path | None = None, check: bool = True) -> Fi
     return done
 
 
-def attach_target(features: list[str]) -> str:
+def attach_target(features: list[str], version: str = "1.0") -> str:
     profiles = ",".join(name for name in features if name in PROFILES)
     extensions = ",".join(name for name in features if name not in PROFILES)
-    target = f"specification_version=1.0 level=8k profiles={profiles} extensions={extensions}"
+    target = f"specification_version={version} level=8k profiles={profiles} extensions={extensions}"
     return f"--tosa-attach-target={target}"
 
 
-def check_legal(graph: Path) -> None:
-    """Asserts that strict tosa-opt finds a .tosa or .mlir file legal TOSA 1.0 at level 8K."""
+def check_legal(graph: Path, draft: bool = False) -> None:
+    """Asserts that strict tosa-opt finds a .tosa or .mlir file legal TOSA at level 8K."""
     mlir = graph
     if graph.suffix == ".tosa":
         mlir = graph.with_suffix(".translated.mlir")
         execute(ARM / "tosa-translate", "--deserialize", graph, "-o", mlir)
-    target = attach_target(PROFILES + EXTENSIONS)
+    features = PROFILES + EXTENSIONS
+    target = attach_target([*features, "shape"], "1.1.draft") if draft else attach_target(features)
     execute(ARM / "tosa-opt", mlir, "-o", os.devnull, target, VALIDATE)
 
 
@@ -80,8 +83,18 @@ def interface(graph: Path) -> tuple[list[Port], list[Port]]:
     return [ports[name] for name in block["inputs"]], [ports[name] for name in block["outputs"]]
 
 
+def random_inputs(graph: Path) -> Arrays:
+    random = np.random.default_rng(0)
+
+    def values(port: Port) -> np.ndarray:
+        scale = 1 if "FP" in port.dtype else 40
+        return np.asarray(random.uniform(-3, 3, port.shape) * scale).astype(NUMPY_TYPES[port.dtype])
+
+    return {port.name: values(port) for port in interface(graph)[0]}
+
+
 def recast(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Converts as the interface does: unsigned tensors keep their bits, 64-bit ones their values."""
+    """As at the interface: unsigned tensors keep their bits, 64-bit ones their values."""
     if array.itemsize < dtype.itemsize:
         return (array.view("u4") if dtype.kind == "u" else array).astype(dtype)
     if array.itemsize > dtype.itemsize:
@@ -111,6 +124,35 @@ def run_in_reference_model(graph: Path, inputs: Arrays) -> Arrays:
         port.name: np.load(folder / f"out{index}.npy").reshape(port.shape)
         for index, port in enumerate(results)
     }
+
+
+def with_shapes_resolved(graph: Path, inputs: Arrays) -> Path:
+    """What Arm's infer_shapes makes of a dynamic .tosa file for these inputs."""
+    shapes = {name: array.shape for name, array in inputs.items()}
+    (graph.parent / "shapes.json").write_text(
+        json.dumps({"tosa_file": graph.name, "shapes": shapes})
+    )
+    execute(ARM / "infer_shapes", "shapes.json", cwd=graph.parent)
+    return graph.with_name(f"resolved_{graph.name}")
+
+
+def run_in_iree(mlir: Path, inputs: Arrays, outputs: list[str]) -> Arrays:
+    """`inputs` and `outputs` are in the graph's order."""
+    folder, module = mlir.parent, mlir.with_suffix(".vmfb")
+    execute(
+        *("iree-compile", mlir, "-o", module, "--iree-input-type=tosa"),
+        *("--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"),
+        "--iree-llvmcpu-target-cpu=host",
+    )
+    for index, array in enumerate(inputs.values()):
+        np.save(folder / f"in{index}.npy", array)
+    execute(
+        *("iree-run-module", "--device=local-task", f"--module={module}", "--function=main"),
+        *(f"--input=@in{index}.npy" for index in range(len(inputs))),
+        *(f"--output=@out{index}.npy" for index in range(len(outputs))),
+        cwd=folder,
+    )
+    return {name: np.load(folder / f"out{index}.npy") for index, name in enumerate(outputs)}
 
 
 def assert_close(found: Arrays, expected: Arrays, rtol: float = 1e-4, atol: float = 1e-5) -> None:

@@ -238,3 +238,38 @@ impl Builder {
         self.vector(&offsets)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tosalize_dialects::text::parse;
+
+    use super::*;
+    use crate::formats::flatbuffer::{MOST_BYTES, read};
+    use crate::formats::{Version, to_document, to_graph};
+
+    fn written(document: &Document, most_bytes: usize) -> Vec<u8> {
+        let mut bytes = vec![];
+        write(document, most_bytes, &mut bytes).unwrap();
+        bytes
+    }
+
+    #[test]
+    fn weights_follow_a_flatbuffer_that_would_be_too_large() {
+        let values: Vec<_> = (0..5000).map(|value| value.to_string()).collect();
+        let text = format!(
+            "graph() {{ %0 = const [{}] : i16[5000] %1 = const [7] : i8[3] return %0 a, %1 b }}",
+            values.join(", ")
+        );
+        let document = to_document(&parse(&text).unwrap(), Version::RELEASED).unwrap();
+        let (small, large) = (written(&document, MOST_BYTES), written(&document, 4000));
+
+        let layout = Layout::of(&document, ALWAYS_INLINE_BYTES);
+        let beyond = layout.blobs.iter().filter(|(_, blob)| !blob.is_vector);
+        assert_eq!(beyond.map(|(start, _)| large.len() - start).collect::<Vec<_>>(), [10000]);
+        let again = to_graph(&read(large.clone().into()).unwrap()).unwrap();
+        assert!(written(&to_document(&again, Version::RELEASED).unwrap(), MOST_BYTES) == small);
+
+        let cut_off = read(large[..large.len() - 1].to_vec().into()).err().unwrap();
+        assert!(cut_off.message.contains("cut off"), "{cut_off}");
+    }
+}

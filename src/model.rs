@@ -1,0 +1,54 @@
+//! Where a model comes from.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use tosalize_dialects::Result;
+
+use crate::files;
+use crate::formats::flatbuffer;
+
+/// A model or a TOSA graph that has not been read yet. Any path converts into one.
+///
+/// A file is read through a memory map, so it must not be changed in place while a
+/// [`Graph`](crate::Graph) made from it lives.
+#[derive(Clone)]
+pub struct Model {
+    pub(crate) path: PathBuf,
+    bytes: Option<Bytes>,
+}
+
+impl Model {
+    /// The contents of an ONNX, `.tosa`, JSON or text file. Other files that they refer to, such
+    /// as external data, are looked for in the current folder.
+    pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Model {
+        Model { path: "<bytes>".into(), bytes: Some(bytes.into().into()) }
+    }
+
+    /// The contents, and the extension that tells their format.
+    pub(crate) fn read(&self) -> Result<(Bytes, String)> {
+        let Some(bytes) = &self.bytes else {
+            return Ok((files::map(&self.path)?, files::extension(&self.path)));
+        };
+        let extension = match files::without_byte_order_mark(bytes).trim_ascii_start() {
+            _ if flatbuffer::has_identifier(bytes) => "tosa",
+            [b'{', ..] => "json",
+            text if text.starts_with(b"graph") => "txt",
+            _ => "onnx",
+        };
+        Ok((bytes.clone(), extension.into()))
+    }
+}
+
+impl<P: AsRef<Path>> From<P> for Model {
+    fn from(path: P) -> Model {
+        Model { path: path.as_ref().into(), bytes: None }
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Model").field(&self.path).finish()
+    }
+}

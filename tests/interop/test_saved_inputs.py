@@ -1,0 +1,44 @@
+"""Inputs as people save them give the same result as a plain .npy file."""
+
+import numpy as np
+import pytest
+from toolchain import GRAPHS
+
+X = np.array([[0.5, -1, 2], [1, 1.5, -0.25]], "f4")
+VARIANTS = {
+    "fortran": np.asfortranarray(X),
+    "big-endian": X.astype(">f4"),
+    "f64": X.astype("f8"),
+    "all at once": np.asfortranarray(X.astype(">f8")),
+}
+
+
+def printed(tosalize, *flags):
+    return tosalize("run", GRAPHS / "small_floats.txt", *flags).stdout
+
+
+@pytest.fixture
+def expected(tosalize):
+    np.save(tosalize.folder / "plain.npy", X)
+    return printed(tosalize, "--input", "x=plain.npy")
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_archives(tosalize, expected, variant, save):
+    save(tosalize.folder / "x.npz", x=VARIANTS[variant])
+    assert printed(tosalize, "--inputs", "x.npz") == expected
+
+
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
+def test_every_version_of_npy(tosalize, expected, version):
+    with open(tosalize.folder / "x.npy", "wb") as file:
+        np.lib.format.write_array(file, X, version)
+    assert printed(tosalize, "--input", "x=x.npy") == expected
+
+
+def test_a_pickled_dictionary_is_refused(tosalize):
+    np.save(tosalize.folder / "x.npy", {"x": X})
+    done = tosalize("run", GRAPHS / "small_floats.txt", "--input", "x=x.npy", check=False)
+    assert done.returncode == 1
+    assert "no tensor type" in done.stderr
