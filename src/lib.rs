@@ -29,6 +29,7 @@ mod error;
 mod files;
 mod formats;
 mod graph;
+mod import;
 mod load;
 mod model;
 mod options;

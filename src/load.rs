@@ -6,8 +6,10 @@ use bytes::Bytes;
 use tosalize_dialects::tosa::{self, sizes};
 use tosalize_dialects::verify::{verify_nn, verify_tosa};
 use tosalize_dialects::{Diagnostic, Graph as Ir, Result, bail, problem};
+use tosalize_legalize::Settings;
 
 use crate::boundary::SourceTypes;
+use crate::import as front_end;
 use crate::source::{self, Source};
 use crate::{Error, Graph, IoLayout, Model, Options, Report, Target};
 
@@ -120,12 +122,21 @@ fn with_shapes(graph: &Ir, options: &Options) -> Result<Ir> {
     sizes::with_input_shapes(graph, &shapes.iter().map(Vec::as_slice).collect::<Vec<_>>())
 }
 
-fn import_onnx(_bytes: Bytes, _path: &Path, _options: &Options) -> Result<Ir, Vec<Diagnostic>> {
-    Err(vec![problem!(Unsupported, "this build has no ONNX importer")])
+fn import_onnx(bytes: Bytes, path: &Path, options: &Options) -> Result<Ir, Vec<Diagnostic>> {
+    refuse_options(&[("--weights", options.weights.is_some())]).map_err(|problem| vec![problem])?;
+    front_end::import(
+        &front_end::onnx::read(bytes, path).map_err(|problem| vec![problem])?,
+        options,
+    )
 }
 
-fn lower(_model: Ir, _options: &Options) -> Result<Ir, Vec<Diagnostic>> {
-    Err(vec![problem!(Unsupported, "this build has no legalizer")])
+fn lower(model: Ir, options: &Options) -> Result<Ir, Vec<Diagnostic>> {
+    let settings = Settings {
+        optimize: options.optimize,
+        nhwc_io: options.io_layout == IoLayout::Nhwc,
+        target: options.target.internal(),
+    };
+    tosalize_legalize::legalize(model, &settings)
 }
 
 fn refuse_import_options(options: &Options) -> Result<()> {

@@ -198,13 +198,14 @@ impl Graph {
     }
 
     fn retain(self, matters: &dyn Fn(&Node) -> bool) -> Graph {
-        let uses = self.uses_given(matters);
+        let mut uses = self.uses_given(matters);
+        self.inputs.iter().for_each(|port| uses.0[port.value.node.index()] += 1);
         let Graph { nodes, inputs, outputs, guards } = self;
         let mut kept = Graph { nodes: DiGraph::new(), inputs, outputs, guards };
         let mut moved = vec![NodeId::end(); nodes.node_count()];
         for (index, entry) in nodes.into_nodes_edges().0.into_iter().enumerate() {
             let mut node = entry.weight;
-            if uses.is_live(NodeId::new(index)) || node.op == Op::Input {
+            if uses.is_live(NodeId::new(index)) {
                 node.operands.iter_mut().for_each(|each| each.node = moved[each.node.index()]);
                 node.regions = node.regions.into_iter().map(|r| r.retain(matters)).collect();
                 moved[index] = kept.push(node);

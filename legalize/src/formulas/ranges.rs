@@ -1,6 +1,6 @@
 //! Slices as Python writes them, padding with the tensor's own elements, and blocks of an image.
 
-use tosalize_dialects::{DType, Dim, problem};
+use tosalize_dialects::{DType, Dim, Listed, Result, ensure, problem};
 
 use crate::Val;
 
@@ -64,6 +64,43 @@ impl<'b> Val<'b> {
         let start = start.max(0).min(size - 1);
         let count = (start - end.max(-1).min(size - 1)).max(0).div_ceil(stride);
         self.strided(axis, start - (count - 1) * stride, count, stride).reverse(axis)
+    }
+
+    /// As [`Val::reshape`], where one size may be −1 for whatever is left.
+    pub fn reshape_inferring(self, shape: &[Dim]) -> Result<Val<'b>> {
+        let Some(open) = shape.iter().position(|&size| size == -1) else {
+            return Ok(self.reshape(shape));
+        };
+        let others = || shape[..open].iter().chain(&shape[open + 1..]).copied();
+        let rest: Dim = others().product();
+        ensure!(
+            rest != 0 && !others().any(|size| size.below(0)),
+            "the -1 in the shape {} could stand for any size",
+            Listed(shape)
+        );
+        let divides = self.builder.assuming(|guards| guards.equal(self.len() % rest, 0));
+        ensure!(
+            divides,
+            "{} has {} elements, which do not divide into the shape {}",
+            self.ty(),
+            self.len(),
+            Listed(shape)
+        );
+        Ok(self.reshape(&[&shape[..open], &[self.len() / rest], &shape[open + 1..]].concat()))
+    }
+
+    /// Drops axes that must have size one, or else all that have.
+    pub fn squeeze_checked(self, axes: Option<Vec<usize>>) -> Result<Val<'b>> {
+        let is_one = |&axis: &usize| {
+            !self.builder.assuming(|guards| guards.at_most(2, self.dim(axis)))
+                && self.dim(axis) != 0
+        };
+        let axes = axes.unwrap_or_else(|| (0..self.rank()).filter(is_one).collect());
+        let all_ones = axes
+            .iter()
+            .all(|&axis| self.builder.assuming(|guards| guards.equal(self.dim(axis), 1)));
+        ensure!(all_ones, "the axes {axes:?} of {} do not all have size 1", self.ty());
+        Ok(self.squeeze(&axes))
     }
 
     /// Pads with the tensor's own elements. Negative pads cut elements off first.

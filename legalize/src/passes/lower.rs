@@ -14,10 +14,7 @@ use crate::{Builder, Outcome, Settings, Val};
 const MOST_REPEATED: usize = 1 << 16;
 
 pub fn lower(graph: Graph, settings: &Settings) -> Outcome<Graph> {
-    let mut lowered = lower_region(&graph, settings)?.pruned();
-    lowered.inputs.retain(|port| {
-        !graph.inputs.iter().any(|old| old.name == port.name && graph.ty(old.value).is_empty())
-    });
+    let mut lowered = without_unread_inputs(lower_region(&graph, settings)?).pruned();
     name_outputs_apart(&mut lowered);
     let empty = lowered.outputs.iter().filter(|port| lowered.ty(port.value).is_empty());
     let problems: Vec<_> = empty
@@ -44,6 +41,13 @@ fn lower_region(graph: &Graph, settings: &Settings) -> Outcome<Graph> {
         _ => None,
     });
     Ok(lowered)
+}
+
+/// Arm's reference model runs no graph that has one.
+fn without_unread_inputs(mut graph: Graph) -> Graph {
+    let uses = graph.uses();
+    graph.inputs.retain(|port| uses.is_live(port.value.node));
+    graph
 }
 
 /// A TOSA tensor has one name, so a value that is to have a second one is copied.

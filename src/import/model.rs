@@ -1,0 +1,167 @@
+//! A source model as untyped records, the same for every framework.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use tosalize_dialects::nn::Layout;
+use tosalize_dialects::{Constant, DType, Origin, Result, bail};
+
+use super::rule::Rule;
+
+/// How deep subgraphs and function calls may nest.
+pub const MOST_DEPTH: usize = 48;
+/// The most nodes that a model may have, once functions and loops are written out.
+pub const MOST_NODES: usize = 1 << 21;
+
+pub struct Model {
+    pub main: Body,
+    /// The declarations of `main.inputs`.
+    pub inputs: Vec<Input>,
+    /// By the operator that calls them.
+    pub functions: HashMap<String, Function>,
+    pub rules: &'static [&'static [Rule]],
+    /// Where the images at the model's interface have their channels.
+    pub layout: Layout,
+}
+
+pub struct Input {
+    pub dtype: Result<DType>,
+    /// `None` if not even the rank is given.
+    pub shape: Option<Vec<Size>>,
+}
+
+#[derive(Clone)]
+pub enum Size {
+    Fixed(usize),
+    Named(String),
+    Open,
+}
+
+/// A graph, a subgraph or the body of a function. The empty name stands for no tensor.
+#[derive(Default)]
+pub struct Body {
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+    /// One that cannot be read is a problem only if it is needed. An input may have the same name.
+    pub constants: Vec<(String, Result<Constant>)>,
+    pub nodes: Vec<Record>,
+}
+
+pub struct Function {
+    pub body: Body,
+    pub defaults: Vec<(String, Attribute)>,
+}
+
+#[derive(Default)]
+pub struct Record {
+    pub name: String,
+    /// With its domain in front, if that is not the framework's own.
+    pub operator: String,
+    /// Of the operator set, in a framework that has versions.
+    pub version: i64,
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+    pub attributes: Vec<(String, Attribute)>,
+}
+
+pub enum Attribute {
+    Int(i64),
+    Float(f64),
+    Text(String),
+    List(Vec<Attribute>),
+    Tensor(Box<Result<Constant>>),
+    Graph(Box<Subgraph>),
+    /// Stands for an attribute of the node that calls the function.
+    Reference(String),
+    /// Of a kind that no rule reads.
+    Other,
+}
+
+pub struct Subgraph {
+    pub body: Body,
+    /// The tensors that it reads from the graphs around it.
+    pub captures: BTreeSet<String>,
+}
+
+impl From<Body> for Subgraph {
+    fn from(body: Body) -> Subgraph {
+        let own: HashSet<_> = body.defined().collect();
+        let read = body.nodes.iter().flat_map(Record::reads).chain(&body.outputs);
+        Subgraph { captures: read.filter(|name| !own.contains(name)).cloned().collect(), body }
+    }
+}
+
+impl Body {
+    pub fn defined(&self) -> impl Iterator<Item = &String> {
+        let results = self.nodes.iter().flat_map(|node| &node.outputs);
+        self.inputs
+            .iter()
+            .chain(self.constants.iter().map(|(name, _)| name))
+            .chain(results)
+            .filter(|name| !name.is_empty())
+    }
+}
+
+impl Record {
+    /// A node with no name goes by its first result.
+    pub fn origin(&self) -> Origin {
+        let name = [&self.name].into_iter().chain(&self.outputs).find(|name| !name.is_empty());
+        Origin::new(name.unwrap_or(&self.name), &self.operator)
+    }
+
+    pub fn subgraphs(&self) -> impl Iterator<Item = &Subgraph> {
+        self.attributes.iter().filter_map(|(_, value)| {
+            if let Attribute::Graph(graph) = value { Some(&**graph) } else { None }
+        })
+    }
+
+    pub fn reads(&self) -> impl Iterator<Item = &String> {
+        self.inputs
+            .iter()
+            .chain(self.subgraphs().flat_map(|graph| &graph.captures))
+            .filter(|name| !name.is_empty())
+    }
+}
+
+impl Model {
+    /// Refuses functions whose inlining would not end, or not soon.
+    pub(super) fn check_functions(&self) -> Result<()> {
+        match self.inlined_size(&self.main, &mut HashMap::new(), 0)? {
+            size if size > MOST_NODES => bail!(
+                Limit,
+                "with its functions inlined, the model exceeds the limit of {MOST_NODES} nodes"
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    /// `sizes` has `None` for the functions that are being measured.
+    fn inlined_size<'m>(
+        &'m self,
+        body: &'m Body,
+        sizes: &mut HashMap<&'m str, Option<usize>>,
+        depth: usize,
+    ) -> Result<usize> {
+        if depth > MOST_DEPTH {
+            bail!(Limit, "functions and subgraphs nest deeper than the limit of {MOST_DEPTH}");
+        }
+        let mut total = body.nodes.len();
+        for node in &body.nodes {
+            for graph in node.subgraphs() {
+                total = total.saturating_add(self.inlined_size(&graph.body, sizes, depth + 1)?);
+            }
+            let Some(function) = self.functions.get(&node.operator) else { continue };
+            let size = match sizes.insert(&node.operator, None) {
+                Some(None) => bail!(
+                    Invalid,
+                    "the function {:?} is recursive: it ends up calling itself",
+                    node.operator
+                ),
+                Some(Some(size)) => size,
+                None => self.inlined_size(&function.body, sizes, depth + 1)?,
+            };
+            sizes.insert(&node.operator, Some(size));
+            total = total.saturating_add(size);
+        }
+        Ok(total)
+    }
+}

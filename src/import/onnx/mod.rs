@@ -1,0 +1,176 @@
+//! The ONNX front end.
+
+mod proto;
+mod rules;
+mod tensors;
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use bytes::Bytes;
+use prost::Message;
+use tosalize_dialects::nn::Layout;
+use tosalize_dialects::{Diagnostic, Result, problem};
+
+use self::tensors::Tensors;
+use super::model::{Attribute, Body, Function, Input, Model, Record, Size};
+
+/// The newest version of the default domain whose changes the rules know.
+const NEWEST_OPSET: i64 = 26;
+
+/// External data is looked for beside `path`.
+pub fn read(bytes: Bytes, path: &Path) -> Result<Model> {
+    let model = proto::Model::decode(bytes).map_err(undecodable)?;
+    let graph = model
+        .graph
+        .ok_or_else(|| problem!(Invalid, "the file has no graph: it is not an ONNX model"))?;
+    let mut reader = Reader { tensors: Tensors::beside(path), versions: HashMap::new() };
+    reader.use_opsets(&model.opsets)?;
+    let inputs = graph.inputs.iter().map(input).collect();
+    let main = reader.graph(graph);
+    let mut functions = HashMap::new();
+    for function in model.functions {
+        reader.use_opsets(&model.opsets)?;
+        reader.use_opsets(&function.opsets)?;
+        let nodes = function.nodes.into_iter().map(|node| reader.record(node)).collect();
+        let body =
+            Body { inputs: function.inputs, outputs: function.outputs, constants: vec![], nodes };
+        let defaults =
+            function.defaults.into_iter().map(|default| reader.attribute(default)).collect();
+        functions.insert(
+            qualified(&function.domain, function.name, &function.overload),
+            Function { body, defaults },
+        );
+    }
+    Ok(Model { main, inputs, functions, rules: rules::ALL, layout: Layout::Nchw })
+}
+
+fn undecodable(error: prost::DecodeError) -> Diagnostic {
+    // prost puts the whole path of fields in front of the cause.
+    match error.to_string().rsplit(": ").next().unwrap_or_default() {
+        "recursion limit reached" => problem!(Limit, "subgraphs nest deeper than the limit of 30"),
+        cause => problem!(Invalid, "this is not an ONNX model, or it is damaged ({cause})")
+            .remedy("download or export it again"),
+    }
+}
+
+fn own_domain(domain: &str) -> &str {
+    if domain == "ai.onnx" { "" } else { domain }
+}
+
+fn qualified(domain: &str, name: String, overload: &str) -> String {
+    let name = if own_domain(domain).is_empty() { name } else { format!("{domain}.{name}") };
+    if overload.is_empty() { name } else { format!("{name}:{overload}") }
+}
+
+fn input(info: &proto::ValueInfo) -> Input {
+    let Some(ty) = info.ty.as_ref().and_then(|ty| ty.tensor.as_ref()) else {
+        let problem = problem!(
+            Unsupported,
+            "it is not declared as a tensor, and TOSA has no sequences, maps or optional values"
+        );
+        return Input {
+            dtype: Err(problem.remedy("export the model with tensors as its inputs")),
+            shape: None,
+        };
+    };
+    let size = |dim: &proto::Dimension| match dim.value.and_then(|size| usize::try_from(size).ok())
+    {
+        Some(size) => Size::Fixed(size),
+        None if ["", "?", "None"].contains(&dim.name.as_str()) => Size::Open,
+        None => Size::Named(dim.name.clone()),
+    };
+    Input {
+        dtype: tensors::dtype(ty.data_type.into()),
+        shape: ty.shape.as_ref().map(|shape| shape.dims.iter().map(size).collect()),
+    }
+}
+
+struct Reader<'p> {
+    tensors: Tensors<'p>,
+    versions: HashMap<String, i64>,
+}
+
+impl Reader<'_> {
+    fn use_opsets(&mut self, opsets: &[proto::Opset]) -> Result<()> {
+        self.versions
+            .extend(opsets.iter().map(|opset| (own_domain(&opset.domain).into(), opset.version)));
+        match self.versions.get("") {
+            Some(&version) if version > NEWEST_OPSET => Err(problem!(
+                Unsupported,
+                "opset {version} is newer than {NEWEST_OPSET}, the newest that is known"
+            )
+            .remedy(format!("export the model with opset {NEWEST_OPSET} or lower"))),
+            _ => Ok(()),
+        }
+    }
+
+    fn graph(&mut self, graph: proto::Graph) -> Body {
+        let names =
+            |infos: Vec<proto::ValueInfo>| infos.into_iter().map(|info| info.name).collect();
+        let mut constants: Vec<_> = graph
+            .initializers
+            .into_iter()
+            .map(|tensor| (tensor.name.clone(), self.tensors.read(tensor)))
+            .collect();
+        constants.extend(
+            graph
+                .sparse_initializers
+                .into_iter()
+                .map(|sparse| (sparse.values.name.clone(), self.tensors.read_sparse(sparse))),
+        );
+        let nodes = graph.nodes.into_iter().map(|node| self.record(node)).collect();
+        Body { inputs: names(graph.inputs), outputs: names(graph.outputs), constants, nodes }
+    }
+
+    fn record(&mut self, node: proto::Node) -> Record {
+        // ONNX Runtime leaves its own notes in attributes that start so.
+        let attributes =
+            node.attributes.into_iter().filter(|attribute| !attribute.name.starts_with("__"));
+        Record {
+            name: node.name,
+            version: self.versions.get(own_domain(&node.domain)).copied().unwrap_or(1),
+            operator: qualified(&node.domain, node.operator, &node.overload),
+            inputs: node.inputs,
+            outputs: node.outputs,
+            attributes: attributes.map(|attribute| self.attribute(attribute)).collect(),
+        }
+    }
+
+    /// The oldest files give no kind, and some writers leave out a value that is zero or empty.
+    fn attribute(&mut self, attribute: proto::Attribute) -> (String, Attribute) {
+        use proto::Attribute as Stored;
+        let (float, text) = (
+            |value: f32| Attribute::Float(value.into()),
+            |bytes: Bytes| Attribute::Text(String::from_utf8_lossy(&bytes).into()),
+        );
+        let value = match attribute {
+            _ if !attribute.reference.is_empty() => Attribute::Reference(attribute.reference),
+            Stored { tensor: Some(tensor), kind: 0 | 4, .. } => {
+                Attribute::Tensor(self.tensors.read(*tensor).into())
+            }
+            Stored { sparse_tensor: Some(sparse), .. } => {
+                Attribute::Tensor(self.tensors.read_sparse(*sparse).into())
+            }
+            Stored { graph: Some(graph), kind: 0 | 5, .. } => {
+                Attribute::Graph(Box::new(self.graph(*graph).into()))
+            }
+            Stored { kind: 1, .. } | Stored { kind: 0, float: Some(_), .. } => {
+                float(attribute.float.unwrap_or_default())
+            }
+            Stored { kind: 2, .. } | Stored { kind: 0, int: Some(_), .. } => {
+                Attribute::Int(attribute.int.unwrap_or_default())
+            }
+            Stored { kind: 3, .. } | Stored { kind: 0, text: Some(_), .. } => {
+                text(attribute.text.unwrap_or_default())
+            }
+            Stored { kind: 0 | 6..=8, floats, ints, texts, .. } => {
+                let numbers =
+                    floats.into_iter().map(float).chain(ints.into_iter().map(Attribute::Int));
+                Attribute::List(numbers.chain(texts.into_iter().map(text)).collect())
+            }
+            _ => Attribute::Other,
+        };
+        (attribute.name, value)
+    }
+}

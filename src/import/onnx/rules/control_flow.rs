@@ -1,0 +1,238 @@
+//! Conditionals and loops. What is known when compiling folds away.
+
+use tosalize_dialects::{DType, Dim, Result, ensure, problem};
+use tosalize_legalize::Val;
+use tosalize_legalize::formulas::{MOST_UNROLLED, Turn};
+
+use crate::import::model::Body;
+use crate::import::node::{Item, Node, axis_in};
+use crate::import::rule::{Rule, cannot, items, many};
+
+pub const RULES: &[Rule] = &[
+    items("If", 1, conditional)
+        .note("With a run-time condition, both branches must give the same shapes."),
+    items("Loop", 1, general_loop)
+        .note("Scan outputs and growing shapes need a trip count that is known when compiling."),
+    many("Scan", 8, batched_scan).note("In opset 8, without `sequence_lens`."),
+    many("Scan", 9, scan),
+];
+
+fn tensors<'b>(n: &Node<'_, 'b>, items: &[Item<'b>]) -> Vec<Val<'b>> {
+    items.iter().map(|item| n.builder.or_poison(item.tensor())).collect()
+}
+
+fn as_items(values: Vec<Val>) -> Vec<Item> {
+    values.into_iter().map(Item::Tensor).collect()
+}
+
+fn truth(condition: Val) -> Option<bool> {
+    condition.uniform().map(|value| value.int() != 0)
+}
+
+fn conditional<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
+    let (condition, then, otherwise) =
+        (n.x().reshape(&[]), n.need("then_branch")?, n.need("else_branch")?);
+    let branch = |body: &Body| tensors(n, &n.scope.enter(body, vec![]));
+    Ok(match truth(condition) {
+        Some(known) => n.scope.enter(if known { then } else { otherwise }, vec![]),
+        None => as_items(n.builder.cond_if(condition, || branch(then), || branch(otherwise))),
+    })
+}
+
+struct Loop<'l, 'n, 'b> {
+    n: &'l Node<'n, 'b>,
+    body: &'n Body,
+    /// How many values are carried from turn to turn.
+    carried: usize,
+}
+
+fn general_loop<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
+    let (b, initial) = (n.builder, n.items_from(2));
+    let own = Loop { n, body: n.need("body")?, carried: initial.len() };
+    ensure!(own.body.outputs.len() > own.carried, "its body gives too few results");
+    let (trips, go) = (
+        n.optional(0).map(|trips| trips.reshape(&[])),
+        n.optional(1).map_or(b.scalar(DType::Bool, true), |go| go.reshape(&[])),
+    );
+    let count = trips.and_then(Val::known_dims).map(|count| count[0].max(0));
+    let Ok(state) = initial.iter().map(Item::tensor).collect::<Result<Vec<_>>>() else {
+        return own.unrolled(count, go, initial);
+    };
+    let types: Vec<_> =
+        [b.scalar(DType::I32, 0)].iter().chain(&state).map(|value| value.ty()).collect();
+    let mut never_breaks = false;
+    let probed = b.probe(&types, |all| {
+        let (next, turn) = own.turn(all[0], &all[1..]);
+        never_breaks = truth(next) == Some(true);
+        turn.state
+    });
+    let is_regular = probed.is_some_and(|results| results == types[1..]);
+    match count.filter(|count| {
+        is_regular && never_breaks && truth(go) == Some(true) && !Dim::from(i32::MAX).below(*count)
+    }) {
+        Some(count) => {
+            let Turn { state, outputs } =
+                b.scan(count, &state, |index, state| own.turn(index, state).1);
+            Ok(as_items([state, outputs].concat()))
+        }
+        None if is_regular && !(own.carried..n.output_count()).any(|index| n.has_output(index)) => {
+            Ok(as_items(own.while_loop(trips, go, &state)))
+        }
+        None => own.unrolled(count, go, initial),
+    }
+}
+
+impl<'b> Loop<'_, '_, 'b> {
+    /// Whether to go on, and the other results. A loop with no condition ignores its body's.
+    fn enter(&self, index: Val<'b>, state: Vec<Item<'b>>) -> (Val<'b>, Vec<Item<'b>>) {
+        let (n, yes) = (self.n, self.n.builder.scalar(DType::Bool, true));
+        let given = n.optional(1).map_or(yes, |go| yes.broadcast_to(&go.shape()));
+        let mut results = n
+            .scope
+            .enter(self.body, [as_items(vec![index.cast(DType::I64), given]), state].concat());
+        let next = n.builder.or_poison(results.remove(0).tensor()).reshape(&[]);
+        (if n.optional(1).is_none() && n.optional(0).is_some() { yes } else { next }, results)
+    }
+
+    fn turn(&self, index: Val<'b>, state: &[Val<'b>]) -> (Val<'b>, Turn<'b>) {
+        let (next, results) = self.enter(index, as_items(state.to_vec()));
+        let mut state = tensors(self.n, &results);
+        (next, Turn { outputs: state.split_off(self.carried), state })
+    }
+
+    fn while_loop(&self, trips: Option<Val<'b>>, go: Val<'b>, state: &[Val<'b>]) -> Vec<Val<'b>> {
+        let b = self.n.builder;
+        let more = |all: &[Val<'b>]| {
+            trips.map_or(all[1], |trips| all[1] & all[0].cast(trips.dtype()).less(trips))
+        };
+        let body = |all: &[Val<'b>]| {
+            let (next, turn) = self.turn(all[0], &all[2..]);
+            [vec![all[0] + 1, next], turn.state].concat()
+        };
+        b.while_loop(&[&[b.scalar(DType::I32, 0), go], state].concat(), more, body).split_off(2)
+    }
+
+    /// For a loop whose results change shape, which needs each turn to be known when compiling.
+    fn unrolled(
+        &self,
+        count: Option<Dim>,
+        mut go: Val<'b>,
+        mut state: Vec<Item<'b>>,
+    ) -> Result<Vec<Item<'b>>> {
+        let (n, b) = (self.n, self.n.builder);
+        let trips = n
+            .optional(0)
+            .map_or(Ok(i64::MAX), |_| count.and_then(Dim::int).map_or_else(|| n.number(0), Ok))?;
+        let mut columns = vec![vec![]; self.body.outputs.len() - 1 - self.carried];
+        for index in (0..trips).take_while(|_| !b.has_failed()) {
+            if !truth(go).ok_or_else(|| cannot("the shape of its result depends on how often it runs, which depends on the data"))? {
+                break;
+            }
+            if index == MOST_UNROLLED as i64 {
+                return Err(problem!(
+                    Limit,
+                    "its shapes change from turn to turn, and it runs more often than the limit of {MOST_UNROLLED} for such a loop"
+                ));
+            }
+            (go, state) = self.enter(b.scalar(DType::I32, index), state);
+            columns
+                .iter_mut()
+                .zip(tensors(n, &state.split_off(self.carried)))
+                .for_each(|(column, output)| column.push(output));
+        }
+        ensure!(
+            columns.iter().all(|column| !column.is_empty()),
+            "it never runs, so its scan outputs have no shape"
+        );
+        Ok(state
+            .into_iter()
+            .chain(columns.iter().map(|column| b.stack(column, 0).into()))
+            .collect())
+    }
+}
+
+/// The state and the inputs to scan, and the node's body.
+fn scan_parts<'n, 'b>(
+    n: &Node<'n, 'b>,
+    first: usize,
+) -> Result<(Vec<Val<'b>>, Vec<Val<'b>>, &'n Body)> {
+    let (mut state, count, body) =
+        (n.inputs_from(first), n.size("num_scan_inputs", None)?, n.need::<&Body>("body")?);
+    ensure!(
+        count <= state.len() && body.outputs.len() >= state.len() - count,
+        "it has too few inputs, or its body too few results"
+    );
+    let scanned = state.split_off(state.len() - count);
+    Ok((state, scanned, body))
+}
+
+/// Scans the first axis of each input.
+fn scan_rows<'b>(
+    n: &Node<'_, 'b>,
+    body: &Body,
+    state: &[Val<'b>],
+    scanned: &[Val<'b>],
+) -> Result<Turn<'b>> {
+    let length = scanned[0].dim(0);
+    ensure!(
+        scanned.iter().all(|x| n.builder.assuming(|guards| guards.equal(x.dim(0), length))),
+        "the inputs that it scans differ in length"
+    );
+    Ok(n.builder.scan(length, state, |index, state| {
+        let inputs =
+            state.iter().copied().chain(scanned.iter().map(|x| x.take(0, index))).collect();
+        let mut results = tensors(n, &n.scope.enter(body, as_items(inputs)));
+        Turn { outputs: results.split_off(state.len()), state: results }
+    }))
+}
+
+fn entry(n: &Node, name: &str, index: usize) -> i64 {
+    n.get::<Vec<i64>>(name).and_then(|values| values.get(index).copied()).unwrap_or(0)
+}
+
+fn directed<'b>(n: &Node<'_, 'b>, name: &str, index: usize, x: Val<'b>) -> Val<'b> {
+    if entry(n, name, index) != 0 { x.reverse(0) } else { x }
+}
+
+fn scan<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
+    let (state, scanned, body) =
+        scan_parts(n.ignore(&["scan_output_axes", "scan_output_directions"]), 0)?;
+    let input = |(index, x): (usize, Val<'b>)| {
+        Ok(directed(
+            n,
+            "scan_input_directions",
+            index,
+            x.move_axis(axis_in(entry(n, "scan_input_axes", index), x.rank())?, 0),
+        ))
+    };
+    let Turn { state, outputs } = scan_rows(
+        n,
+        body,
+        &state,
+        &scanned.into_iter().enumerate().map(input).collect::<Result<Vec<_>>>()?,
+    )?;
+    let output = |(index, y): (usize, Val<'b>)| {
+        Ok(directed(n, "scan_output_directions", index, y)
+            .move_axis(0, axis_in(entry(n, "scan_output_axes", index), y.rank())?))
+    };
+    state.into_iter().map(Ok).chain(outputs.into_iter().enumerate().map(output)).collect()
+}
+
+/// In opset 8, every tensor has a batch axis in front.
+fn batched_scan<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
+    let (state, scanned, body) = scan_parts(n, 1)?;
+    let entry = |index: Val<'b>, _: &[Val<'b>]| {
+        let state: Vec<_> = state.iter().map(|x| x.take(0, index)).collect();
+        let scanned: Vec<_> = scanned
+            .iter()
+            .enumerate()
+            .map(|(which, x)| directed(n, "directions", which, x.take(0, index)))
+            .collect();
+        let outputs = scan_rows(n, body, &state, &scanned).map_or_else(
+            |problem| vec![n.builder.fail(problem)],
+            |turn| [turn.state, turn.outputs].concat(),
+        );
+        Turn { state: vec![], outputs }
+    };
+    Ok(n.builder.scan(scanned[0].dim(0), &[], entry).outputs)
+}

@@ -1,0 +1,211 @@
+//! ONNX's tensors. Raw and external data stay in the mapped file.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use tosalize_dialects::{
+    Constant, DType, Diagnostic, Listed, Result, Scalar, Tensor, bail, element_count, ensure,
+    problem,
+};
+
+use super::proto;
+use crate::files;
+
+/// A sparse tensor is written out, which a small file must not make vast.
+const MOST_DENSE_ELEMENTS: usize = 1 << 28;
+
+pub fn dtype(code: i64) -> Result<DType> {
+    let name = match code {
+        1 => return Ok(DType::F32),
+        2 => return Ok(DType::U8),
+        3 => return Ok(DType::I8),
+        4 => return Ok(DType::U16),
+        5 => return Ok(DType::I16),
+        6 => return Ok(DType::I32),
+        7 => return Ok(DType::I64),
+        9 => return Ok(DType::Bool),
+        10 => return Ok(DType::F16),
+        11 => return Ok(DType::F64),
+        12 => return Ok(DType::U32),
+        13 => return Ok(DType::U64),
+        16 => return Ok(DType::BF16),
+        17 => return Ok(DType::F8E4M3),
+        19 => return Ok(DType::F8E5M2),
+        21 => return Ok(DType::U4),
+        22 => return Ok(DType::I4),
+        8 => "string",
+        14 | 15 => "complex",
+        18 | 20 | 24 => "FNUZ or E8M0 float",
+        23 => "4-bit float",
+        25 | 26 => "2-bit integer",
+        _ => bail!(Invalid, "{code} is not the number of an element type"),
+    };
+    Err(problem!(Unsupported, "TOSA has no {name} type")
+        .remedy("export the model without it, or cut the graph before it with --output-node"))
+}
+
+/// Reads tensors, with each file of external data mapped once.
+pub struct Tensors<'p> {
+    model: &'p Path,
+    mapped: HashMap<String, Result<Bytes>>,
+}
+
+impl<'p> Tensors<'p> {
+    pub fn beside(model: &'p Path) -> Tensors<'p> {
+        Tensors { model, mapped: HashMap::new() }
+    }
+
+    pub fn read(&mut self, tensor: proto::Tensor) -> Result<Constant> {
+        let (dtype, shape) = (dtype(tensor.data_type.into())?, shape(&tensor.dims)?);
+        let count = element_count(&shape)?;
+        let length =
+            if dtype.bits() == 4 { count.div_ceil(2) } else { count.saturating_mul(dtype.size()) };
+        let bytes = match tensor {
+            _ if tensor.is_external => self.external(&tensor.external_data, length)?,
+            _ if !tensor.raw_data.is_empty() => tensor.raw_data,
+            _ => typed_data(tensor, dtype),
+        };
+        ensure!(
+            bytes.len() == length,
+            "{dtype}{} needs {length} bytes of data, and has {}",
+            Listed(&shape),
+            bytes.len()
+        );
+        Ok(match dtype {
+            DType::Bool => {
+                Tensor::collect(dtype, &shape, bytes.iter().map(|&byte| byte != 0)).into()
+            }
+            DType::I4 | DType::U4 => {
+                let nibble = |index: usize| {
+                    Scalar::from_bits(dtype, u64::from(bytes[index / 2] >> (index % 2 * 4)))
+                };
+                Tensor::collect(dtype, &shape, (0..count).map(nibble)).into()
+            }
+            _ => Constant::from_bytes(dtype, &shape, bytes)?,
+        })
+    }
+
+    pub fn read_sparse(&mut self, sparse: proto::SparseTensor) -> Result<Constant> {
+        let (values, indices, shape) = (
+            self.read(sparse.values)?.tensor(),
+            self.read(sparse.indices)?.tensor(),
+            shape(&sparse.dims)?,
+        );
+        if element_count(&shape)? > MOST_DENSE_ELEMENTS {
+            bail!(
+                Limit,
+                "a sparse tensor of shape {} exceeds the limit of {MOST_DENSE_ELEMENTS} elements",
+                Listed(&shape)
+            );
+        }
+        let sizes =
+            if indices.shape().len() == 2 { shape.clone() } else { vec![shape.iter().product()] };
+        ensure!(
+            !sizes.is_empty() && indices.len() == values.len() * sizes.len(),
+            "a sparse tensor has not one index for each value"
+        );
+        let flat = |coordinates: &[i64]| {
+            coordinates.iter().zip(&sizes).try_fold(0, |flat, (&at, &size)| {
+                (0..size as i64).contains(&at).then(|| flat * size + at as usize)
+            })
+        };
+        let positions: Option<Vec<_>> = indices.ints().chunks(sizes.len()).map(flat).collect();
+        let (positions, width) = (
+            positions
+                .ok_or_else(|| problem!(Invalid, "an index of a sparse tensor is out of range"))?,
+            values.dtype().size(),
+        );
+        let fill = |out: &mut [u8]| {
+            positions
+                .iter()
+                .zip(values.bytes().chunks(width))
+                .for_each(|(at, value)| out[at * width..][..width].copy_from_slice(value))
+        };
+        Ok(Tensor::filled(values.dtype(), &shape, fill).into())
+    }
+
+    fn external(&mut self, entries: &[proto::Entry], needed: usize) -> Result<Bytes> {
+        let entry = |key: &str| {
+            entries.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str())
+        };
+        let number = |key: &str, default: usize| {
+            entry(key).map_or(Ok(default), |text| {
+                text.parse()
+                    .map_err(|_| problem!(Invalid, "the {key} of its external data is {text:?}"))
+            })
+        };
+        let location = entry("location")
+            .ok_or_else(|| problem!(Invalid, "its external data has no location"))?;
+        let (offset, length, model) = (number("offset", 0)?, number("length", needed)?, self.model);
+        let open = || {
+            files::map(&inside(model, location)?).map_err(|problem| unreadable(location, problem))
+        };
+        let file = self.mapped.entry(location.into()).or_insert_with(open).clone()?;
+        match offset.checked_add(length).filter(|&end| end <= file.len()) {
+            Some(end) => Ok(file.slice(offset..end)),
+            None => Err(problem!(
+                Invalid,
+                "the data file {location:?} is truncated: it has {} bytes",
+                file.len()
+            )
+            .remedy("download or export it again")),
+        }
+    }
+}
+
+fn unreadable(location: &str, problem: Diagnostic) -> Diagnostic {
+    problem
+        .about(format_args!("the data file {location:?}"))
+        .remedy("put it beside the model, under that name")
+}
+
+/// The file at a location that stays in the model's folder. A symbolic link may also lead to the
+/// folder that the model itself links to, as in the download caches of model hubs.
+fn inside(model: &Path, location: &str) -> Result<PathBuf> {
+    let outside = || {
+        problem!(Invalid, "the data file {location:?} is outside the model's folder")
+            .remedy("copy it into that folder, and save the model with that location")
+    };
+    if !Path::new(location)
+        .components()
+        .all(|part| matches!(part, std::path::Component::Normal(_) | std::path::Component::CurDir))
+    {
+        return Err(outside());
+    }
+    let folder = std::path::absolute(model)?.with_file_name("");
+    let file =
+        folder.join(location).canonicalize().map_err(|error| unreadable(location, error.into()))?;
+    let homes = [folder.canonicalize(), model.canonicalize().map(|path| path.with_file_name(""))];
+    if homes.iter().flatten().any(|home| file.starts_with(home)) {
+        Ok(file)
+    } else {
+        Err(outside())
+    }
+}
+
+fn shape(dims: &[i64]) -> Result<Vec<usize>> {
+    dims.iter()
+        .map(|&size| {
+            usize::try_from(size).map_err(|_| problem!(Invalid, "a tensor has the size {size}"))
+        })
+        .collect()
+}
+
+/// The low bytes of each entry. Every type under 32 bits, floats too, has its bits in `int32_data`.
+fn typed_data(tensor: proto::Tensor, dtype: DType) -> Bytes {
+    let low = |bits: u64| bits.to_le_bytes().into_iter().take(dtype.size());
+    match dtype {
+        DType::F32 => {
+            Tensor::from_vec(dtype, &[tensor.float_data.len()], tensor.float_data).bytes().clone()
+        }
+        DType::F64 => {
+            Tensor::from_vec(dtype, &[tensor.double_data.len()], tensor.double_data).bytes().clone()
+        }
+        DType::I64 => {
+            Tensor::from_vec(dtype, &[tensor.int64_data.len()], tensor.int64_data).bytes().clone()
+        }
+        DType::U32 | DType::U64 => tensor.uint64_data.into_iter().flat_map(low).collect(),
+        _ => tensor.int32_data.into_iter().flat_map(|bits| low(bits as u64)).collect(),
+    }
+}

@@ -1,0 +1,72 @@
+//! Finds the nodes that some outputs need, each after those it reads.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tosalize_dialects::{Result, problem};
+
+use super::model::Body;
+
+pub struct Order<'m> {
+    /// Indices into the body's nodes. Nodes that are stored in a valid order keep it.
+    pub nodes: Vec<usize>,
+    /// The tensors that are read, and that no node of the body produces.
+    pub sources: FxHashSet<&'m str>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mark {
+    Unseen,
+    Open,
+    Done,
+}
+
+pub fn needed<'m>(body: &'m Body, outputs: &'m [String]) -> Result<Order<'m>> {
+    let producers = producers(body)?;
+    let mut order = Order { nodes: vec![], sources: FxHashSet::default() };
+    let (mut marks, mut is_sorted) = (vec![Mark::Unseen; body.nodes.len()], true);
+    // Each entry is a tensor to visit, or a node whose operands have all been visited.
+    let mut stack: Vec<Result<&str, usize>> =
+        outputs.iter().rev().map(|name| Ok(name.as_str())).collect();
+    while let Some(entry) = stack.pop() {
+        match entry.map(|name| (name, producers.get(name).copied())) {
+            Ok((name, None)) => drop(order.sources.insert(name)),
+            Ok((_, Some(index))) if marks[index] == Mark::Done => {}
+            Ok((name, Some(index))) if marks[index] == Mark::Open => {
+                let problem =
+                    problem!(Invalid, "the graph has a cycle: {name:?} is computed from itself");
+                return Err(problem.at(&body.nodes[index].origin()));
+            }
+            Ok((_, Some(index))) => {
+                marks[index] = Mark::Open;
+                stack.push(Err(index));
+                for name in body.nodes[index].reads() {
+                    is_sorted &=
+                        producers.get(name.as_str()).is_none_or(|&producer| producer < index);
+                    stack.push(Ok(name));
+                }
+            }
+            Err(index) => {
+                marks[index] = Mark::Done;
+                order.nodes.push(index);
+            }
+        }
+    }
+    if is_sorted {
+        order.nodes.sort_unstable();
+    }
+    Ok(order)
+}
+
+fn producers(body: &Body) -> Result<FxHashMap<&str, usize>> {
+    let given: FxHashSet<_> =
+        body.inputs.iter().chain(body.constants.iter().map(|(name, _)| name)).collect();
+    let mut producers = FxHashMap::default();
+    for (index, node) in body.nodes.iter().enumerate() {
+        for name in node.outputs.iter().filter(|name| !name.is_empty()) {
+            if producers.insert(name.as_str(), index).is_some() || given.contains(name) {
+                return Err(problem!(Invalid, "the tensor {name:?} is defined more than once")
+                    .at(&node.origin()));
+            }
+        }
+    }
+    Ok(producers)
+}

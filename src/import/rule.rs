@@ -1,0 +1,85 @@
+//! The rows of a front end's table of operators.
+
+use tosalize_dialects::{Diagnostic, ErrorKind, Result};
+use tosalize_legalize::Val;
+
+use super::node::{Item, Node};
+
+pub type Unary = for<'b> fn(Val<'b>) -> Val<'b>;
+pub type Binary = for<'b> fn(Val<'b>, Val<'b>) -> Val<'b>;
+pub type One = for<'n, 'b> fn(&Node<'n, 'b>) -> Result<Val<'b>>;
+pub type Many = for<'n, 'b> fn(&Node<'n, 'b>) -> Result<Vec<Val<'b>>>;
+pub type Items = for<'n, 'b> fn(&Node<'n, 'b>) -> Result<Vec<Item<'b>>>;
+
+/// What an operator means, from a version of its operator set until the next rule's.
+pub struct Rule {
+    pub operator: &'static str,
+    pub since: i64,
+    pub meaning: Meaning,
+    /// What a user should know, for the support table.
+    pub note: &'static str,
+}
+
+#[derive(Clone, Copy)]
+pub enum Meaning {
+    Unary(Unary),
+    Binary(Binary),
+    One(One),
+    Many(Many),
+    Items(Items),
+    /// The note says why TOSA has no form for it.
+    Refused,
+}
+
+const fn rule(operator: &'static str, since: i64, meaning: Meaning) -> Rule {
+    Rule { operator, since, meaning, note: "" }
+}
+
+pub const fn unary(operator: &'static str, since: i64, function: Unary) -> Rule {
+    rule(operator, since, Meaning::Unary(function))
+}
+
+pub const fn binary(operator: &'static str, since: i64, function: Binary) -> Rule {
+    rule(operator, since, Meaning::Binary(function))
+}
+
+pub const fn one(operator: &'static str, since: i64, function: One) -> Rule {
+    rule(operator, since, Meaning::One(function))
+}
+
+pub const fn many(operator: &'static str, since: i64, function: Many) -> Rule {
+    rule(operator, since, Meaning::Many(function))
+}
+
+/// For operators on lists and optional values.
+pub const fn items(operator: &'static str, since: i64, function: Items) -> Rule {
+    rule(operator, since, Meaning::Items(function))
+}
+
+pub const fn refused(operator: &'static str, cause: &'static str) -> Rule {
+    rule(operator, 1, Meaning::Refused).note(cause)
+}
+
+/// A node that has no TOSA form.
+pub fn cannot(cause: impl Into<String>) -> Diagnostic {
+    Diagnostic::new(ErrorKind::Unsupported, cause)
+        .remedy("cut the graph before it with --output-node, and do the rest outside TOSA")
+}
+
+impl Rule {
+    pub const fn note(self, note: &'static str) -> Rule {
+        Rule { note, ..self }
+    }
+
+    pub fn apply<'b>(&self, node: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
+        let single = |value| Ok(vec![Item::Tensor(value)]);
+        match self.meaning {
+            Meaning::Unary(function) => single(function(node.x())),
+            Meaning::Binary(function) => single(function(node.x(), node.input(1))),
+            Meaning::One(function) => single(function(node)?),
+            Meaning::Many(function) => Ok(function(node)?.into_iter().map(Item::Tensor).collect()),
+            Meaning::Items(function) => function(node),
+            Meaning::Refused => Err(cannot(self.note)),
+        }
+    }
+}
