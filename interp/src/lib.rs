@@ -6,6 +6,7 @@
 
 mod context;
 pub mod fold;
+mod kernels;
 pub mod plan;
 pub mod reference;
 

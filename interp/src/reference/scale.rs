@@ -30,7 +30,7 @@ pub fn reciprocal_scale(count: usize) -> Scale {
 }
 
 /// The type that RESCALE reads or writes a tensor as.
-fn with_flag(dtype: DType, unsigned: bool) -> DType {
+pub fn with_flag(dtype: DType, unsigned: bool) -> DType {
     match (dtype, unsigned) {
         (DType::I8, true) => DType::U8,
         (DType::I16, true) => DType::U16,

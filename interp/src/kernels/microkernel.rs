@@ -1,0 +1,120 @@
+//! The innermost loops of a matrix product: a few rows by one panel, summed in registers.
+//!
+//! The left side is never packed. Its rows are read through a table of addresses, one for each row
+//! and tap, which lets a convolution be a product without copying any pixels.
+
+use std::ops::Range;
+
+use super::epilogue::Sink;
+use super::rows::Rows;
+use super::simd::Vector;
+
+/// Some rows of the left side, by part of one panel.
+pub struct Strip<'a> {
+    /// For each tap, the address of each row.
+    pub addresses: &'a [*const i32],
+    pub rows: usize,
+    /// The lanes to use from each of those addresses.
+    pub depth: Range<usize>,
+    pub weights: *const i32,
+    pub columns: usize,
+    /// The sums over the earlier parts of the panel.
+    pub earlier: Option<Rows>,
+    pub sink: &'a Sink,
+    /// Bytes that the next strip needs, to be fetched during this one.
+    pub upcoming: Range<*const u8>,
+}
+
+/// How many rows are summed together when a panel is this many vectors wide.
+pub fn block_rows<V: Vector>(vectors: usize) -> usize {
+    if vectors < V::PANEL { 8 } else { 6 }
+}
+
+impl Strip<'_> {
+    /// Lanes are floats if `FLOAT`, and otherwise pairs of `i16`.
+    pub unsafe fn multiply<V: Vector, const FLOAT: bool>(&self) {
+        let vectors = self.columns.div_ceil(V::LANES);
+        // Blocks of nearly equal height are faster than full ones and a small remainder.
+        let blocks = self.rows.div_ceil(block_rows::<V>(vectors));
+        let (height, taller) = (self.rows / blocks, self.rows % blocks);
+        let turns = blocks * (self.addresses.len() / self.rows) * self.depth.len();
+        let step = (self.upcoming.end.addr() - self.upcoming.start.addr()).div_ceil(turns).min(64);
+        let mut ahead = self.upcoming.start;
+        let middle = taller * (height + 1);
+        for (rows, height) in [(0..middle, height + 1), (middle..self.rows, height)] {
+            macro_rules! choose {
+                ($($vectors:literal: $($height:literal)+;)+) => {
+                    match (vectors, height) {
+                        _ if rows.is_empty() => ahead,
+                        $($(($vectors, $height) if const { $vectors <= V::PANEL } => unsafe {
+                            self.blocks::<V, FLOAT, $height, $vectors>(rows, ahead, step)
+                        },)+)+
+                        _ => unreachable!("no block has {height} rows of {vectors} vectors"),
+                    }
+                };
+            }
+            ahead = choose! {
+                1: 1 2 3 4 5 6 7 8;
+                2: 1 2 3 4 5 6 7 8;
+                3: 1 2 3 4 5 6 7 8;
+                4: 1 2 3 4 5 6;
+            };
+        }
+    }
+
+    /// Prefetches from `ahead` on, `step` bytes a turn, and returns how far that got.
+    unsafe fn blocks<V: Vector, const FLOAT: bool, const R: usize, const C: usize>(
+        &self,
+        rows: Range<usize>,
+        mut ahead: *const u8,
+        step: usize,
+    ) -> *const u8 {
+        V::enter(
+            #[inline(always)]
+            move || unsafe {
+                let (first, length) = (self.depth.start, self.depth.len());
+                for row in rows.step_by(R) {
+                    let mut sums = [[V::int(0); C]; R];
+                    if let Some(earlier) = self.earlier {
+                        for (r, sums) in sums.iter_mut().enumerate() {
+                            for (c, sum) in sums.iter_mut().enumerate() {
+                                *sum = Rows { step: 1, ..earlier }.load(
+                                    row + r,
+                                    c * V::LANES,
+                                    V::LANES,
+                                );
+                            }
+                        }
+                    }
+                    let (mut weights, mut tap) = (self.weights, row);
+                    while tap < self.addresses.len() {
+                        let left =
+                            self.addresses.as_ptr().add(tap).cast::<[*const i32; R]>().read();
+                        for k in first..first + length {
+                            let mut right = [V::int(0); C];
+                            for (c, right) in right.iter_mut().enumerate() {
+                                *right = V::load(weights.add(c * V::LANES));
+                            }
+                            V::prefetch(ahead);
+                            for r in 0..R {
+                                let x = V::int(left[r].add(k).read());
+                                for (sum, &right) in sums[r].iter_mut().zip(&right) {
+                                    *sum = if FLOAT {
+                                        x.mul_add(right, *sum)
+                                    } else {
+                                        x.dot_pairs(right, *sum)
+                                    };
+                                }
+                            }
+                            (weights, ahead) =
+                                (weights.add(C * V::LANES), ahead.wrapping_add(step));
+                        }
+                        tap += self.rows;
+                    }
+                    self.sink.put(sums, row, 0, self.columns - (C - 1) * V::LANES);
+                }
+                ahead
+            },
+        )
+    }
+}

@@ -1,0 +1,219 @@
+//! AVX-512, and AVX2 with FMA.
+
+use std::arch::x86_64::*;
+
+use super::{Vector, methods};
+
+pub fn has_avx2() -> bool {
+    is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
+}
+
+pub fn has_avx512() -> bool {
+    has_avx2()
+        && is_x86_feature_detected!("avx512f")
+        && is_x86_feature_detected!("avx512bw")
+        && is_x86_feature_detected!("avx512dq")
+        && is_x86_feature_detected!("avx512vl")
+}
+
+const DOWN: i32 = _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC;
+const UP: i32 = _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC;
+
+#[derive(Clone, Copy)]
+pub struct Avx512(__m512);
+
+impl Avx512 {
+    methods! {
+        of(bits: __m512i) -> Self = Self(_mm512_castsi512_ps(bits));
+        bits(self) -> __m512i = _mm512_castps_si512(self.0);
+        first(count: usize) -> __mmask16 = ((1u32 << count) - 1) as u16;
+        odd_lanes(self) -> Self = Self::of(_mm512_srli_epi64::<32>(self.bits()));
+    }
+
+    /// [`Vector::fixed_point`] of the even lanes, with `nudge` added to each product.
+    #[inline(always)]
+    fn even_fixed_point(self, multiplier: Self, shift_less_one: Self, nudge: Option<Self>) -> Self {
+        unsafe {
+            let mut product = _mm512_mul_epi32(self.bits(), multiplier.bits());
+            if let Some(nudge) = nudge {
+                let nudge = _mm512_mul_epi32(nudge.bits(), _mm512_set1_epi64(1));
+                product = _mm512_add_epi64(product, nudge);
+            }
+            let amount = _mm512_and_si512(shift_less_one.bits(), _mm512_set1_epi64(63));
+            let doubled = _mm512_srav_epi64(product, amount);
+            let rounded = _mm512_srai_epi64::<1>(_mm512_add_epi64(doubled, _mm512_set1_epi64(1)));
+            let capped = _mm512_min_epi64(rounded, _mm512_set1_epi64(i32::MAX.into()));
+            Self::of(_mm512_max_epi64(capped, _mm512_set1_epi64(i32::MIN.into())))
+        }
+    }
+}
+
+impl Vector for Avx512 {
+    const LANES: usize = 16;
+    const PANEL: usize = 4;
+    type Mask = __mmask16;
+
+    #[inline(always)]
+    fn enter<R>(work: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,avx512f,avx512bw,avx512dq,avx512vl")]
+        fn enabled<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        unsafe { enabled(work) }
+    }
+
+    methods! {
+        int(value: i32) -> Self = Self::of(_mm512_set1_epi32(value));
+        @unsafe load(from: *const i32) -> Self = Self(_mm512_loadu_ps(from.cast()));
+        @unsafe store(self, to: *mut i32) = _mm512_storeu_ps(to.cast(), self.0);
+        @unsafe load_i8(from: *const i8) -> Self = Self::load_first_i8(from, 16);
+        @unsafe load_i16(from: *const i16) -> Self = Self::load_first_i16(from, 16);
+        @unsafe load_first(from: *const i32, count: usize) -> Self =
+            Self(_mm512_maskz_loadu_ps(Self::first(count), from.cast()));
+        @unsafe store_first(self, to: *mut i32, count: usize) =
+            _mm512_mask_storeu_ps(to.cast(), Self::first(count), self.0);
+        @unsafe load_first_i8(from: *const i8, count: usize) -> Self =
+            Self::of(_mm512_cvtepi8_epi32(_mm_maskz_loadu_epi8(Self::first(count), from)));
+        @unsafe load_first_i16(from: *const i16, count: usize) -> Self =
+            Self::of(_mm512_cvtepi16_epi32(_mm256_maskz_loadu_epi16(Self::first(count), from)));
+        @unsafe store_first_i8(self, to: *mut i8, count: usize) =
+            _mm_mask_storeu_epi8(to, Self::first(count), _mm512_cvtepi32_epi8(self.bits()));
+        @unsafe store_first_i16(self, to: *mut i16, count: usize) =
+            _mm256_mask_storeu_epi16(to, Self::first(count), _mm512_cvtepi32_epi16(self.bits()));
+        prefetch(address: *const u8) = _mm_prefetch::<_MM_HINT_T1>(address.cast());
+
+        add(self, other: Self) -> Self = Self(_mm512_add_ps(self.0, other.0));
+        sub(self, other: Self) -> Self = Self(_mm512_sub_ps(self.0, other.0));
+        mul(self, other: Self) -> Self = Self(_mm512_mul_ps(self.0, other.0));
+        div(self, other: Self) -> Self = Self(_mm512_div_ps(self.0, other.0));
+        mul_add(self, factor: Self, term: Self) -> Self = Self(_mm512_fmadd_ps(self.0, factor.0, term.0));
+        sqrt(self) -> Self = Self(_mm512_sqrt_ps(self.0));
+        floor(self) -> Self = Self(_mm512_roundscale_ps::<DOWN>(self.0));
+        ceil(self) -> Self = Self(_mm512_roundscale_ps::<UP>(self.0));
+        scale(self, exponent: Self) -> Self = Self(_mm512_scalef_ps(self.0, exponent.0));
+        if_greater(self, other: Self) -> Self = Self(_mm512_max_ps(self.0, other.0));
+        if_less(self, other: Self) -> Self = Self(_mm512_min_ps(self.0, other.0));
+        less(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0);
+        less_equal(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LE_OQ>(self.0, other.0);
+        equal(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0);
+        select(mask: __mmask16, yes: Self, no: Self) -> Self = Self(_mm512_mask_blend_ps(mask, no.0, yes.0));
+
+        int_add(self, other: Self) -> Self = Self::of(_mm512_add_epi32(self.bits(), other.bits()));
+        int_sub(self, other: Self) -> Self = Self::of(_mm512_sub_epi32(self.bits(), other.bits()));
+        int_mul(self, other: Self) -> Self = Self::of(_mm512_mullo_epi32(self.bits(), other.bits()));
+        int_max(self, other: Self) -> Self = Self::of(_mm512_max_epi32(self.bits(), other.bits()));
+        int_min(self, other: Self) -> Self = Self::of(_mm512_min_epi32(self.bits(), other.bits()));
+        int_less(self, other: Self) -> __mmask16 = _mm512_cmplt_epi32_mask(self.bits(), other.bits());
+        int_equal(self, other: Self) -> __mmask16 = _mm512_cmpeq_epi32_mask(self.bits(), other.bits());
+        and(self, other: Self) -> Self = Self(_mm512_and_ps(self.0, other.0));
+        or(self, other: Self) -> Self = Self(_mm512_or_ps(self.0, other.0));
+        xor(self, other: Self) -> Self = Self(_mm512_xor_ps(self.0, other.0));
+        shift_left(self, amounts: Self) -> Self = Self::of(_mm512_sllv_epi32(self.bits(), amounts.bits()));
+        shift_right(self, amounts: Self) -> Self = Self::of(_mm512_srav_epi32(self.bits(), amounts.bits()));
+        int_to_float(self) -> Self = Self(_mm512_cvtepi32_ps(self.bits()));
+        round_to_int(self) -> Self = Self::of(_mm512_cvtps_epi32(self.0));
+        dot_pairs(self, other: Self, total: Self) -> Self =
+            total.int_add(Self::of(_mm512_madd_epi16(self.bits(), other.bits())));
+        exchange(self, distance: usize) -> Self = Self(match distance {
+            1 => _mm512_permute_ps::<0b10_11_00_01>(self.0),
+            2 => _mm512_permute_ps::<0b01_00_11_10>(self.0),
+            4 => _mm512_shuffle_f32x4::<0b10_11_00_01>(self.0, self.0),
+            _ => _mm512_shuffle_f32x4::<0b01_00_11_10>(self.0, self.0),
+        });
+    }
+
+    #[inline(always)]
+    fn fixed_point(self, multiplier: Self, shift: Self, double_round: bool) -> Self {
+        let less_one = shift.int_sub(Self::int(1));
+        let nudge = self.and(Self::int(i32::MIN)).or(Self::int(1 << 30));
+        let nudge = Self::select(Self::int(31).int_less(shift), nudge, Self::int(0));
+        let even = self.even_fixed_point(multiplier, less_one, double_round.then_some(nudge));
+        let odd = self.odd_lanes().even_fixed_point(
+            multiplier.odd_lanes(),
+            less_one.odd_lanes(),
+            double_round.then_some(nudge.odd_lanes()),
+        );
+        Self::select(0x5555, even, odd.exchange(1))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Avx2(__m256);
+
+impl Avx2 {
+    methods! {
+        of(bits: __m256i) -> Self = Self(_mm256_castsi256_ps(bits));
+        bits(self) -> __m256i = _mm256_castps_si256(self.0);
+        first(count: usize) -> __m256i =
+            _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+    }
+}
+
+impl Vector for Avx2 {
+    const LANES: usize = 8;
+    const PANEL: usize = 2;
+    type Mask = Self;
+
+    #[inline(always)]
+    fn enter<R>(work: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma")]
+        fn enabled<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        unsafe { enabled(work) }
+    }
+
+    methods! {
+        int(value: i32) -> Self = Self::of(_mm256_set1_epi32(value));
+        @unsafe load(from: *const i32) -> Self = Self(_mm256_loadu_ps(from.cast()));
+        @unsafe store(self, to: *mut i32) = _mm256_storeu_ps(to.cast(), self.0);
+        @unsafe load_i8(from: *const i8) -> Self = Self::of(_mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast())));
+        @unsafe load_i16(from: *const i16) -> Self = Self::of(_mm256_cvtepi16_epi32(_mm_loadu_si128(from.cast())));
+        @unsafe load_first(from: *const i32, count: usize) -> Self = match count {
+            8 => Self::load(from),
+            _ => Self(_mm256_maskload_ps(from.cast(), Self::first(count))),
+        };
+        @unsafe store_first(self, to: *mut i32, count: usize) = match count {
+            8 => self.store(to),
+            _ => _mm256_maskstore_ps(to.cast(), Self::first(count), self.0),
+        };
+        prefetch(address: *const u8) = _mm_prefetch::<_MM_HINT_T1>(address.cast());
+
+        add(self, other: Self) -> Self = Self(_mm256_add_ps(self.0, other.0));
+        sub(self, other: Self) -> Self = Self(_mm256_sub_ps(self.0, other.0));
+        mul(self, other: Self) -> Self = Self(_mm256_mul_ps(self.0, other.0));
+        div(self, other: Self) -> Self = Self(_mm256_div_ps(self.0, other.0));
+        mul_add(self, factor: Self, term: Self) -> Self = Self(_mm256_fmadd_ps(self.0, factor.0, term.0));
+        sqrt(self) -> Self = Self(_mm256_sqrt_ps(self.0));
+        floor(self) -> Self = Self(_mm256_round_ps::<DOWN>(self.0));
+        ceil(self) -> Self = Self(_mm256_round_ps::<UP>(self.0));
+        if_greater(self, other: Self) -> Self = Self(_mm256_max_ps(self.0, other.0));
+        if_less(self, other: Self) -> Self = Self(_mm256_min_ps(self.0, other.0));
+        less(self, other: Self) -> Self = Self(_mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0));
+        less_equal(self, other: Self) -> Self = Self(_mm256_cmp_ps::<_CMP_LE_OQ>(self.0, other.0));
+        equal(self, other: Self) -> Self = Self(_mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0));
+        select(mask: Self, yes: Self, no: Self) -> Self = Self(_mm256_blendv_ps(no.0, yes.0, mask.0));
+
+        int_add(self, other: Self) -> Self = Self::of(_mm256_add_epi32(self.bits(), other.bits()));
+        int_sub(self, other: Self) -> Self = Self::of(_mm256_sub_epi32(self.bits(), other.bits()));
+        int_mul(self, other: Self) -> Self = Self::of(_mm256_mullo_epi32(self.bits(), other.bits()));
+        int_max(self, other: Self) -> Self = Self::of(_mm256_max_epi32(self.bits(), other.bits()));
+        int_min(self, other: Self) -> Self = Self::of(_mm256_min_epi32(self.bits(), other.bits()));
+        int_less(self, other: Self) -> Self = Self::of(_mm256_cmpgt_epi32(other.bits(), self.bits()));
+        int_equal(self, other: Self) -> Self = Self::of(_mm256_cmpeq_epi32(self.bits(), other.bits()));
+        and(self, other: Self) -> Self = Self(_mm256_and_ps(self.0, other.0));
+        or(self, other: Self) -> Self = Self(_mm256_or_ps(self.0, other.0));
+        xor(self, other: Self) -> Self = Self(_mm256_xor_ps(self.0, other.0));
+        shift_left(self, amounts: Self) -> Self = Self::of(_mm256_sllv_epi32(self.bits(), amounts.bits()));
+        shift_right(self, amounts: Self) -> Self = Self::of(_mm256_srav_epi32(self.bits(), amounts.bits()));
+        int_to_float(self) -> Self = Self(_mm256_cvtepi32_ps(self.bits()));
+        round_to_int(self) -> Self = Self::of(_mm256_cvtps_epi32(self.0));
+        dot_pairs(self, other: Self, total: Self) -> Self =
+            total.int_add(Self::of(_mm256_madd_epi16(self.bits(), other.bits())));
+        exchange(self, distance: usize) -> Self = Self(match distance {
+            1 => _mm256_permute_ps::<0b10_11_00_01>(self.0),
+            2 => _mm256_permute_ps::<0b01_00_11_10>(self.0),
+            _ => _mm256_permute2f128_ps::<1>(self.0, self.0),
+        });
+    }
+}

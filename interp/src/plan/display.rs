@@ -1,0 +1,200 @@
+//! Prints a plan.
+//!
+//! `b3+8[2:10, 4]` is a view that starts at element 8 of buffer 3, and has 2 rows of 4 that are 10
+//! apart. The strides of a row-major tensor are left out.
+
+use std::fmt;
+
+use tosalize_dialects::{Dim, Listed, Op};
+
+use super::Plan;
+use super::layout::{Layout, count, row_major};
+use super::lifetimes::events;
+use super::schedule::{Call, Callee, Head, Loop, Step, Storage, Sweep, Work};
+use crate::kernels::operation::Operation;
+use crate::kernels::program::{Instruction, Source};
+use crate::kernels::window::Combine;
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let dense = row_major(&self.shape, Dim::ONE);
+        let axis = |(axis, &size): (usize, &Dim)| match self.strides[axis] {
+            stride if size == 1 || stride == dense[axis] => size.to_string(),
+            stride => format!("{size}:{stride}"),
+        };
+        let axes: Vec<_> = self.shape.iter().enumerate().map(axis).collect();
+        match self.offset {
+            Dim::ZERO => write!(f, "b{}{}", self.buffer, Listed(&axes)),
+            offset => write!(f, "b{}+{}{}", self.buffer, factor(offset), Listed(&axes)),
+        }
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let schedule = &self.schedule;
+        let inputs = schedule.inputs().enumerate().map(|(buffer, ty)| format!("b{buffer}: {ty}"));
+        let mut lines: Vec<_> =
+            schedule.guards.iter().map(|guard| format!("assume {guard}")).collect();
+        if !schedule.setup.is_empty() {
+            lines.push("once {".into());
+            lines.extend(indented(
+                self.lines(&schedule.setup, |storage| *storage == Storage::Prepared),
+            ));
+            lines.push("}".into());
+        }
+        lines.extend(self.lines(&schedule.steps, |storage| *storage == Storage::Result));
+        lines.push(format!("return {}", joined(&schedule.outputs, ", ")));
+        writeln!(f, "plan({}) {{\n{}\n}}", joined(inputs, ", "), joined(indented(lines), "\n"))
+    }
+}
+
+impl Plan {
+    /// `is_kept` tells which buffers these steps make and leave behind.
+    fn lines(&self, steps: &[Step], is_kept: impl Fn(&Storage) -> bool) -> Vec<String> {
+        let (buffers, mut lines) = (&self.schedule.buffers, vec![]);
+        for (step, events) in steps.iter().zip(events(steps, buffers.len())) {
+            for index in events.first {
+                let how = match &buffers[index].storage {
+                    Storage::Constant(_) => "constant",
+                    storage if *storage == Storage::Temporary || is_kept(storage) => "allocate",
+                    _ => continue,
+                };
+                lines.push(format!("b{index} = {how} {}", buffers[index].ty));
+            }
+            lines.push(format!("{} {}", step.kind, heading(&step.work)));
+            lines.extend(indented(self.body(&step.work)));
+            let freed =
+                events.last.iter().filter(|&&index| buffers[index].storage == Storage::Temporary);
+            lines.extend(freed.map(|index| format!("free b{index}")));
+        }
+        lines
+    }
+
+    fn body(&self, work: &Work) -> Vec<String> {
+        match work {
+            Work::Loop(fused) => {
+                let instructions = fused.program.instructions.iter().enumerate();
+                let lines =
+                    instructions.map(|(id, each)| format!("%{id} = {}", instruction(each, fused)));
+                lines.chain([format!("store {}", fused.output)]).collect()
+            }
+            Work::Call(call) => match call.callee {
+                Callee::Control(_, first) => {
+                    joined(&self.regions[first..first + 2], "").lines().map(String::from).collect()
+                }
+                Callee::Reference(_) => vec![],
+            },
+            _ => vec![],
+        }
+    }
+}
+
+/// A step on one line: its sizes, and what is fused into it.
+pub fn summary(work: &Work) -> String {
+    let Work::Loop(fused) = work else { return heading(work) };
+    let names = fused.program.instructions.iter().filter_map(|each| operation(&each.source));
+    let names =
+        names.map(|name| format!(", {}", name.split(['(', '{']).next().unwrap_or("").trim()));
+    heading(work) + &joined(names, "")
+}
+
+fn heading(work: &Work) -> String {
+    match work {
+        Work::Copy { from, to } | Work::Pack { from, to } => format!("{to} <- {from}"),
+        Work::Gather { values, indices, output } => format!("{output} <- {values} at {indices}"),
+        Work::Call(call) => self::call(call),
+        Work::Loop(fused) => match (&fused.head, &fused.output.shape[..]) {
+            (Some(Head::Product { input, window, weights }), [rows @ .., columns]) => {
+                let (sizes, flat) =
+                    ([count(rows), weights.shape[1], *columns], Sweep::pointwise(Dim::ONE));
+                let window = sweeps(&window[usize::from(window[0] == flat)..]);
+                format!("{} of {input}{window} by b{}", extent(&sizes), weights.buffer)
+            }
+            (Some(Head::Window { input, window, combine, .. }), _) => match combine {
+                Combine::Weighted(weights) => format!("{input}{} by {weights}", sweeps(window)),
+                Combine::Reduce(reducer) => {
+                    format!("{input}{} {}", sweeps(window), lower_case(reducer))
+                }
+                Combine::Average => format!("{input}{} average", sweeps(window)),
+            },
+            (_, []) => "1".into(),
+            (_, shape) => extent(shape),
+        },
+    }
+}
+
+fn call(call: &Call) -> String {
+    let name = match &call.callee {
+        Callee::Control(code, _) => code.to_string(),
+        Callee::Reference(node) => match &node.op {
+            Op::Tosa(op) => op.code.to_string(),
+            Op::Dims(dims) => Listed(dims).to_string(),
+            _ => "check".into(),
+        },
+    };
+    let arrow = if call.results.is_empty() { "" } else { " <- " };
+    format!("{}{arrow}{name}({})", joined(&call.results, ", "), joined(&call.operands, ", "))
+}
+
+/// ` window 3x3 stride 2x2`, without what has no effect.
+fn sweeps(window: &[Sweep]) -> String {
+    let part = |name: &str, plain: i64, field: fn(&Sweep) -> Dim| {
+        let values: Vec<_> = window.iter().map(field).collect();
+        (!values.iter().all(|&value| value == plain))
+            .then(|| format!(" {name} {}", extent(&values)))
+    };
+    let parts = [
+        part("window", 1, |sweep| sweep.taps),
+        part("stride", 1, |sweep| sweep.stride.into()),
+        part("dilation", 1, |sweep| sweep.dilation.into()),
+        part("pad", 0, |sweep| sweep.before),
+    ];
+    parts.into_iter().flatten().collect()
+}
+
+fn instruction(instruction: &Instruction, fused: &Loop) -> String {
+    match &instruction.source {
+        Source::Tile => "tile".into(),
+        &Source::Load(input) => format!("load {}", fused.program.inputs[input]),
+        // A constant has no type, but no small integer has the bits of a normal float.
+        &Source::Constant(lane) => match f32::from_bits(lane as u32) {
+            float if float.is_normal() || float.is_infinite() => format!("{float:?}"),
+            _ => lane.to_string(),
+        },
+        source => {
+            let operands = joined(instruction.operands.iter().map(|id| format!("%{id}")), ", ");
+            format!("{} {operands}", operation(source).unwrap_or_default())
+        }
+    }
+}
+
+fn operation(source: &Source) -> Option<String> {
+    Some(match source {
+        Source::Tile | Source::Load(_) | Source::Constant(_) => return None,
+        Source::Apply(Operation::Join(reducer)) => lower_case(reducer),
+        Source::Apply(operation) => lower_case(operation),
+        Source::Reduce(reducer) => format!("row {}", lower_case(reducer)),
+        Source::Lookup(_) => "lookup".into(),
+    })
+}
+
+fn lower_case(name: &impl fmt::Debug) -> String {
+    format!("{name:?}").to_lowercase()
+}
+
+fn factor(dim: Dim) -> String {
+    if dim.complexity() == 0 { dim.to_string() } else { format!("({dim})") }
+}
+
+fn extent(sizes: &[Dim]) -> String {
+    joined(sizes.iter().map(|&size| factor(size)), "x")
+}
+
+fn joined(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+fn indented(lines: Vec<String>) -> impl Iterator<Item = String> {
+    lines.into_iter().map(|line| format!("  {line}"))
+}

@@ -1,0 +1,244 @@
+//! The instructions for each elementwise operator.
+//!
+//! Between operators an f16 or a bf16 is kept as its bits, so that each result is rounded as it
+//! would be in memory.
+
+use tosalize_dialects::tosa::{Opcode, TosaOp, choice};
+use tosalize_dialects::{DType, Graph, Node, Op, Scalar};
+
+use super::windows::reducer;
+use crate::kernels::operation::Operation::{self, *};
+use crate::kernels::operation::Reducer;
+use crate::kernels::program::{Id, Source};
+use crate::plan::layout::Layout;
+use crate::reference::scale::with_flag;
+
+pub type Program = crate::kernels::program::Program<Layout>;
+
+/// Whether loops can compute on the type.
+pub fn is_lane(dtype: DType) -> bool {
+    use DType::*;
+    matches!(dtype, Bool | I8 | I16 | I32 | F16 | BF16 | F32)
+}
+
+pub fn lane_of(value: Scalar, dtype: DType) -> i32 {
+    if dtype.is_float() { value.to_bits(dtype) as i32 } else { value.int() as i32 }
+}
+
+/// The first element of an operand that is a constant.
+pub fn setting(graph: &Graph, node: &Node, position: usize) -> Option<Scalar> {
+    Some(graph.constant(node.operands[position])?.read(0..1).get(0))
+}
+
+/// How many of a node's first operands it is elementwise in, if there are instructions for it.
+pub fn data_operands(graph: &Graph, node: &Node) -> Option<usize> {
+    let Op::Tosa(op) = &node.op else { return None };
+    let count = match op.code {
+        Opcode::Negate | Opcode::Table => 1,
+        Opcode::Mul => 2,
+        Opcode::Rescale => 3,
+        code if (Opcode::Clamp..=Opcode::GreaterEqual).contains(&code) => node.operands.len(),
+        Opcode::Cast => 1,
+        _ => return None,
+    };
+    let mut trial = Program::default();
+    let operands = vec![trial.constant(0); count];
+    trial.operator(graph, node, &operands).map(|_| count)
+}
+
+impl Program {
+    pub fn with_constant(&mut self, operation: Operation, x: Id, lane: i32) -> Id {
+        let constant = self.constant(lane);
+        self.apply(operation, &[x, constant])
+    }
+
+    /// From a lane of the type to an f32 or an i32.
+    pub fn decode(&mut self, dtype: DType, x: Id) -> Id {
+        match dtype {
+            DType::F16 => self.apply(FromF16, &[x]),
+            DType::BF16 => self.with_constant(IntMul, x, 1 << 16),
+            _ => x,
+        }
+    }
+
+    pub fn encode(&mut self, dtype: DType, x: Id) -> Id {
+        match dtype {
+            DType::F16 => self.apply(ToF16, &[x]),
+            DType::BF16 => self.apply(ToBf16, &[x]),
+            _ => x,
+        }
+    }
+
+    pub fn plus(&mut self, x: Id, term: i32) -> Id {
+        if term == 0 { x } else { self.with_constant(IntAdd, x, term) }
+    }
+
+    pub fn saturate(&mut self, dtype: DType, x: Id) -> Id {
+        let (min, max) = dtype.range();
+        if dtype == DType::I32 { x } else { self.apply(IntClamp(min as i32, max as i32), &[x]) }
+    }
+
+    fn wrap(&mut self, dtype: DType, x: Id) -> Id {
+        if dtype == DType::I32 { x } else { self.apply(Wrap(dtype.bits()), &[x]) }
+    }
+
+    fn unsigned(&mut self, dtype: DType, x: Id) -> Id {
+        if dtype == DType::I32 { x } else { self.with_constant(And, x, (1 << dtype.bits()) - 1) }
+    }
+
+    /// Computes an elementwise node, or gives `None` if only its reference kernel can.
+    pub fn operator(&mut self, graph: &Graph, node: &Node, operands: &[Id]) -> Option<Id> {
+        let Op::Tosa(op) = &node.op else { return None };
+        let (from, to) = (graph.ty(node.operands[0]).dtype, node.results[0].dtype);
+        let setting = |position| setting(graph, node, position).map(Scalar::float);
+        let decoded: Vec<_> = operands.iter().map(|&operand| self.decode(from, operand)).collect();
+        let x = decoded[0];
+        let result = match op.code {
+            Opcode::Select => return Some(self.apply(Select, operands)),
+            Opcode::Mul if setting(2)? != 0.0 => return None,
+            Opcode::Negate if from.is_float() => {
+                setting(1).zip(setting(2))?;
+                self.with_constant(Xor, x, i32::MIN)
+            }
+            Opcode::Negate => {
+                let zero_points = self.constant((setting(1)? + setting(2)?) as i32);
+                let negated = self.apply(IntSub, &[zero_points, x]);
+                self.saturate(to, negated)
+            }
+            Opcode::Table if from == DType::I8 => {
+                let entries = graph.constant(node.operands[1])?.tensor().ints();
+                let entries: &[i64; 256] = entries.first_chunk()?;
+                self.push(
+                    Source::Lookup(Box::new(std::array::from_fn(|i| entries[i ^ 128] as i32))),
+                    &[x],
+                )
+            }
+            Opcode::Rescale => self.rescale(graph, node, op, operands)?,
+            Opcode::Cast => self.cast(from, to, x)?,
+            _ if from.is_float() => self.float(op, &decoded)?,
+            _ => self.integer(op, from, &decoded)?,
+        };
+        Some(self.encode(to, result))
+    }
+
+    fn float(&mut self, op: &TosaOp, x: &[Id]) -> Option<Id> {
+        let operation = match op.code {
+            Opcode::Abs => return Some(self.with_constant(And, x[0], i32::MAX)),
+            Opcode::Clamp => {
+                let [min, max] = ["min_val", "max_val"].map(|name| op.element(name).float() as f32);
+                let numbers = match op.ignores_nan() {
+                    true => self.with_constant(
+                        Join(Reducer::MaxIgnoringNan),
+                        x[0],
+                        min.to_bits() as i32,
+                    ),
+                    false => x[0],
+                };
+                return Some(self.apply(Clamp(min, max), &[numbers]));
+            }
+            Opcode::Add => Add,
+            Opcode::Sub => Sub,
+            Opcode::Mul => Mul,
+            Opcode::Pow => Pow,
+            Opcode::Equal => Equal,
+            Opcode::Greater => Greater,
+            Opcode::GreaterEqual => GreaterEqual,
+            Opcode::Ceil => Ceil,
+            Opcode::Floor => Floor,
+            Opcode::Reciprocal => Reciprocal,
+            Opcode::Rsqrt => Rsqrt,
+            Opcode::Exp => Exp,
+            Opcode::Log => Log,
+            Opcode::Sigmoid => Sigmoid,
+            Opcode::Tanh => Tanh,
+            Opcode::Erf => Erf,
+            Opcode::Sin => Sin,
+            Opcode::Cos => Cos,
+            _ => Join(reducer(op, DType::F32)?),
+        };
+        Some(self.apply(operation, x))
+    }
+
+    fn integer(&mut self, op: &TosaOp, dtype: DType, x: &[Id]) -> Option<Id> {
+        let operation = match op.code {
+            Opcode::LogicalNot => return Some(self.with_constant(Xor, x[0], 1)),
+            Opcode::BitwiseNot => return Some(self.with_constant(Xor, x[0], -1)),
+            Opcode::LogicalLeftShift => {
+                let shifted = self.apply(ShiftLeft, x);
+                return Some(self.wrap(dtype, shifted));
+            }
+            Opcode::LogicalRightShift => {
+                let bits = self.unsigned(dtype, x[0]);
+                let shifted = self.apply(ShiftRightLogical, &[bits, x[1]]);
+                return Some(self.wrap(dtype, shifted));
+            }
+            Opcode::ArithmeticRightShift if op.flag("round") => {
+                // The last bit that is shifted out is added, which cannot overflow.
+                let (fewer, any) = (self.plus(x[1], -1), self.with_constant(IntGreater, x[1], 0));
+                let (shifted, nearly) =
+                    (self.apply(ShiftRight, x), self.apply(ShiftRight, &[x[0], fewer]));
+                let last = self.apply(And, &[nearly, any]);
+                return Some(self.apply(IntAdd, &[shifted, last]));
+            }
+            Opcode::ArithmeticRightShift => ShiftRight,
+            Opcode::Clamp => {
+                IntClamp(op.element("min_val").int() as i32, op.element("max_val").int() as i32)
+            }
+            Opcode::Abs => IntAbs,
+            Opcode::Clz => Clz,
+            Opcode::Add => IntAdd,
+            Opcode::Sub => IntSub,
+            Opcode::Mul => IntMul,
+            Opcode::Equal => IntEqual,
+            Opcode::Greater => IntGreater,
+            Opcode::GreaterEqual => IntGreaterEqual,
+            Opcode::BitwiseAnd | Opcode::LogicalAnd => And,
+            Opcode::BitwiseOr | Opcode::LogicalOr => Or,
+            Opcode::BitwiseXor | Opcode::LogicalXor => Xor,
+            _ => Join(reducer(op, dtype)?),
+        };
+        Some(self.apply(operation, x))
+    }
+
+    fn cast(&mut self, from: DType, to: DType, x: Id) -> Option<Id> {
+        Some(match (from.is_float(), to.is_float()) {
+            // Going through f32 would round twice.
+            _ if (from, to) == (DType::I32, DType::BF16) => return None,
+            (true, true) => x,
+            (false, true) => self.apply(ToFloat, &[x]),
+            (true, false) => {
+                let rounded = self.apply(ToInt, &[x]);
+                self.saturate(to, rounded)
+            }
+            _ if to == DType::Bool => {
+                let is_zero = self.with_constant(IntEqual, x, 0);
+                self.with_constant(Xor, is_zero, 1)
+            }
+            _ if to.bits() < from.bits() => self.wrap(to, x),
+            _ => x,
+        })
+    }
+
+    fn rescale(&mut self, graph: &Graph, node: &Node, op: &TosaOp, x: &[Id]) -> Option<Id> {
+        let all = |position: usize, test: fn(i128) -> bool| {
+            graph
+                .constant(node.operands[position])
+                .is_some_and(|values| values.all(|value| test(value.int())))
+        };
+        if !all(1, |multiplier| multiplier >= 0) || !all(2, |shift| (2..=62).contains(&shift)) {
+            return None;
+        }
+        let (from, to) = (graph.ty(node.operands[0]).dtype, node.results[0].dtype);
+        let (read, written) =
+            (with_flag(from, op.flag("input_unsigned")), with_flag(to, op.flag("output_unsigned")));
+        let input_zp = setting(graph, node, 3)?.cast(read).int() as i32;
+        let zero_point = setting(graph, node, 4)?.cast(written).int() as i32;
+        let value = if read == from { x[0] } else { self.unsigned(from, x[0]) };
+        let value = self.plus(value, -input_zp);
+        let [min, max] = <[i128; 2]>::from(written.range()).map(|bound| bound as i32 - zero_point);
+        let double_round = op.choice("rounding_mode") == choice::DOUBLE_ROUND;
+        let scaled =
+            self.apply(Rescale { double_round, min, max, zero_point }, &[value, x[1], x[2]]);
+        Some(if written == to { scaled } else { self.wrap(to, scaled) })
+    }
+}

@@ -1,0 +1,231 @@
+//! Convolutions and matrix products.
+//!
+//! Floats are multiplied as f32. Integers lose their zero points and become pairs of `i16`, whose
+//! products are exact, and in which padding is zero.
+
+use tosalize_dialects::tosa::TosaOp;
+use tosalize_dialects::{DType, Dim, Graph, Node, Op, Tensor};
+
+use super::Planner;
+use super::elementwise::{Program, is_lane, setting};
+use super::windows::sweeps;
+use crate::kernels::operation::Operation;
+use crate::kernels::program::{Id, Source};
+use crate::kernels::simd::MOST_LANES;
+use crate::plan::layout::{Layout, count};
+use crate::plan::schedule::{Head, Loop, Sweep, Work};
+
+/// With fewer channels than this, a line of the window is read as one long pixel.
+const FEW_CHANNELS: i64 = 16;
+/// The most convolutions that one transposed convolution becomes.
+const MOST_PHASES: usize = 1024;
+
+/// The form in which a kernel needs an operand. Rows are always dense.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Staging {
+    pub dtype: DType,
+    pub zero_point: i32,
+    /// The zeros around each of the last axes.
+    pub pads: Vec<[Dim; 2]>,
+}
+
+/// An operator's two zero points, if it has them and they are constants.
+pub fn zero_points(graph: &Graph, node: &Node) -> Option<[i32; 2]> {
+    let Op::Tosa(op) = &node.op else { return None };
+    let first = op.code.spec().operands.iter().position(|each| each.name.ends_with("_zp"))?;
+    let zero_point = |position| setting(graph, node, position).map(|value| value.float() as i32);
+    Some([zero_point(first)?, zero_point(first + 1)?])
+}
+
+/// Adds axes after the first until there are `rank`.
+fn with_rank(layout: &Layout, rank: usize) -> Layout {
+    (layout.rank()..rank).fold(layout.clone(), |layout, _| layout.repeated(1, Dim::ONE))
+}
+
+impl Planner<'_> {
+    pub(super) fn matmul(&mut self, node: &Node, left: &Layout, zero_points: [i32; 2]) -> Head {
+        let mut right = self.layout(node.operands[1]).transposed(&[0, 2, 1]);
+        if right.strides[0] == 0 {
+            right.shape[0] = Dim::ONE;
+        }
+        let window = [Dim::ONE, Dim::ONE, left.shape[1]].map(Sweep::pointwise);
+        self.product(&with_rank(left, 5), window, &right.repeated(2, Dim::ONE), zero_points)
+    }
+
+    pub(super) fn convolution(
+        &mut self,
+        node: &Node,
+        op: &TosaOp,
+        input: &Layout,
+        zero_points: [i32; 2],
+    ) -> Head {
+        let filters = self.layout(node.operands[1]);
+        let window = sweeps(op, &filters.shape[1..filters.rank() - 1], &node.results[0].shape);
+        self.product(&with_rank(input, 5), window, &filters.repeated(0, Dim::ONE), zero_points)
+    }
+
+    /// The outputs whose position leaves the same remainder by the stride meet the same taps, and
+    /// are a plain convolution with those taps reversed.
+    pub(super) fn transposed_convolution(&mut self, node: &Node, op: &TosaOp) -> Option<Layout> {
+        let (ty, strides, zero_points) =
+            (&node.results[0], op.sizes("stride"), zero_points(self.graph, node)?);
+        let is_tuned = is_lane(self.graph.ty(node.operands[0]).dtype) && is_lane(ty.dtype);
+        let kernel = self.graph.ty(node.operands[1]).sizes()?;
+        if !is_tuned || strides[0].checked_mul(strides[1])? > MOST_PHASES {
+            return None;
+        }
+        let (input, weights) = (self.layout(node.operands[0]), self.layout(node.operands[1]));
+        let whole = self.fresh(ty.dtype, &ty.shape);
+        for phase in 0..strides[0] * strides[1] {
+            let (mut output, mut filters) = (whole.clone(), weights.clone());
+            let mut window = [Sweep::pointwise(Dim::ONE); 3];
+            for (axis, first) in [(1, phase / strides[1]), (2, phase % strides[1])] {
+                let (first, stride) = (first as i64, strides[axis - 1] as i64);
+                let shifted = first - i64::from(op.ints("out_pad")[2 * axis - 2]);
+                let (nearest, tap) = (shifted.div_euclid(stride), shifted.rem_euclid(stride));
+                let taps = Dim::from(kernel[axis] as i64 - tap).div_ceil(stride);
+                let outputs = (ty.shape[axis] - first).div_ceil(stride);
+                output = output.sliced(axis, first.into(), outputs, stride);
+                filters = filters.sliced(axis, (taps - 1) * stride + tap, taps, -stride);
+                window[axis] =
+                    Sweep { taps, before: taps - 1 - nearest, ..Sweep::pointwise(outputs) };
+            }
+            if output.shape.contains(&Dim::ZERO) {
+                continue;
+            }
+            let head = (!filters.shape.contains(&Dim::ZERO)).then(|| {
+                self.product(
+                    &with_rank(&input, 5),
+                    window,
+                    &filters.repeated(0, Dim::ONE),
+                    zero_points,
+                )
+            });
+            let mut program = Program::default();
+            let sums =
+                program.push(if head.is_some() { Source::Tile } else { Source::Constant(0) }, &[]);
+            let sums = self.add_bias(node, &output.shape, &mut program, sums);
+            program.encode(ty.dtype, sums);
+            self.fused("transpose_conv2d", Loop { head, program, output, by_rows: true });
+        }
+        Some(whole)
+    }
+
+    pub(super) fn add_bias(
+        &mut self,
+        node: &Node,
+        shape: &[Dim],
+        program: &mut Program,
+        sums: Id,
+    ) -> Id {
+        let bias = self.layout(node.operands[2]);
+        if self.splat(&bias) == Some(0) {
+            return sums;
+        }
+        let add = if bias.dtype.is_float() { Operation::Add } else { Operation::IntAdd };
+        let loaded = self.load(program, bias.broadcast(shape));
+        let loaded = program.decode(bias.dtype, loaded);
+        program.apply(add, &[sums, loaded])
+    }
+
+    /// `input` is `[batch, depth, height, width, channels]`. `filters` is `[batch or 1, columns,
+    /// taps..., channels]`.
+    fn product(
+        &mut self,
+        input: &Layout,
+        mut window: [Sweep; 3],
+        filters: &Layout,
+        zero_points: [i32; 2],
+    ) -> Head {
+        let (is_float, channels, across) = (input.dtype.is_float(), input.shape[4], window[2]);
+        let (dtype, lanes) =
+            if is_float { (DType::F32, channels) } else { (DType::I16, channels.div_ceil(2)) };
+        let odd = [Dim::ZERO, if is_float { Dim::ZERO } else { lanes * 2 - channels }];
+        let as_lanes = |staged: Layout| match staged.shape.split_last() {
+            Some((_, outer)) if !is_float => {
+                Layout::dense(staged.buffer, DType::I32, &[outer, &[lanes]].concat())
+            }
+            _ => staged,
+        };
+
+        let joins_taps = lanes.below(FEW_CHANNELS)
+            && across.taps != 1
+            && across.dilation == 1
+            && Dim::ZERO.at_most(across.before);
+        let reach = (across.outputs - 1) * across.stride + across.taps - across.before;
+        let sides = if joins_taps {
+            [across.before, (reach - input.shape[3]).max(0)]
+        } else {
+            [Dim::ZERO; 2]
+        };
+        let mut input =
+            as_lanes(self.stage(
+                input,
+                Staging { dtype, zero_point: zero_points[0], pads: vec![sides, odd] },
+            ));
+        if joins_taps {
+            input = if input.strides[3] == lanes { input } else { self.dense_copy(&input) };
+            input = input.sliced(3, Dim::ZERO, across.outputs, across.stride as i64);
+            (input.shape[4], input.strides[4]) = (lanes * across.taps, Dim::ONE);
+            window[2] = Sweep::pointwise(across.outputs);
+        }
+
+        let filters = match filters.dtype {
+            DType::F32 => filters.clone(),
+            _ => as_lanes(
+                self.stage(filters, Staging { dtype, zero_point: zero_points[1], pads: vec![odd] }),
+            ),
+        };
+        Head::Product { input, window, weights: self.pack(&filters) }
+    }
+
+    fn pack(&mut self, filters: &Layout) -> Layout {
+        if !self.packed.contains_key(filters) {
+            let (batch, columns, depth) =
+                (filters.shape[0], filters.shape[1], count(&filters.shape[2..]));
+            let from = self.reshaped(filters, &[batch, columns, depth]).transposed(&[0, 2, 1]);
+            let to = self
+                .fresh(filters.dtype, &[batch, depth, columns.div_ceil(MOST_LANES) * MOST_LANES]);
+            self.step("pack", Work::Pack { from, to: to.clone() });
+            self.packed.insert(filters.clone(), to);
+        }
+        self.packed[filters].clone()
+    }
+
+    /// The operand itself if it is in that form already, and otherwise a dense copy that is.
+    pub(super) fn stage(&mut self, operand: &Layout, staging: Staging) -> Layout {
+        let is_padded = staging.pads.as_flattened().iter().any(|&pad| pad != 0);
+        if operand.dtype == staging.dtype && operand.has_dense_rows() && !is_padded {
+            return operand.clone();
+        }
+        let key = (operand.clone(), staging);
+        if let Some(staged) = self.staged.get(&key) {
+            return staged.clone();
+        }
+        let Staging { dtype, zero_point, pads } = &key.1;
+        let pads = [&vec![[Dim::ZERO; 2]; operand.rank() - pads.len()], &pads[..]].concat();
+        let shape: Vec<_> =
+            operand.shape.iter().zip(&pads).map(|(&size, pad)| pad[0] + size + pad[1]).collect();
+        let whole = self.fresh(*dtype, &shape);
+        let mut inside = whole.clone();
+        if is_padded {
+            let zero = self.constant(Tensor::scalar(*dtype, 0));
+            inside = self.fill_border(&whole, &pads, &operand.shape, &zero);
+        }
+        match operand.dtype == *dtype {
+            true => self.copy(operand, inside),
+            false => self.map(self.centred(operand, *zero_point), &inside),
+        }
+        self.staged.insert(key, whole.clone());
+        whole
+    }
+
+    /// A program that gives the elements less the zero point, as f32 or i32.
+    pub(super) fn centred(&self, operand: &Layout, zero_point: i32) -> Program {
+        let mut program = Program::default();
+        let x = self.load(&mut program, operand.clone());
+        let x = program.decode(operand.dtype, x);
+        program.plus(x, -zero_point);
+        program
+    }
+}

@@ -1,0 +1,150 @@
+//! What a plan consists of: buffers, and the steps that read and write them.
+//!
+//! Each element of a buffer is written once. Nothing here depends on the processor.
+
+use tosalize_dialects::tosa::Opcode;
+use tosalize_dialects::{Constant, Dim, Guard, Node, Origin, Type};
+
+use super::layout::Layout;
+use crate::kernels::program::Program;
+use crate::kernels::window::Combine;
+
+#[derive(Default)]
+pub struct Schedule {
+    /// The graph's inputs come first.
+    pub buffers: Vec<Buffer>,
+    /// The steps that read only constants. They run when the plan is made.
+    pub setup: Vec<Step>,
+    pub steps: Vec<Step>,
+    /// Each is all of a buffer, in order.
+    pub outputs: Vec<Layout>,
+    pub guards: Vec<Guard>,
+}
+
+pub struct Buffer {
+    pub ty: Type,
+    pub storage: Storage,
+}
+
+#[derive(PartialEq)]
+pub enum Storage {
+    Input,
+    Constant(Constant),
+    /// Written by the setup, and kept for the runs.
+    Prepared,
+    /// Exists from its first write to its last read.
+    Temporary,
+    /// Handed to the caller.
+    Result,
+}
+
+pub struct Step {
+    pub work: Work,
+    /// The operator or the kernel that takes most of the time.
+    pub kind: &'static str,
+    pub origin: Origin,
+}
+
+pub enum Work {
+    Copy {
+        from: Layout,
+        to: Layout,
+    },
+    Gather {
+        values: Layout,
+        indices: Layout,
+        output: Layout,
+    },
+    /// Lays `[batch, depth, columns]` out as the right side of a product.
+    Pack {
+        from: Layout,
+        to: Layout,
+    },
+    Loop(Box<Loop>),
+    Call(Box<Call>),
+}
+
+/// A fused program. Its inputs and its output all have the shape of the loops.
+pub struct Loop {
+    pub head: Option<Head>,
+    pub program: Program<Layout>,
+    pub output: Layout,
+    /// Whether the last axis has to stay as it is, for the head or for a reduction.
+    pub by_rows: bool,
+}
+
+/// Computes the tile that a program starts from, with a row for each pixel.
+pub enum Head {
+    Product { input: Layout, window: [Sweep; 3], weights: Layout },
+    Window { input: Layout, window: [Sweep; 2], zero_point: i32, combine: Combine<Layout> },
+}
+
+/// How a window moves along one axis.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Sweep {
+    pub taps: Dim,
+    pub stride: usize,
+    pub dilation: usize,
+    /// The padding before the input. It is negative if the first inputs are skipped.
+    pub before: Dim,
+    pub outputs: Dim,
+}
+
+/// An operator that takes and returns whole tensors.
+pub struct Call {
+    pub callee: Callee,
+    pub operands: Vec<Layout>,
+    pub results: Vec<Layout>,
+}
+
+pub enum Callee {
+    Reference(Box<Node>),
+    /// Its two regions are the plan's from this number on.
+    Control(Opcode, usize),
+}
+
+impl Schedule {
+    pub fn inputs(&self) -> impl Iterator<Item = &Type> {
+        self.buffers.iter().take_while(|each| each.storage == Storage::Input).map(|each| &each.ty)
+    }
+}
+
+impl Sweep {
+    pub fn pointwise(outputs: Dim) -> Sweep {
+        Sweep { taps: Dim::ONE, stride: 1, dilation: 1, before: Dim::ZERO, outputs }
+    }
+}
+
+impl Work {
+    pub fn reads(&self) -> Vec<&Layout> {
+        match self {
+            Work::Copy { from, .. } | Work::Pack { from, .. } => vec![from],
+            Work::Gather { values, indices, .. } => vec![values, indices],
+            Work::Call(call) => call.operands.iter().collect(),
+            Work::Loop(fused) => {
+                let head = match &fused.head {
+                    Some(
+                        Head::Product { input, weights, .. }
+                        | Head::Window { input, combine: Combine::Weighted(weights), .. },
+                    ) => vec![input, weights],
+                    Some(Head::Window { input, .. }) => vec![input],
+                    None => vec![],
+                };
+                head.into_iter().chain(&fused.program.inputs).collect()
+            }
+        }
+    }
+
+    pub fn writes(&self) -> &[Layout] {
+        std::slice::from_ref(match self {
+            Work::Copy { to, .. } | Work::Pack { to, .. } => to,
+            Work::Gather { output, .. } => output,
+            Work::Loop(fused) => &fused.output,
+            Work::Call(call) => return &call.results,
+        })
+    }
+
+    pub fn buffers(&self) -> impl Iterator<Item = usize> {
+        self.reads().into_iter().chain(self.writes()).map(|layout| layout.buffer)
+    }
+}

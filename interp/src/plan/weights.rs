@@ -1,0 +1,69 @@
+//! Runs a plan's setup, and keeps what the runs need of it.
+
+use tosalize_dialects::{Result, Tensor};
+
+use super::bind::{Action, Binder, Sizes};
+use super::lifetimes::{Arena, events, place_temporaries};
+use super::schedule::{Schedule, Storage};
+use crate::kernels::memory::{Block, Memory};
+use crate::kernels::simd::Isa;
+use crate::kernels::team::Team;
+
+pub struct Weights {
+    /// All the prepared buffers.
+    pub prepared: Block,
+    /// By buffer: where a prepared one starts.
+    pub offsets: Vec<usize>,
+    /// By buffer: the constants that the runs read as they are.
+    pub constants: Vec<Option<Tensor>>,
+}
+
+impl Weights {
+    pub fn new(schedule: &Schedule, isa: Isa, team: &Team) -> Result<Weights> {
+        let (Schedule { buffers, setup, .. }, sizes) = (schedule, &Sizes::default());
+        let (mut offsets, mut kept) = (vec![0; buffers.len()], Arena::default());
+        for (buffer, offset) in buffers.iter().zip(&mut offsets) {
+            if buffer.storage == Storage::Prepared {
+                *offset = kept.allocate(sizes.bytes(buffer)?)?;
+            }
+        }
+        let spare = place_temporaries(setup, buffers, |buffer| sizes.bytes(buffer), &mut offsets)?;
+        let (mut prepared, mut spare) = (Block::new(kept.length)?, Block::new(spare)?);
+
+        let force = |constants: &mut [Option<Tensor>], buffer: usize| {
+            if let Storage::Constant(constant) = &buffers[buffer].storage {
+                constants[buffer].get_or_insert_with(|| constant.tensor());
+            }
+        };
+        let mut constants = vec![None; buffers.len()];
+        for (step, events) in setup.iter().zip(events(setup, buffers.len())) {
+            let mut used: Vec<_> = step.work.buffers().collect();
+            used.sort_unstable();
+            used.iter().for_each(|&buffer| force(&mut constants, buffer));
+            let mut memory = Memory::default();
+            let (prepared, spare) =
+                (memory.push_mut(prepared.as_mut()), memory.push_mut(spare.as_mut()));
+            let mut parts = vec![];
+            for &buffer in &used {
+                let whole = match &constants[buffer] {
+                    Some(tensor) => memory.push(tensor.bytes()),
+                    None if buffers[buffer].storage == Storage::Prepared => prepared,
+                    None => spare,
+                };
+                parts.push((
+                    whole,
+                    offsets[buffer]..offsets[buffer] + sizes.bytes(&buffers[buffer])?,
+                ));
+            }
+            let renumber = &|buffer| used.partition_point(|&other| other < buffer);
+            if let Action::Kernel(kernel) = (Binder { sizes, isa, renumber }).action(&step.work)? {
+                kernel.run(isa, &memory.divided(parts.into_iter()), team)?;
+            }
+            events.last.iter().for_each(|&buffer| constants[buffer] = None);
+        }
+        let outputs = schedule.outputs.iter().map(|output| output.buffer);
+        let needed = schedule.steps.iter().flat_map(|step| step.work.buffers()).chain(outputs);
+        needed.for_each(|buffer| force(&mut constants, buffer));
+        Ok(Weights { prepared, offsets, constants })
+    }
+}

@@ -1,0 +1,175 @@
+//! Builds a graph with seeded inputs, and compares the plan's results with the reference's.
+
+use std::sync::LazyLock;
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use tosalize_dialects::text::{Constants, Text};
+use tosalize_dialects::tosa::{Attr, Opcode, Operand, Target, TosaOp};
+use tosalize_dialects::verify::verify_tosa;
+use tosalize_dialects::{DType, Dim, Graph, Guards, Node, Op, Scalar, Tensor, Type, Value};
+use tosalize_interp::plan::{Isa, Options, Plan};
+use tosalize_interp::{Context, reference};
+
+static POOLS: LazyLock<[ThreadPool; 2]> = LazyLock::new(|| {
+    [1, 3].map(|threads| ThreadPoolBuilder::new().num_threads(threads).build().unwrap())
+});
+
+pub struct Case {
+    pub graph: Graph,
+    inputs: Vec<Tensor>,
+    state: u64,
+}
+
+pub fn ints(values: &[usize]) -> Attr {
+    Attr::Ints(values.iter().map(|&value| value as i32).collect())
+}
+
+pub fn axis(axis: usize) -> (&'static str, Attr) {
+    ("axis", Attr::Int(axis as i32))
+}
+
+impl Case {
+    pub fn new(seed: usize) -> Case {
+        Case { graph: Graph::default(), inputs: vec![], state: seed as u64 }
+    }
+
+    pub fn below(&mut self, limit: usize) -> usize {
+        self.state = self
+            .state
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
+        let mixed = (self.state ^ self.state >> 29).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        (mixed >> 32) as usize % limit
+    }
+
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len())]
+    }
+
+    /// Narrow integers take any value. The rest are small and whole, so that their sums are exact.
+    pub fn random(&mut self, dtype: DType, shape: &[usize]) -> Tensor {
+        let (low, high) =
+            if dtype.is_float() || dtype == DType::I32 { (-3, 3) } else { dtype.range() };
+        let values = (0..shape.iter().product())
+            .map(|_| low + self.below((high - low + 1) as usize) as i128);
+        Tensor::collect(dtype, shape, values.collect::<Vec<_>>())
+    }
+
+    pub fn given(&mut self, tensor: Tensor) -> Value {
+        let value = self.graph.add_input(format!("x{}", self.inputs.len()), tensor.ty());
+        self.inputs.push(tensor);
+        value
+    }
+
+    pub fn fixed(&mut self, tensor: Tensor) -> Value {
+        let ty = tensor.ty();
+        Value::new(self.graph.push(Node::new(Op::Const(tensor.into()), &[], [ty])), 0)
+    }
+
+    /// A random input or a random constant.
+    pub fn operand(&mut self, dtype: DType, shape: &[usize]) -> Value {
+        let tensor = self.random(dtype, shape);
+        if self.below(3) == 0 { self.fixed(tensor) } else { self.given(tensor) }
+    }
+
+    pub fn single(&mut self, dtype: DType, value: impl Into<Scalar>) -> Value {
+        self.fixed(Tensor::collect(dtype, &[1], [value]))
+    }
+
+    pub fn zero_point(&mut self, dtype: DType) -> Value {
+        let value = if dtype == DType::I8 { self.pick(&[0, -128, 127, 5]) } else { 0 };
+        self.single(dtype, value)
+    }
+
+    pub fn dims<D: Into<Dim> + Copy>(&mut self, sizes: &[D]) -> Value {
+        let (dims, ty) = (
+            sizes.iter().map(|&size| size.into()).collect(),
+            Type::fixed(DType::Shape, &[sizes.len()]),
+        );
+        Value::new(self.graph.push(Node::new(Op::Dims(dims), &[], [ty])), 0)
+    }
+
+    pub fn shape(&self, value: Value) -> Vec<usize> {
+        self.graph.ty(value).sizes().unwrap()
+    }
+
+    pub fn dtype(&self, value: Value) -> DType {
+        self.graph.ty(value).dtype
+    }
+
+    pub fn typed(
+        &mut self,
+        dtype: DType,
+        code: Opcode,
+        attrs: &[(&str, Attr)],
+        operands: &[Value],
+    ) -> Value {
+        let op = TosaOp::new(code, attrs);
+        let known: Vec<_> = operands.iter().map(|&value| Operand::of(&self.graph, value)).collect();
+        let shape =
+            op.result_shapes(&known, &[], &mut Guards::default()).unwrap().unwrap().remove(0);
+        Value::new(self.graph.push(Node::new(Op::Tosa(op), operands, [Type::new(dtype, shape)])), 0)
+    }
+
+    /// An operator whose result has the element type of its first operand.
+    pub fn op(&mut self, code: Opcode, attrs: &[(&str, Attr)], operands: &[Value]) -> Value {
+        self.typed(self.dtype(operands[0]), code, attrs, operands)
+    }
+
+    pub fn mul(&mut self, a: Value, b: Value) -> Value {
+        let shift = self.single(DType::I8, 0);
+        self.op(Opcode::Mul, &[], &[a, b, shift])
+    }
+
+    pub fn clamp(&mut self, x: Value, min: i32, max: i32) -> Value {
+        let [min, max] =
+            [min, max].map(|bound| Attr::Element(Scalar::from(bound).cast(self.dtype(x))));
+        self.op(Opcode::Clamp, &[("min_val", min), ("max_val", max)], &[x])
+    }
+
+    pub fn reshape(&mut self, x: Value, shape: &[usize]) -> Value {
+        let shape = self.dims(shape);
+        self.op(Opcode::Reshape, &[], &[x, shape])
+    }
+
+    /// The results must be the reference's, but for the sign of a zero and the bits of a NaN.
+    pub fn check(self, outputs: &[Value]) {
+        self.check_within(outputs, 0.0);
+    }
+
+    /// A float may also be off by this fraction of its size, or of the smallest normal f32. The
+    /// number of threads may not change a bit, and no step may fall back to the reference.
+    pub fn check_within(mut self, outputs: &[Value], tolerance: f64) {
+        for (index, &output) in outputs.iter().enumerate() {
+            self.graph.add_output(format!("y{index}"), output);
+        }
+        let (graph, inputs) = (&self.graph, &self.inputs);
+        let text = Text(graph, Constants::Digests);
+        let violations = verify_tosa(graph, Target::ANY).violations;
+        assert!(violations.is_empty(), "{violations:?} in\n{text}");
+        let expected = reference::run(graph, inputs, &mut Context::default())
+            .unwrap_or_else(|e| panic!("{e:?} in\n{text}"));
+        let fused = Isa::available().into_iter().map(|isa| Options { fuse: true, isa });
+        for options in fused.chain([Options { fuse: false, ..Options::default() }]) {
+            let mut plan = POOLS[0].install(|| Plan::with_options(graph, options)).unwrap();
+            assert!(!plan.to_string().contains("reference"), "{text}\n{plan}");
+            let [alone, shared] = POOLS
+                .each_ref()
+                .map(|pool| pool.install(|| plan.run(inputs, &mut Context::default())).unwrap());
+            assert!(alone == shared, "the threads change the result of\n{text}\n{plan}");
+            for (found, expected) in alone.iter().zip(&expected) {
+                assert_eq!(found.ty(), expected.ty());
+                for (index, (a, b)) in found.floats().into_iter().zip(expected.floats()).enumerate()
+                {
+                    let is_near = b.is_finite()
+                        && (a - b).abs() <= tolerance * b.abs().max(f32::MIN_POSITIVE.into());
+                    let agree = a == b || is_near || a.is_nan() && b.is_nan();
+                    assert!(
+                        agree,
+                        "element {index} is {a:e}, not {b:e}, with {options:?} in\n{text}\n{plan}"
+                    );
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! Tests the plan against the reference kernels, on every instruction set that the machine has.
+
+mod case;
+mod elementwise;
+mod products;
+mod random_graphs;
+mod runs;
+mod snapshots;
+mod windows;

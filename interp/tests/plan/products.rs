@@ -1,0 +1,179 @@
+use tosalize_dialects::DType::{self, *};
+use tosalize_dialects::tosa::{Attr, Opcode};
+use tosalize_dialects::{Tensor, Value};
+
+use crate::case::{Case, ints};
+
+/// The types of the input, the result and the accumulator.
+fn types(case: &mut Case) -> [DType; 3] {
+    case.pick(&[
+        [F32; 3],
+        [F32; 3],
+        [F32; 3],
+        [I8, I32, I32],
+        [I8, I32, I32],
+        [F16, F16, F32],
+        [BF16, BF16, F32],
+    ])
+}
+
+/// Some of what follows a product in real networks.
+pub fn epilogue(case: &mut Case, mut x: Value) -> Value {
+    for _ in 0..case.below(4) {
+        let (dtype, shape) = (case.dtype(x), case.shape(x));
+        let (rank, channels) = (shape.len(), shape[shape.len() - 1]);
+        x = match (case.below(3), dtype) {
+            (_, I8 | I16) | (0, F32 | F16 | BF16) => case.clamp(x, -9, 60),
+            (0 | 1, I32) => {
+                let multipliers: Vec<_> =
+                    (0..channels).map(|_| (1 << 30) + case.below(1 << 30)).collect();
+                let multipliers = case.fixed(Tensor::collect(I32, &[channels], multipliers));
+                let shifts =
+                    case.fixed(Tensor::collect(I8, &[channels], (0..channels).map(|i| 38 + i % 5)));
+                let operands = [x, multipliers, shifts, case.zero_point(I32), case.zero_point(I8)];
+                let attrs = ["scale32", "per_channel"].map(|name| (name, Attr::Bool(true)));
+                case.typed(I8, Opcode::Rescale, &attrs, &operands)
+            }
+            (1, _) => {
+                let factors = case.operand(dtype, &[vec![1; rank - 1], vec![channels]].concat());
+                case.mul(x, factors)
+            }
+            _ => {
+                let residual = case.operand(dtype, &shape);
+                case.op(Opcode::Add, &[], &[residual, x])
+            }
+        };
+    }
+    x
+}
+
+/// Sizes that end within a vector, at its end, and past a panel.
+fn width(case: &mut Case) -> usize {
+    case.pick(&[1, 2, 3, 8, 15, 16, 17, 33, 48, 70, 130])
+}
+
+fn matmul(mut case: Case, [batch, rows, depth, columns]: [usize; 4]) {
+    let [dtype, _, sums] = types(&mut case);
+    let (a, b) =
+        (case.operand(dtype, &[batch, rows, depth]), case.operand(dtype, &[batch, depth, columns]));
+    let operands = [a, b, case.zero_point(dtype), case.zero_point(dtype)];
+    let product = case.typed(sums, Opcode::MatMul, &[], &operands);
+    let result = epilogue(&mut case, product);
+    case.check(&[result]);
+}
+
+#[test]
+fn matrix_products_of_any_shape() {
+    for seed in 0..120 {
+        let mut case = Case::new(seed);
+        let sizes = [1 + case.below(3), 1 + case.below(30), width(&mut case), width(&mut case)];
+        matmul(case, sizes);
+    }
+}
+
+#[test]
+fn matrix_products_that_are_cut_into_bands_and_parts() {
+    for (seed, sizes) in
+        [[1, 1, 1300, 300], [1, 250, 600, 140], [2, 130, 40, 90], [1, 20, 2100, 70]]
+            .repeat(2)
+            .into_iter()
+            .enumerate()
+    {
+        matmul(Case::new(seed), sizes);
+    }
+}
+
+fn convolution(
+    mut case: Case,
+    code: Opcode,
+    kernel: &[usize],
+    outputs: &[usize],
+    [channels, filters]: [usize; 2],
+    is_plain: bool,
+) {
+    let [dtype, result, accumulator] = types(&mut case);
+    let (mut input, mut pad, mut stride, mut dilation) =
+        (vec![1 + case.below(2)], vec![], vec![], vec![]);
+    for (&taps, &outputs) in kernel.iter().zip(outputs) {
+        let [step, spread] = [(); 2].map(|()| if is_plain { 1 } else { case.pick(&[1, 1, 2, 3]) });
+        let padded = (outputs - 1) * step + (taps - 1) * spread + 1;
+        let [before, after] = [(); 2].map(|()| case.below(padded.div_ceil(2).min(4)));
+        input.push(padded - before - after);
+        pad.extend([before, after]);
+        stride.push(step);
+        dilation.push(spread);
+    }
+    let (weights, filters) = match code {
+        Opcode::DepthwiseConv2d => ([kernel, &[channels, filters]].concat(), channels * filters),
+        _ => ([&[filters], kernel, &[channels]].concat(), filters),
+    };
+    let out_pad = kernel
+        .iter()
+        .flat_map(|&taps| [taps; 2])
+        .map(|taps| case.below(taps + 2) as i32 - taps as i32 / 2 + i32::from(taps % 2 == 0));
+    let attrs = [
+        ("out_pad", Attr::Ints(out_pad.collect())),
+        ("pad", ints(&pad)),
+        ("stride", ints(&stride)),
+        ("dilation", ints(&dilation)),
+        ("acc_type", Attr::DType(accumulator)),
+    ];
+    let (x, biases) = (
+        case.operand(dtype, &[&input[..], &[channels]].concat()),
+        case.pick(&[1, filters, filters]),
+    );
+    let operands = [
+        x,
+        case.operand(dtype, &weights),
+        case.operand(result, &[biases]),
+        case.zero_point(dtype),
+        case.zero_point(dtype),
+    ];
+    let sums = case.typed(result, code, &attrs, &operands);
+    let result = epilogue(&mut case, sums);
+    case.check(&[result]);
+}
+
+fn convolutions(code: Opcode, axes: usize, count: usize) {
+    for seed in 0..count {
+        let mut case = Case::new(seed);
+        let kernel: Vec<_> = (0..axes).map(|_| case.pick(&[1, 2, 3, 3, 5])).collect();
+        let outputs: Vec<_> =
+            (0..axes).map(|axis| 1 + case.below(if axis + 1 == axes { 15 } else { 4 })).collect();
+        let (channels, filters) = (width(&mut case), width(&mut case));
+        let sizes = if code == Opcode::DepthwiseConv2d {
+            [channels, case.pick(&[1, 1, 3])]
+        } else {
+            [channels.min(35), filters]
+        };
+        convolution(case, code, &kernel, &outputs, sizes, false);
+    }
+}
+
+#[test]
+fn convolutions_in_two_dimensions() {
+    convolutions(Opcode::Conv2d, 2, 120);
+}
+
+#[test]
+fn convolutions_in_three_dimensions() {
+    convolutions(Opcode::Conv3d, 3, 25);
+}
+
+#[test]
+fn depthwise_convolutions() {
+    convolutions(Opcode::DepthwiseConv2d, 2, 120);
+}
+
+#[test]
+fn transposed_convolutions() {
+    convolutions(Opcode::TransposeConv2d, 2, 50);
+}
+
+#[test]
+fn convolutions_that_are_cut_into_tasks() {
+    for seed in 0..5 {
+        convolution(Case::new(seed), Opcode::Conv2d, &[3, 3], &[13, 14], [100, 80], true);
+        convolution(Case::new(seed), Opcode::DepthwiseConv2d, &[3, 3], &[20, 30], [150, 1], true);
+    }
+}

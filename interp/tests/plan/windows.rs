@@ -1,0 +1,84 @@
+use tosalize_dialects::DType::*;
+use tosalize_dialects::tosa::{Attr, Opcode, choice};
+
+use crate::case::{Case, axis, ints};
+use crate::products::epilogue;
+
+#[test]
+fn pools() {
+    for seed in 0..100 {
+        let mut case = Case::new(seed);
+        let code = case.pick(&[Opcode::MaxPool2d, Opcode::AvgPool2d]);
+        let dtype =
+            case.pick(&[F32, F32, I8, I8, F16, if code == Opcode::MaxPool2d { I16 } else { BF16 }]);
+        let (kernel, stride) =
+            ([(); 2].map(|()| 1 + case.below(5)), [(); 2].map(|()| 1 + case.below(3)));
+        let pad = [0, 0, 1, 1].map(|axis| case.below(kernel[axis].div_ceil(2)));
+        let [height, width] =
+            [0, 1].map(|i| case.below(11) * stride[i] + kernel[i] - pad[2 * i] - pad[2 * i + 1]);
+        let shape = [1 + case.below(2), height, width, case.pick(&[1, 5, 16, 40, 100])];
+        let mut operands = vec![case.operand(dtype, &shape)];
+        if code == Opcode::AvgPool2d {
+            operands.extend([case.zero_point(dtype), case.zero_point(dtype)]);
+        }
+        let accumulator = Attr::DType(if dtype.is_float() { F32 } else { I32 });
+        let attrs = [
+            ("kernel", ints(&kernel)),
+            ("stride", ints(&stride)),
+            ("pad", ints(&pad)),
+            ("acc_type", accumulator),
+        ];
+        let pooled = case.op(code, &attrs, &operands);
+        let result = epilogue(&mut case, pooled);
+        case.check(&[result]);
+    }
+}
+
+#[test]
+fn reductions_along_each_axis() {
+    use Opcode::*;
+    for (seed, code) in [ReduceAll, ReduceAny, ReduceMax, ReduceMin, ReduceProduct, ReduceSum]
+        .into_iter()
+        .enumerate()
+    {
+        for (types, _) in code.modes() {
+            let mut case = Case::new(seed);
+            let shapes = if code == ReduceProduct {
+                [[2, 9, 11], [5, 1, 1]]
+            } else {
+                [[3, 70, 83], [600, 2, 5]]
+            };
+            let inputs = shapes.map(|shape| case.operand(types[0], &shape));
+            let outputs =
+                [0, 1, 2].map(|along| inputs.map(|x| case.op(code, &[axis(along)], &[x])));
+            case.check(outputs.as_flattened());
+        }
+    }
+}
+
+#[test]
+fn resizing() {
+    use choice::{RESIZE_BILINEAR, RESIZE_NEAREST};
+    let modes = [
+        (RESIZE_NEAREST, I8, I8),
+        (RESIZE_NEAREST, F32, F32),
+        (RESIZE_BILINEAR, I8, I32),
+        (RESIZE_BILINEAR, F32, F32),
+        (RESIZE_BILINEAR, F16, F16),
+    ];
+    for (seed, (mode, from, to)) in modes.repeat(4).into_iter().enumerate() {
+        let mut case = Case::new(seed);
+        let (shape, units) =
+            ([2, 5, 9, case.pick(&[1, 3, 20])], [(); 2].map(|()| case.pick(&[2, 4, 8])));
+        let offsets = [(); 2].map(|()| case.pick(&[-2, 0, 2]));
+        let scale = [units[0], 2, units[1], 2];
+        let operands = [
+            case.operand(from, &shape),
+            case.dims(&scale),
+            case.dims(&offsets),
+            case.dims(&[0, -2]),
+        ];
+        let result = case.typed(to, Opcode::Resize, &[("mode", Attr::Choice(mode))], &operands);
+        case.check(&[result]);
+    }
+}
