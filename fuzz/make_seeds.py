@@ -1,0 +1,36 @@
+"""Writes the seeds of a fuzz target: make_seeds.py onnx|arrays FOLDER"""
+
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "tiny_cnn.onnx"
+MOST_BYTES = 2048
+
+
+def models(folder: Path) -> None:
+    """Our example, and the small operator tests that the onnx package installs."""
+    shutil.copy(EXAMPLE, folder)
+    for model in Path(onnx.__file__).parent.glob("backend/test/data/node/*/model.onnx"):
+        if model.stat().st_size <= MOST_BYTES:
+            shutil.copy(model, folder / model.parent.name)
+
+
+def arrays(folder: Path) -> None:
+    for index, code in enumerate(["?", "i1", "<u2", ">i4", "<i8", "<f2", ">f4", "<f8"]):
+        array = np.arange(6).astype(code).reshape(2, 3, order="F" if index % 2 else "C")
+        np.save(folder / f"{index}.npy", array)
+        np.savez(folder / f"{index}.npz", x=array, y=array[0, 0])
+        np.savez_compressed(folder / f"compressed{index}.npz", x=array)
+        raw = numpy_helper.from_array(array.astype(array.dtype.newbyteorder("=")), "x")
+        typed = helper.make_tensor("x", raw.data_type, array.shape, array.flatten().tolist())
+        onnx.save_tensor(raw, folder / f"raw{index}.pb")
+        onnx.save_tensor(typed, folder / f"typed{index}.pb")
+
+
+if __name__ == "__main__":
+    {"onnx": models, "arrays": arrays}[sys.argv[1]](Path(sys.argv[2]))
