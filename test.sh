@@ -1,8 +1,17 @@
 #!/usr/bin/env bash
-# Runs every test: those in Rust, and then those that put our output through other people's tools.
+# Runs every test: those in Rust, those that put our output through other people's tools, and
+# those of the Python package.
 set -euo pipefail
 cd "$(dirname "$0")"
 
 source tests/environment.sh
 cargo test --locked --workspace
 pytest --numprocesses auto tests/interop
+
+# The wheel is tested away from the checkout, so that it cannot lean on the sources.
+outside=$(mktemp -d)
+trap 'rm -rf "$outside"' EXIT
+maturin build --locked --profile dev --strip --manifest-path python/Cargo.toml --out "$outside"
+pip install --quiet --force-reinstall --no-deps "$outside"/*.whl
+cp python/tests/*.py "$outside"
+(cd "$outside" && pytest)

@@ -4,7 +4,7 @@
 //! saved in any [`Format`] or run on [`Tensor`]s. A refusal is an [`Error`] that lists every
 //! [`Problem`] with its source node. [`verify`] judges a TOSA file without refusing it.
 //!
-//! ```no_run
+//! ```
 //! use tosalize::{Options, RunOptions, Tensor, Tensors};
 //!
 //! let mut options = Options::default();
@@ -23,6 +23,7 @@
 #![warn(missing_docs)]
 
 mod boundary;
+mod check;
 #[doc(hidden)]
 pub mod cli;
 mod error;
@@ -33,13 +34,16 @@ mod import;
 mod load;
 mod model;
 mod options;
+mod outline;
 mod port;
 mod report;
 mod run;
 mod sample;
 mod source;
+mod summary;
 mod tensor;
 
+pub use check::{Agreement, CheckOptions, check};
 pub use error::{Error, Problem};
 pub use formats::Format;
 pub use graph::Graph;

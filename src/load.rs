@@ -1,8 +1,10 @@
 //! From a file to a verified TOSA graph.
 
+use std::fs;
 use std::path::Path;
 
 use bytes::Bytes;
+use tosalize_dialects::text::{Constants, Text};
 use tosalize_dialects::tosa::{self, sizes};
 use tosalize_dialects::verify::{verify_nn, verify_tosa};
 use tosalize_dialects::{Diagnostic, Graph as Ir, Result, bail, problem};
@@ -11,7 +13,7 @@ use tosalize_legalize::Settings;
 use crate::boundary::SourceTypes;
 use crate::import as front_end;
 use crate::source::{self, Source};
-use crate::{Error, Graph, IoLayout, Model, Options, Report, Target};
+use crate::{Error, Graph, IoLayout, Model, Options, Report, Target, files};
 
 /// Turns a model into TOSA 1.0, or reads a TOSA graph, and verifies the result.
 ///
@@ -69,7 +71,20 @@ pub fn import(model: &Model, options: &Options) -> Result<Imported, Vec<Diagnost
     }
 }
 
+/// A framework's model as its front end reads it, before any rule is applied.
+pub fn records(model: &Model, _options: &Options) -> Result<Option<front_end::Model>> {
+    match source::open(model)? {
+        Source::Onnx(bytes) => front_end::onnx::read(bytes, &model.path).map(Some),
+        _ => Ok(None),
+    }
+}
+
 impl Imported {
+    pub fn graph(&self) -> &Ir {
+        let (Imported::Nn(graph) | Imported::Tosa(graph)) = self;
+        graph
+    }
+
     pub fn legalized(self, model: &Model, options: &Options) -> Result<Graph, Vec<Diagnostic>> {
         match self {
             Imported::Nn(graph) => {
@@ -136,7 +151,20 @@ fn lower(model: Ir, options: &Options) -> Result<Ir, Vec<Diagnostic>> {
         nhwc_io: options.io_layout == IoLayout::Nhwc,
         target: options.target.internal(),
     };
-    tosalize_legalize::legalize(model, &settings)
+    let Some(folder) = &options.dump_passes else {
+        return tosalize_legalize::legalize(model, &settings);
+    };
+    let mut numbers = 0..;
+    let mut dump = |pass: &str, graph: &Ir| {
+        let path = folder.join(format!("{:02}-{pass}.txt", numbers.next().unwrap_or_default()));
+        let text = Text(graph, Constants::Digests).to_string();
+        let written = fs::create_dir_all(folder)
+            .map_err(Diagnostic::from)
+            .and_then(|()| files::write_whole(&path, |out| Ok(out.write_all(text.as_bytes())?)));
+        written.map_err(|problem| vec![problem.about(path.display())])
+    };
+    dump("import", &model)?;
+    tosalize_legalize::legalize_observed(model, &settings, &mut dump)
 }
 
 fn refuse_import_options(options: &Options) -> Result<()> {

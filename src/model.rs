@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use tosalize_dialects::Result;
 
-use crate::files;
 use crate::formats::flatbuffer;
+use crate::{Error, files};
 
 /// A model or a TOSA graph that has not been read yet. Any path converts into one.
 ///
@@ -17,33 +17,48 @@ use crate::formats::flatbuffer;
 pub struct Model {
     pub(crate) path: PathBuf,
     bytes: Option<Bytes>,
+    /// Tells the format.
+    extension: String,
 }
 
 impl Model {
     /// The contents of an ONNX, `.tosa`, JSON or text file. Other files that they refer to, such
     /// as external data, are looked for in the current folder.
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Model {
-        Model { path: "<bytes>".into(), bytes: Some(bytes.into().into()) }
-    }
-
-    /// The contents, and the extension that tells their format.
-    pub(crate) fn read(&self) -> Result<(Bytes, String)> {
-        let Some(bytes) = &self.bytes else {
-            return Ok((files::map(&self.path)?, files::extension(&self.path)));
-        };
-        let extension = match files::without_byte_order_mark(bytes).trim_ascii_start() {
-            _ if flatbuffer::has_identifier(bytes) => "tosa",
+        let bytes = Bytes::from(bytes.into());
+        let extension = match files::without_byte_order_mark(&bytes).trim_ascii_start() {
+            _ if flatbuffer::has_identifier(&bytes) => "tosa",
             [b'{', ..] => "json",
             text if text.starts_with(b"graph") => "txt",
             _ => "onnx",
         };
-        Ok((bytes.clone(), extension.into()))
+        Model { path: "<bytes>".into(), bytes: Some(bytes), extension: extension.into() }
+    }
+
+    /// A copy of a file, which may then be changed. External data is still mapped.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read.
+    pub fn copied_from(path: impl AsRef<Path>) -> Result<Model, Error> {
+        let path = path.as_ref();
+        let bytes = files::map(path).map_err(|problem| Error::one(problem).in_file(path))?;
+        Ok(Model { bytes: Some(Bytes::copy_from_slice(&bytes)), ..path.into() })
+    }
+
+    /// The contents, and the extension that tells their format.
+    pub(crate) fn read(&self) -> Result<(Bytes, String)> {
+        Ok((self.bytes.clone().map_or_else(|| files::map(&self.path), Ok)?, self.extension.clone()))
     }
 }
 
 impl<P: AsRef<Path>> From<P> for Model {
     fn from(path: P) -> Model {
-        Model { path: path.as_ref().into(), bytes: None }
+        Model {
+            path: path.as_ref().into(),
+            bytes: None,
+            extension: files::extension(path.as_ref()),
+        }
     }
 }
 

@@ -34,6 +34,8 @@ pub struct Options {
     pub io_layout: IoLayout,
     /// What the graph may use. A graph that needs more is refused.
     pub target: Target,
+    /// A folder in which to save the graph after each pass, in the text form.
+    pub dump_passes: Option<PathBuf>,
 }
 
 impl Default for Options {
@@ -49,7 +51,16 @@ impl Default for Options {
             optimize: true,
             io_layout: IoLayout::Source,
             target: Target::default(),
+            dump_passes: None,
         }
+    }
+}
+
+impl Options {
+    /// Takes the sizes that are left open from these inputs, unless they are to stay open.
+    pub(crate) fn sample(&mut self, inputs: &Tensors) {
+        let shapes = inputs.iter().map(|(name, tensor)| (name.clone(), tensor.shape().into()));
+        self.sample_shapes.extend(shapes.filter(|_| !self.dynamic));
     }
 }
 
@@ -81,6 +92,17 @@ impl Default for Target {
 }
 
 impl Target {
+    /// The target at level 8K with just these features. If none is a profile it has both profiles,
+    /// and if there are none at all it is the default.
+    pub fn with_only(features: &[Feature]) -> Target {
+        let mut target = Target::default();
+        let any_profile = !features.iter().any(|feature| feature.is_profile());
+        target.features.retain(|feature| {
+            features.is_empty() || features.contains(feature) || any_profile && feature.is_profile()
+        });
+        target
+    }
+
     pub(crate) fn internal(&self) -> tosa::Target {
         tosa::Target { features: self.features.iter().copied().collect(), level: self.level }
     }

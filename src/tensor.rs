@@ -8,6 +8,7 @@ use bytes::Bytes;
 use tosalize_dialects::{DType, Listed, Result, Scalar, element_count, problem};
 
 use crate::formats::numpy;
+use crate::import::onnx;
 use crate::{Error, files, source};
 
 /// Tensors by name.
@@ -112,13 +113,18 @@ impl Tensor {
         Ok(Tensor(tosalize_dialects::Tensor::collect(dtype, shape, values.iter().copied())))
     }
 
-    /// Reads a NumPy `.npy` file, in either byte order and either axis order.
+    /// Reads a NumPy `.npy` file, in either byte order and either axis order, or an ONNX tensor
+    /// as `.pb`.
     ///
     /// # Errors
     ///
     /// If the file is unreadable or damaged, or its elements are not numbers.
     pub fn load(path: impl AsRef<Path>) -> Result<Tensor, Error> {
-        load(path.as_ref(), |bytes| numpy::read_npy(&bytes[..]).map(Tensor))
+        let path = path.as_ref();
+        load(path, |bytes| match files::extension(path).as_str() {
+            "pb" => onnx::read_tensor(bytes, path).map(|constant| Tensor(constant.tensor())),
+            _ => numpy::read_npy(&bytes[..]).map(Tensor),
+        })
     }
 
     /// The element type.

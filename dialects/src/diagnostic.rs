@@ -24,6 +24,8 @@ pub enum ErrorKind {
     Argument,
     /// A run reached a state for which there is no right result.
     Undefined,
+    /// A check found a result that differs from the expected one.
+    Mismatch,
 }
 
 /// The source node that an operator came from.

@@ -38,10 +38,20 @@ pub const PIPELINE: &[(&str, Pass)] = &[
 ];
 
 /// Turns an `nn` graph into a verified TOSA graph.
-pub fn legalize(mut graph: Graph, settings: &Settings) -> Outcome<Graph> {
+pub fn legalize(graph: Graph, settings: &Settings) -> Outcome<Graph> {
+    legalize_observed(graph, settings, &mut |_, _| Ok(()))
+}
+
+/// As [`legalize`], and shows each pass's name and result to `observe`.
+pub fn legalize_observed(
+    mut graph: Graph,
+    settings: &Settings,
+    observe: &mut dyn FnMut(&str, &Graph) -> Outcome<()>,
+) -> Outcome<Graph> {
     for (name, pass) in PIPELINE {
         debug_assert_eq!(verify_nn(&graph), Ok(()), "before {name}");
         graph = pass(graph, settings)?;
+        observe(name, &graph)?;
     }
     let violations = verify_tosa(&graph, settings.target).violations;
     if violations.is_empty() { Ok(graph) } else { Err(violations) }

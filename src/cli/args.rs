@@ -42,6 +42,9 @@ pub struct ModelArgs {
     #[arg(long, value_name = "LAYOUT", default_value = "source", help_heading = "Model")]
     #[arg(value_parser = one_of([("source", IoLayout::Source), ("nhwc", IoLayout::Nhwc)]))]
     io_layout: IoLayout,
+    /// Save the graph after each pass, as text, in this folder
+    #[arg(long, value_name = "DIR", help_heading = "Model")]
+    dump_passes: Option<PathBuf>,
     #[command(flatten)]
     target: TargetArgs,
 }
@@ -65,7 +68,7 @@ pub struct ExecutionArgs {
     /// An archive with the input tensors
     #[arg(long, value_name = "X.npz")]
     inputs: Option<PathBuf>,
-    /// One input tensor, which takes precedence over the archive's
+    /// One input tensor, as .npy or as an ONNX .pb, which takes precedence over the archive's
     #[arg(long, value_name = "NAME=X.npy", value_parser = named_file)]
     input: Vec<(String, PathBuf)>,
     /// Use the slow kernels that follow the specification and check its REQUIRE rules
@@ -84,11 +87,9 @@ impl ModelArgs {
         options.shapes = once_each("--shape", &self.shape)?;
         options.bound = load_each("--bind", &self.bind)?;
         options.weights.clone_from(&self.weights);
+        options.dump_passes.clone_from(&self.dump_passes);
         options.dynamic = self.dynamic;
-        if !self.dynamic {
-            options.sample_shapes =
-                inputs.iter().map(|(name, x)| (name.clone(), x.shape().into())).collect();
-        }
+        options.sample(inputs);
         options.outputs.clone_from(&self.output_node);
         options.optimize = !self.no_optimize;
         options.io_layout = self.io_layout;
@@ -106,15 +107,10 @@ impl ModelArgs {
 
 impl TargetArgs {
     pub fn target(&self) -> Target {
-        let mut target = Target::default();
-        if !self.profile.is_empty() || !self.extension.is_empty() {
-            target.features.retain(|feature| match is_profile(*feature) {
-                true => self.profile.is_empty() || self.profile.contains(feature),
-                false => self.extension.contains(feature),
-            });
+        Target {
+            level: self.level,
+            ..Target::with_only(&[&self.profile[..], &self.extension].concat())
         }
-        target.level = self.level;
-        target
     }
 }
 
@@ -131,10 +127,6 @@ impl ExecutionArgs {
         options.threads = self.threads.and_then(|count| NonZeroUsize::new(count.into()));
         options
     }
-}
-
-pub fn is_profile(feature: Feature) -> bool {
-    matches!(feature, Feature::ProInt | Feature::ProFp)
 }
 
 fn once_each<T: Clone + PartialEq>(
@@ -175,16 +167,12 @@ pub fn format() -> impl TypedValueParser<Value = Format> {
     ])
 }
 
-/// Also takes the spellings of the specification and of MLIR, such as `EXT-INT16` and `pro_int`.
 fn feature(profiles: bool) -> impl Fn(&str) -> Result<Feature, String> + Clone {
     move |text| {
-        let name = text.to_lowercase().replace('_', "-");
-        let name = name.trim_start_matches("tosa-").trim_start_matches("ext-");
-        let mut known = Target::default().features;
-        known.retain(|&feature| is_profile(feature) == profiles);
-        let names: Vec<_> = known.iter().map(Feature::to_string).collect();
-        let found = names.iter().position(|known| known == name);
-        found.map(|index| known[index]).ok_or_else(|| format!("choose from {}", names.join(", ")))
+        let is_wanted = |feature: &Feature| feature.is_profile() == profiles;
+        let names: Vec<_> =
+            Feature::ALL.into_iter().filter(is_wanted).map(|f| f.to_string()).collect();
+        text.parse().ok().filter(is_wanted).ok_or(format!("choose from {}", names.join(", ")))
     }
 }
 

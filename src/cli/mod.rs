@@ -2,7 +2,9 @@
 
 mod args;
 mod bench;
+mod check;
 mod console;
+mod inspect;
 mod legalize;
 mod run;
 mod verify;
@@ -16,7 +18,9 @@ use console::Console;
 
 const EXAMPLES: &str = "\
 Examples:
+  tosalize inspect model.onnx
   tosalize legalize model.onnx --dim batch=1 -o model.tosa
+  tosalize check model.onnx --dim batch=1
   tosalize run model.onnx --inputs inputs.npz -o outputs.npz
   tosalize verify model.tosa --profile pro-int";
 
@@ -39,6 +43,10 @@ enum Command {
     Run(run::Arguments),
     /// Time one inference of a model or a TOSA graph
     Bench(bench::Arguments),
+    /// Compare the legalized graph with expected values, or with another engine
+    Check(check::Arguments),
+    /// Show a model's shapes, operators and cost, and what keeps it from being legalized
+    Inspect(inspect::Arguments),
     /// List the rules that a TOSA graph breaks, and the target that it needs
     Verify(verify::Arguments),
     /// Print a script that completes tosalize's arguments in a shell
@@ -81,6 +89,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Legalize(args) => legalize::legalize(&args, console),
         Command::Run(args) => run::run(&args, console),
         Command::Bench(args) => bench::bench(&args, console),
+        Command::Check(args) => check::check(&args, console),
+        Command::Inspect(args) => inspect::inspect(&args, console),
         Command::Verify(args) => verify::verify(&args, console),
         Command::Completions { shell } => completions(shell, console),
     };

@@ -7,7 +7,7 @@ use crate::{Feature, Problem, Report};
 use serde_json::json;
 
 use super::Failure;
-use super::args::{TargetArgs, is_profile};
+use super::args::TargetArgs;
 use super::console::{Console, counted};
 
 const EXAMPLES: &str = "\
@@ -41,15 +41,19 @@ pub fn verify(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
 }
 
 /// The profiles and the extensions.
-fn needs(report: &Report) -> [Vec<String>; 2] {
+pub fn needs(report: &Report) -> [Vec<String>; 2] {
     [true, false].map(|profiles| {
-        let features = report.needs.features.iter().filter(|&&each| is_profile(each) == profiles);
+        let features = report.needs.features.iter().filter(|each| each.is_profile() == profiles);
         features.map(Feature::to_string).collect()
     })
 }
 
 fn print(report: &Report, out: &mut Console) -> io::Result<()> {
     report.violations.iter().try_for_each(|violation| writeln!(out, "{violation}"))?;
+    print_needs(report, out)
+}
+
+pub fn print_needs(report: &Report, out: &mut Console) -> io::Result<()> {
     let [profiles, extensions] = needs(report).map(|names| names.join(", "));
     writeln!(out, "profiles: {}", if profiles.is_empty() { "either" } else { &profiles })?;
     writeln!(out, "extensions: {}", if extensions.is_empty() { "none" } else { &extensions })?;
@@ -57,15 +61,22 @@ fn print(report: &Report, out: &mut Console) -> io::Result<()> {
 }
 
 fn print_json(report: &Report, out: &mut Console) -> io::Result<()> {
-    let violation =
-        |problem: &Problem| json!({"node": problem.node(), "message": problem.message()});
     let [profiles, extensions] = needs(report);
     let result = json!({
         "legal": report.violations.is_empty(),
-        "violations": report.violations.iter().map(violation).collect::<Vec<_>>(),
+        "violations": report.violations.iter().map(problem_as_json).collect::<Vec<_>>(),
         "profiles": profiles,
         "extensions": extensions,
         "level": report.needs.level.to_string(),
     });
     writeln!(out, "{result}")
+}
+
+pub fn problem_as_json(problem: &Problem) -> serde_json::Value {
+    json!({
+        "node": problem.node(),
+        "operator": problem.operator(),
+        "message": problem.message(),
+        "remedy": problem.remedy(),
+    })
 }

@@ -10,7 +10,7 @@ mod order;
 mod rule;
 mod scope;
 
-pub use model::Model;
+pub use model::{Attribute, Body, Input, Model, Record, Size};
 use tosalize_dialects::{Diagnostic, ErrorKind, Graph, Origin, problem};
 use tosalize_legalize::{Builder, Mode};
 

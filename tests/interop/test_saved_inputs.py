@@ -1,6 +1,7 @@
 """Inputs as people save them give the same result as a plain .npy file."""
 
 import numpy as np
+import onnx
 import pytest
 from toolchain import GRAPHS
 
@@ -35,6 +36,14 @@ def test_every_version_of_npy(tosalize, expected, version):
     with open(tosalize.folder / "x.npy", "wb") as file:
         np.lib.format.write_array(file, X, version)
     assert printed(tosalize, "--input", "x=x.npy") == expected
+
+
+@pytest.mark.parametrize("raw", [True, False])
+def test_an_onnx_tensor(tosalize, expected, raw):
+    values = X.tobytes() if raw else X.flatten()
+    tensor = onnx.helper.make_tensor("any name", onnx.TensorProto.FLOAT, X.shape, values, raw)
+    onnx.save_tensor(tensor, tosalize.folder / "x.pb")
+    assert printed(tosalize, "--input", "x=x.pb") == expected
 
 
 def test_a_pickled_dictionary_is_refused(tosalize):

@@ -4,6 +4,7 @@ mod arrays;
 mod cli;
 mod damaged;
 mod formats;
+mod models;
 mod running;
 mod verifying;
 

@@ -87,6 +87,18 @@ impl fmt::Display for Feature {
     }
 }
 
+/// Also takes the spellings of the specification and of MLIR, such as `EXT-INT16` and `pro_int`.
+impl std::str::FromStr for Feature {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Feature, String> {
+        let name = text.to_lowercase().replace('_', "-");
+        let name = name.trim_start_matches("tosa-").trim_start_matches("ext-");
+        let found = Feature::ALL.into_iter().find(|feature| feature.to_string() == name);
+        found.ok_or_else(|| format!("{text:?} is no profile or extension"))
+    }
+}
+
 /// A set of features. With no profile in it, either profile will do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Features(u16);

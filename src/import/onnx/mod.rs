@@ -10,7 +10,7 @@ use std::path::Path;
 use bytes::Bytes;
 use prost::Message;
 use tosalize_dialects::nn::Layout;
-use tosalize_dialects::{Diagnostic, Result, problem};
+use tosalize_dialects::{Constant, Diagnostic, Result, problem};
 
 use self::tensors::Tensors;
 use super::model::{Attribute, Body, Function, Input, Model, Record, Size};
@@ -43,6 +43,14 @@ pub fn read(bytes: Bytes, path: &Path) -> Result<Model> {
         );
     }
     Ok(Model { main, inputs, functions, rules: rules::ALL, layout: Layout::Nchw })
+}
+
+/// A file that holds one TensorProto.
+pub fn read_tensor(bytes: Bytes, path: &Path) -> Result<Constant> {
+    let tensor = proto::Tensor::decode(bytes);
+    let tensor =
+        tensor.map_err(|_| problem!(Invalid, "this is no ONNX tensor, or it is damaged"))?;
+    Tensors::beside(path).read(tensor)
 }
 
 fn undecodable(error: prost::DecodeError) -> Diagnostic {

@@ -1,0 +1,132 @@
+//! Converts between the library's types and the plain values that cross into Python.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::PyByteArray;
+use tosalize::{DType, Error, IoLayout, Level, Model, Options, Problem, RunOptions, Target};
+use tosalize::{Tensor, Tensors};
+
+/// The element type, the shape and the bytes, by name.
+pub type Arrays = BTreeMap<String, (String, Vec<usize>, PyBackedBytes)>;
+pub type Results = Vec<(String, String, Vec<usize>, Py<PyByteArray>)>;
+/// The name, the element type in the source and in TOSA, and the shape.
+pub type Port = (String, String, String, Vec<Size>);
+
+#[derive(IntoPyObject)]
+pub enum Size {
+    Fixed(usize),
+    Symbolic(String),
+}
+
+#[derive(FromPyObject)]
+pub enum Source {
+    Bytes(PyBackedBytes),
+    Path(PathBuf),
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct Settings {
+    dims: BTreeMap<String, usize>,
+    shapes: BTreeMap<String, Vec<usize>>,
+    bind: Arrays,
+    outputs: Vec<String>,
+    weights: Option<PathBuf>,
+    dynamic: bool,
+    optimize: bool,
+    io_layout: String,
+    features: Vec<String>,
+    level: String,
+}
+
+/// Whether to use the reference kernels, and the number of threads.
+#[derive(Clone, Copy, PartialEq, FromPyObject)]
+pub struct Execution(bool, Option<NonZeroUsize>);
+
+impl Source {
+    /// A file is copied, since a notebook often exports over it while an earlier graph lives.
+    pub fn model(self) -> Result<Model, Error> {
+        match self {
+            Source::Bytes(bytes) => Ok(Model::from_bytes(&*bytes)),
+            Source::Path(path) => Model::copied_from(path),
+        }
+    }
+}
+
+impl Settings {
+    pub fn options(self) -> PyResult<Options> {
+        let mut options = Options::default();
+        (options.dims, options.shapes) = (self.dims, self.shapes);
+        (options.bound, options.outputs) = (tensors(self.bind)?, self.outputs);
+        (options.weights, options.dynamic) = (self.weights, self.dynamic);
+        options.optimize = self.optimize;
+        options.io_layout = match self.io_layout.as_str() {
+            "source" => IoLayout::Source,
+            "nhwc" => IoLayout::Nhwc,
+            other => return Err(unknown("io_layout", other)),
+        };
+        let feature = |name: &String| name.parse().map_err(PyValueError::new_err);
+        options.target =
+            Target::with_only(&self.features.iter().map(feature).collect::<PyResult<Vec<_>>>()?);
+        options.target.level = match self.level.to_lowercase().as_str() {
+            "8k" => Level::EightK,
+            "none" => Level::None,
+            other => return Err(unknown("level", other)),
+        };
+        Ok(options)
+    }
+}
+
+impl Execution {
+    pub fn options(self) -> RunOptions {
+        let mut options = RunOptions::default();
+        Execution(options.reference, options.threads) = self;
+        options
+    }
+}
+
+pub fn tensors(arrays: Arrays) -> PyResult<Tensors> {
+    let tensor = |(name, (dtype, shape, bytes)): (String, (String, Vec<usize>, PyBackedBytes))| {
+        let dtype = DType::from_name(&dtype).ok_or_else(|| unknown("element type", &dtype))?;
+        Ok((name, Tensor::from_bytes(dtype, &shape, bytes.to_vec()).map_err(raised)?))
+    };
+    arrays.into_iter().map(tensor).collect()
+}
+
+pub fn results(py: Python, ports: &[tosalize::Port], outputs: &Tensors) -> Results {
+    let result = |port: &tosalize::Port| {
+        let tensor = &outputs[&port.name];
+        let bytes = PyByteArray::new(py, tensor.bytes()).unbind();
+        (port.name.clone(), tensor.dtype().to_string(), tensor.shape().into(), bytes)
+    };
+    ports.iter().map(result).collect()
+}
+
+pub fn port(port: &tosalize::Port) -> Port {
+    let size =
+        |size: &tosalize::Size| size.fixed().map_or(Size::Symbolic(size.to_string()), Size::Fixed);
+    let shape = port.shape.iter().map(size).collect();
+    (port.name.clone(), port.dtype.to_string(), port.tosa_dtype.to_string(), shape)
+}
+
+pub fn raised(error: Error) -> PyErr {
+    fn fields(problem: &Problem) -> (&str, Option<&str>, Option<&str>, Option<&str>) {
+        (problem.message(), problem.node(), problem.operator(), problem.remedy())
+    }
+    let problems: Vec<_> = error.problems().iter().map(fields).collect();
+    let arguments = (format!("{:?}", error.kind()), error.to_string(), problems);
+    Python::attach(|py| {
+        let errors = py.import("tosalize._errors");
+        let exception = errors.and_then(|errors| errors.call_method1("exception", arguments));
+        exception.map_or_else(|failure| failure, PyErr::from_value)
+    })
+}
+
+fn unknown(what: &str, value: &str) -> PyErr {
+    PyValueError::new_err(format!("{value:?} is no {what} that tosalize knows"))
+}

@@ -1,0 +1,134 @@
+"""Tests of the installed wheel. They use no file of the checkout."""
+
+import json
+import pickle
+import subprocess
+import sys
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import tosalize
+
+HEADER = '<ir_version: 8, opset_import: ["" : 17, "com.example" : 1]>'
+SCALED = onnx.parser.parse_model(f"""{HEADER}
+scaled (float[batch, 2] x, int64[batch] n) => (float[batch, 2] y, int64[batch] m)
+<float[2] factors = {{2, -1}}> {{
+    [scale] product = Mul (x, factors)
+    [relu] y = Relu (product)
+    [negate] m = Neg (n)
+}}""")
+INPUTS = {"x": np.array([[1, 2], [-3, -4]], "f4"), "n": np.array([5, -6])}
+EXPECTED = {"y": np.array([[2, 0], [0, 4]], "f4"), "m": np.array([-5, 6])}
+TWO = {"batch": 2}
+
+
+@pytest.fixture
+def path(tmp_path):
+    onnx.save(SCALED, tmp_path / "model.onnx")
+    return tmp_path / "model.onnx"
+
+
+def assert_expected(outputs):
+    assert list(outputs) == list(EXPECTED)
+    for name, array in outputs.items():
+        np.testing.assert_array_equal(array, EXPECTED[name], strict=True)
+
+
+def test_a_model_is_a_path_or_bytes_or_a_message(path):
+    for model in (path, str(path), path.read_bytes(), SCALED):
+        assert_expected(tosalize.legalize(model, dims=TWO).run(INPUTS))
+
+
+def test_the_graph_outlives_its_file(path):
+    graph = tosalize.legalize(path, dims=TWO)
+    path.write_bytes(bytes(path.stat().st_size))
+    assert_expected(graph.run(INPUTS, reference=True))
+
+
+def test_saving_gives_what_the_methods_return(tmp_path):
+    graph = tosalize.legalize(SCALED, dims=TWO)
+    contents = {
+        "g.tosa": graph.to_flatbuffer(),
+        "g.json": graph.to_json().encode(),
+        "g.mlir": graph.to_mlir().encode(),
+    }
+    for name, content in contents.items():
+        graph.save(tmp_path / name)
+        assert (tmp_path / name).read_bytes() == content
+    assert json.loads(graph.to_json())["regions"][0]["blocks"][0]["inputs"] == ["x", "n"]
+    assert tosalize.legalize(tmp_path / "g.tosa").run(INPUTS)["m"].dtype == np.int32
+
+
+def test_a_dynamic_graph_runs_at_any_size_from_several_threads():
+    graph = tosalize.legalize(SCALED, dynamic=True)
+    assert graph.outputs[1] == tosalize.Port("m", "i64", "i32", ("batch",))
+    assert "64-bit" in graph.notes[0]
+
+    def negated(rows):
+        return graph.run({"x": np.ones((rows, 2), "f4"), "n": np.arange(rows)})["m"].tolist()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(negated, range(1, 9))) == [list(range(0, -n, -1)) for n in range(1, 9)]
+
+
+def test_arrays_may_have_any_order_and_results_are_writable():
+    graph = tosalize.legalize(SCALED, dims=TWO)
+    outputs = graph.run({"x": np.asfortranarray(INPUTS["x"].astype(">f8")), "n": [5, -6]})
+    assert_expected(outputs)
+    assert outputs["y"].flags.writeable
+
+
+def test_options_reach_the_compiler():
+    graph = tosalize.legalize(SCALED, shapes={"x": (2, 2)}, bind={"n": INPUTS["n"]}, outputs=["m"])
+    assert graph.run({"x": INPUTS["x"]})["m"].tolist() == [-5, 6]
+    with pytest.raises(tosalize.UnsupportedError, match="pro-fp"):
+        tosalize.legalize(SCALED, dims=TWO, profiles=["pro-int"])
+    with pytest.raises(TypeError, match="'dim'"):
+        tosalize.legalize(SCALED, dim=TWO)
+
+
+def test_each_cause_has_its_exception(tmp_path):
+    with pytest.raises(OSError, match=r"absent\.onnx"):
+        tosalize.legalize(tmp_path / "absent.onnx")
+    with pytest.raises(tosalize.InvalidModelError, match="web page"):
+        tosalize.legalize(b"<html></html>")
+    with pytest.raises(tosalize.NotStaticError, match="batch"):
+        tosalize.legalize(SCALED)
+    graph = tosalize.legalize(SCALED, dims=TWO)
+    with pytest.raises(tosalize.ArgumentError, match="does not fit"):
+        graph.run(INPUTS | {"n": np.array([1 << 40, 0])})
+    with pytest.raises(ValueError, match="no tensor"):
+        graph.run(INPUTS | {"n": np.array(["a", "b"])})
+
+
+def test_an_error_names_its_nodes_and_can_cross_processes():
+    text = "g (float[1] x) => (float[1] y) { [odd] y = com.example.Fancy (x) }"
+    with pytest.raises(tosalize.UnsupportedError) as caught:
+        tosalize.legalize(onnx.parser.parse_model(HEADER + text))
+    assert [problem.node for problem in pickle.loads(pickle.dumps(caught.value)).problems] == [
+        "odd"
+    ]
+
+
+def test_check_raises_on_a_mismatch():
+    assert tosalize.check(SCALED, dims=TWO) == {"y": 0, "m": 0}
+    assert tosalize.check(SCALED, INPUTS, EXPECTED) == {"y": 0, "m": 0}
+    with pytest.raises(tosalize.MismatchError, match=r'output "m".*\[1\] is 6'):
+        tosalize.check(SCALED, INPUTS, EXPECTED | {"m": np.array([-5, 7])})
+
+
+def test_the_command_is_installed(path):
+    command = [Path(sysconfig.get_path("scripts")) / "tosalize", "legalize", path]
+    assert subprocess.run(command, capture_output=True, check=False).returncode == 1
+    done = subprocess.run([*command, "--dim", "batch=2"], capture_output=True, check=True)
+    assert done.stdout.decode() == tosalize.legalize(path, dims=TWO).to_json()
+
+
+def test_the_stub_matches_the_native_module():
+    command = [sys.executable, "-m", "mypy.stubtest", "tosalize._native"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout

@@ -1,0 +1,184 @@
+"""Legalizes neural network graphs to standard TOSA 1.0, and runs them.
+
+>>> graph = tosalize.legalize("model.onnx", dims={"batch": 1})
+>>> graph.save("model.tosa")
+>>> outputs = graph.run({"image": array})
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, TypedDict, Unpack, runtime_checkable
+
+from numpy.typing import NDArray
+
+from . import _native
+from ._arrays import Arrays, packed, unpacked
+from ._errors import (
+    ArgumentError,
+    Error,
+    FileError,
+    InvalidModelError,
+    LimitError,
+    MismatchError,
+    NotStaticError,
+    Problem,
+    UndefinedResultError,
+    UnsupportedError,
+)
+
+__version__ = _native.VERSION
+__all__ = [
+    "ArgumentError",
+    "Error",
+    "FileError",
+    "Graph",
+    "InvalidModelError",
+    "LimitError",
+    "MismatchError",
+    "NotStaticError",
+    "Options",
+    "Port",
+    "Problem",
+    "UndefinedResultError",
+    "UnsupportedError",
+    "check",
+    "legalize",
+]
+
+
+@runtime_checkable
+class _Message(Protocol):
+    """A protobuf message, such as an onnx.ModelProto."""
+
+    def SerializeToString(self) -> bytes: ...
+
+
+_Path = str | os.PathLike[str]
+_Model = _Path | bytes | _Message
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `legalize` and `check`. Each is like the flag with its name."""
+
+    dims: Mapping[str, int]
+    shapes: Mapping[str, Sequence[int]]
+    bind: Arrays
+    outputs: Sequence[str]
+    weights: _Path | None
+    dynamic: bool
+    optimize: bool
+    io_layout: Literal["source", "nhwc"]
+    profiles: Sequence[str]
+    extensions: Sequence[str]
+    level: Literal["8k", "none"]
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output. In a dynamic graph, a size may be an expression such as "batch"."""
+
+    name: str
+    dtype: str
+    tosa_dtype: str
+    shape: tuple[int | str, ...]
+
+
+class Graph:
+    """A verified TOSA graph, made by `legalize`."""
+
+    def __init__(self, native: _native.Graph) -> None:
+        self._native = native
+
+    @property
+    def inputs(self) -> list[Port]:
+        """The inputs, in the source's order."""
+        return [Port(*port[:3], tuple(port[3])) for port in self._native.inputs()]
+
+    @property
+    def outputs(self) -> list[Port]:
+        """The outputs, in the source's order."""
+        return [Port(*port[:3], tuple(port[3])) for port in self._native.outputs()]
+
+    @property
+    def notes(self) -> list[str]:
+        """What a user of the TOSA graph should know, such as that 64-bit inputs became 32-bit."""
+        return self._native.notes()
+
+    def save(self, path: _Path) -> None:
+        """Writes a .tosa, .json, .mlir, .txt or .dot file, whole or not at all."""
+        self._native.save(os.fspath(path))
+
+    def to_json(self) -> str:
+        """The graph in the JSON form of the TOSA schema."""
+        return self._native.to_json().decode()
+
+    def to_mlir(self) -> str:
+        """The graph in MLIR's TOSA dialect."""
+        return self._native.to_mlir().decode()
+
+    def to_flatbuffer(self) -> bytes:
+        """The contents of a .tosa file."""
+        return self._native.to_flatbuffer()
+
+    def run(
+        self, inputs: Arrays, *, reference: bool = False, threads: int | None = None
+    ) -> dict[str, NDArray[Any]]:
+        """Computes the outputs. Arrays have the source model's types.
+
+        `reference` selects the slow kernels that follow the specification literally.
+        """
+        results = self._native.run(packed(inputs), (reference, threads))
+        return {name: unpacked(dtype, shape, data) for name, dtype, shape, data in results}
+
+    def __repr__(self) -> str:
+        inputs, outputs = ([port.name for port in side] for side in (self.inputs, self.outputs))
+        return f"<tosalize.Graph {inputs} -> {outputs}>"
+
+
+def legalize(model: _Model, **options: Unpack[Options]) -> Graph:
+    """Turns a model into TOSA, or reads a TOSA graph.
+
+    `model` is a path, the bytes of a file, or an onnx.ModelProto. A refusal raises `Error`.
+    """
+    return Graph(_native.legalize(_source(model), _settings(options)))
+
+
+def check(
+    model: _Model,
+    inputs: Arrays | None = None,
+    expected: Arrays | None = None,
+    *,
+    seed: int = 0,
+    rtol: float | None = None,
+    atol: float | None = None,
+    **options: Unpack[Options],
+) -> dict[str, float]:
+    """Compares the legalized model with `expected`, or else with tract-onnx.
+
+    Without `inputs`, valid ones are made up from `seed`. Returns the largest error in each output,
+    or raises `MismatchError`, which names the first source node that diverges.
+    """
+    arrays = packed(inputs or {}), None if expected is None else packed(expected)
+    return dict(_native.check(_source(model), _settings(options), *arrays, seed, (rtol, atol)))
+
+
+def _source(model: _Model) -> bytes | str:
+    return model.SerializeToString() if isinstance(model, _Message) else os.fspath(model)
+
+
+def _settings(options: Options) -> dict[str, object]:
+    if unknown := sorted(options.keys() - Options.__optional_keys__):
+        raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
+    return {
+        "dims": dict(options.get("dims", {})),
+        "shapes": dict(options.get("shapes", {})),
+        "bind": packed(options.get("bind", {})),
+        "outputs": options.get("outputs", []),
+        "weights": options.get("weights"),
+        "dynamic": options.get("dynamic", False),
+        "optimize": options.get("optimize", True),
+        "io_layout": options.get("io_layout", "source"),
+        "features": [*options.get("profiles", []), *options.get("extensions", [])],
+        "level": options.get("level", "8k"),
+    }

@@ -1,0 +1,133 @@
+//! Gets tract's opinion, and finds the node at which the legalized graph leaves it.
+//!
+//! Cutting the model at a tensor and legalizing the part before it shows whether that tensor is
+//! right. The node to blame has a wrong result and right operands.
+
+use std::collections::HashMap;
+
+use tosalize_dialects::strided::View;
+use tosalize_dialects::{Diagnostic, Result, bail, problem};
+
+use super::{Subject, tract};
+use crate::outline::Outline;
+use crate::{Graph, IoLayout, Options, Tensor, Tensors};
+
+const TO_NCHW: [usize; 4] = [0, 3, 1, 2];
+const TO_NHWC: [usize; 4] = [0, 2, 3, 1];
+
+impl Subject<'_> {
+    pub(super) fn second_opinion(&self, graph: &Graph, inputs: &Tensors) -> Result<Tensors> {
+        let names: Vec<_> = graph.outputs().iter().map(|port| port.name.clone()).collect();
+        let outputs = tract::run(self.model, &self.source_inputs(graph, inputs), &names)?;
+        Ok(outputs
+            .into_iter()
+            .map(|(name, tensor)| (name, self.permuted(tensor, TO_NHWC)))
+            .collect())
+    }
+
+    /// The mismatch at the first node that leads to `output` and diverges.
+    pub(super) fn first_divergence(
+        &self,
+        graph: &Graph,
+        inputs: &Tensors,
+        output: &str,
+    ) -> Result<Diagnostic> {
+        let Some(outline) = Outline::read(self.model, self.options)? else {
+            bail!(Unsupported, "tract-onnx reads only ONNX");
+        };
+        let inputs = self.source_inputs(graph, inputs);
+        let mut names = outline.tensors_before(output);
+        names.push(output.into());
+        let expected = tract::run(self.model, &inputs, &names)?;
+        let mut verdicts = HashMap::new();
+        let mut mismatch = |name: &String| {
+            let verdict = || self.mismatch_at(name, &inputs, &expected[name]);
+            verdicts.entry(name.clone()).or_insert_with(verdict).clone()
+        };
+        let mut blamed = output.to_owned();
+        let Some(mut problem) = mismatch(&blamed) else {
+            bail!(Mismatch, "tract-onnx agrees with tosalize when it computes this output alone");
+        };
+        loop {
+            // Bisection skips most of a deep model, and the operands settle the matter.
+            let earlier = outline.tensors_before(&blamed);
+            let first = earlier.get(earlier.partition_point(|name| mismatch(name).is_none()));
+            let operands = outline.producer(&blamed).into_iter().flat_map(|node| &node.inputs);
+            let mut suspects =
+                first.into_iter().chain(operands.filter(|name| earlier.contains(name)));
+            match suspects.find_map(|name| Some((name.clone(), mismatch(name)?))) {
+                Some(found) => (blamed, problem) = found,
+                None => break,
+            }
+        }
+        let node =
+            outline.producer(&blamed).ok_or_else(|| problem!(Mismatch, "no node computes it"))?;
+        let subject = format!("this is the first node to diverge from tract-onnx, in {blamed:?}");
+        Ok(problem.about(subject).at(&node.origin))
+    }
+
+    /// A tensor that cannot be an output of a TOSA graph counts as right.
+    fn mismatch_at(&self, name: &str, inputs: &Tensors, expected: &Tensor) -> Option<Diagnostic> {
+        let mut options = Options {
+            sample_shapes: Default::default(),
+            outputs: vec![name.into()],
+            ..self.options.clone()
+        };
+        (options.io_layout, options.dump_passes) = (IoLayout::Source, None);
+        options.sample(inputs);
+        let (graph, tolerance) = self.legalized(&options).ok()?;
+        let found = graph.run(inputs, &self.check.run).ok()?;
+        tolerance.compare(&found.get(name)?.0, &expected.0).err()
+    }
+
+    /// The inputs as the source model takes them, the frozen ones included.
+    fn source_inputs(&self, graph: &Graph, inputs: &Tensors) -> Tensors {
+        let mut converted = self.options.bound.clone();
+        converted.extend(
+            inputs.iter().map(|(name, x)| (name.clone(), self.permuted(x.clone(), TO_NCHW))),
+        );
+        for port in graph.inputs() {
+            converted.entry(port.name.clone()).and_modify(|x| x.0 = x.0.cast(port.dtype));
+        }
+        converted
+    }
+
+    fn permuted(&self, tensor: Tensor, perm: [usize; 4]) -> Tensor {
+        match self.options.io_layout == IoLayout::Nhwc && tensor.shape().len() == perm.len() {
+            true => Tensor(tensor.0.viewed(&View::dense(tensor.shape()).transposed(&perm))),
+            false => tensor,
+        }
+    }
+}
+
+#[cfg(all(test, feature = "tract"))]
+mod tests {
+    use tosalize_dialects::Op;
+    use tosalize_dialects::tosa::Opcode;
+
+    use super::*;
+    use crate::load::Imported;
+    use crate::{CheckOptions, ErrorKind, Model};
+
+    fn blamed_when_broken(broken: Opcode, replacement: impl Fn(&Op) -> Op) -> String {
+        let model = Model::from(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/tiny_cnn.onnx"));
+        let options = Options { dims: [("batch".into(), 2)].into(), ..Options::default() };
+        let lower = |imported: Imported, options: &Options| {
+            let mut graph = imported.legalized(&model, options)?;
+            let is_broken = |op: &Op| matches!(op, Op::Tosa(op) if op.code == broken);
+            graph.ir.replace_ops(|op| is_broken(op).then(|| replacement(op)));
+            Ok(graph)
+        };
+        let check = &CheckOptions::default();
+        let error = Subject { model: &model, options: &options, check, lower: &lower }.compare();
+        let error = error.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Mismatch);
+        error.problems().iter().find_map(|problem| problem.node()).unwrap().into()
+    }
+
+    #[test]
+    fn a_broken_lowering_is_traced_to_its_node() {
+        assert_eq!(blamed_when_broken(Opcode::Clamp, |_| Op::Tosa(Opcode::Abs.into())), "relu");
+        assert_eq!(blamed_when_broken(Opcode::Add, |_| Op::Tosa(Opcode::Sub.into())), "classify");
+    }
+}

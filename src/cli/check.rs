@@ -1,0 +1,73 @@
+//! `tosalize check`.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::{panic, thread};
+
+use super::Failure;
+use super::args::{ExecutionArgs, ModelArgs};
+use super::console::{Console, counted};
+use crate::check::TRACT_THREAD;
+use crate::{Agreement, CheckOptions, Tensors};
+
+const EXAMPLES: &str = "\
+Examples:
+  tosalize check model.onnx --dim batch=1
+  tosalize check model.onnx --inputs inputs.npz --expected outputs.npz";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// An archive with the value of every output [default: what tract-onnx computes]
+    #[arg(long, value_name = "Y.npz")]
+    expected: Option<PathBuf>,
+    /// The seed of the inputs that are made up when none are given
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// The error allowed in proportion to each expected value [default: by type]
+    #[arg(long, value_name = "X", value_parser = tolerance)]
+    rtol: Option<f64>,
+    /// The error allowed on top of that [default: by type and magnitude]
+    #[arg(long, value_name = "X", value_parser = tolerance)]
+    atol: Option<f64>,
+    #[command(flatten)]
+    execution: ExecutionArgs,
+    #[command(flatten)]
+    model: ModelArgs,
+}
+
+pub fn check(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
+    let check = CheckOptions {
+        inputs: args.execution.inputs()?,
+        expected: args.expected.as_ref().map(crate::load_npz).transpose()?,
+        seed: args.seed,
+        rtol: args.rtol,
+        atol: args.atol,
+        run: args.execution.options(),
+    };
+    let options = args.model.options(&Tensors::new())?;
+    silence_tract();
+    let agreements =
+        out.working("checking", || crate::check(&args.model.model, &options, &check))?;
+    for Agreement { output, max_error } in &agreements {
+        writeln!(out, "{output:?}: largest error {max_error:.2e}")?;
+    }
+    let witness = args.expected.as_ref().map_or("tract-onnx".into(), |path| path.to_string_lossy());
+    let outputs = counted(agreements.len(), "output");
+    out.done("checked", format_args!("{outputs} against {witness}: no mismatch"));
+    Ok(())
+}
+
+/// The error says that tract crashed, and its backtrace would look like ours.
+fn silence_tract() {
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |details| {
+        if thread::current().name() != Some(TRACT_THREAD) {
+            report(details);
+        }
+    }));
+}
+
+fn tolerance(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|&value| value >= 0.0).ok_or("write a number that is not negative")
+}
