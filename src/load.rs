@@ -1,9 +1,8 @@
 //! From a file to a verified TOSA graph.
 
 use std::fs;
-use std::path::Path;
 
-use bytes::Bytes;
+use tosalize_dialects::nn::Layout;
 use tosalize_dialects::text::{Constants, Text};
 use tosalize_dialects::tosa::{self, sizes};
 use tosalize_dialects::verify::{verify_nn, verify_tosa};
@@ -48,7 +47,8 @@ pub fn verify(graph: impl Into<Model>, target: &Target) -> Result<Report, Error>
 /// A graph as its file has it.
 #[derive(Clone)]
 pub enum Imported {
-    Nn(Ir),
+    /// With the layout of the images at its interface.
+    Nn(Ir, Layout),
     /// Not verified yet.
     Tosa(Ir),
 }
@@ -56,11 +56,10 @@ pub enum Imported {
 pub fn import(model: &Model, options: &Options) -> Result<Imported, Vec<Diagnostic>> {
     let one = |problem| vec![problem];
     match source::open(model).map_err(one)? {
-        Source::Onnx(bytes) => import_onnx(bytes, &model.path, options).map(Imported::Nn),
         Source::Nn(graph) => {
             refuse_options(&[("--shape", !options.shapes.is_empty())]).map_err(one)?;
             refuse_import_options(options).and_then(|()| verify_nn(&graph)).map_err(one)?;
-            Ok(Imported::Nn(graph))
+            Ok(Imported::Nn(graph, Layout::Nchw))
         }
         Source::Tosa(graph) => {
             refuse_options(&[("--io-layout", options.io_layout != IoLayout::Source)])
@@ -68,28 +67,49 @@ pub fn import(model: &Model, options: &Options) -> Result<Imported, Vec<Diagnost
             refuse_import_options(options).map_err(one)?;
             Ok(Imported::Tosa(graph))
         }
+        framework => {
+            let records = read(framework, model, options)
+                .map_err(one)?
+                .expect("the other sources are frameworks");
+            Ok(Imported::Nn(front_end::import(&records, options)?, records.layout))
+        }
     }
 }
 
 /// A framework's model as its front end reads it, before any rule is applied.
-pub fn records(model: &Model, _options: &Options) -> Result<Option<front_end::Model>> {
-    match source::open(model)? {
-        Source::Onnx(bytes) => front_end::onnx::read(bytes, &model.path).map(Some),
-        _ => Ok(None),
+pub fn records(model: &Model, options: &Options) -> Result<Option<front_end::Model>> {
+    read(source::open(model)?, model, options)
+}
+
+fn read(source: Source, model: &Model, options: &Options) -> Result<Option<front_end::Model>> {
+    if options.weights.is_some() && !matches!(source, Source::OneFlow(_)) {
+        return Err(
+            problem!(Argument, "--weights applies only to a OneFlow job").remedy("leave it out")
+        );
     }
+    let weights =
+        || options.weights.clone().unwrap_or_else(|| model.path.with_file_name("variables.npz"));
+    Ok(Some(match source {
+        Source::Onnx(bytes) => front_end::onnx::read(bytes, &model.path)?,
+        Source::TensorFlow(bytes) => front_end::tensorflow::read_binary(bytes)?,
+        Source::TensorFlowJson(text) => front_end::tensorflow::read_json(&text)?,
+        Source::TensorFlowJs(text) => front_end::tensorflow::read_tfjs(&text, &model.path)?,
+        Source::OneFlow(text) => front_end::oneflow::read(&text, &weights())?,
+        Source::Tosa(_) | Source::Nn(_) => return Ok(None),
+    }))
 }
 
 impl Imported {
     pub fn graph(&self) -> &Ir {
-        let (Imported::Nn(graph) | Imported::Tosa(graph)) = self;
+        let (Imported::Nn(graph, _) | Imported::Tosa(graph)) = self;
         graph
     }
 
     pub fn legalized(self, model: &Model, options: &Options) -> Result<Graph, Vec<Diagnostic>> {
         match self {
-            Imported::Nn(graph) => {
+            Imported::Nn(graph, layout) => {
                 let types = SourceTypes::of(&graph);
-                Ok(Graph::new(lower(graph, options)?, Some(&types), &model.path, options))
+                Ok(Graph::new(lower(graph, layout, options)?, Some(&types), &model.path, options))
             }
             Imported::Tosa(graph) if !fixes_sizes(&graph, options) => Ok(Graph::new(
                 verified(graph, options.target.internal())?,
@@ -137,18 +157,10 @@ fn with_shapes(graph: &Ir, options: &Options) -> Result<Ir> {
     sizes::with_input_shapes(graph, &shapes.iter().map(Vec::as_slice).collect::<Vec<_>>())
 }
 
-fn import_onnx(bytes: Bytes, path: &Path, options: &Options) -> Result<Ir, Vec<Diagnostic>> {
-    refuse_options(&[("--weights", options.weights.is_some())]).map_err(|problem| vec![problem])?;
-    front_end::import(
-        &front_end::onnx::read(bytes, path).map_err(|problem| vec![problem])?,
-        options,
-    )
-}
-
-fn lower(model: Ir, options: &Options) -> Result<Ir, Vec<Diagnostic>> {
+fn lower(model: Ir, layout: Layout, options: &Options) -> Result<Ir, Vec<Diagnostic>> {
     let settings = Settings {
         optimize: options.optimize,
-        nhwc_io: options.io_layout == IoLayout::Nhwc,
+        nhwc_io: options.io_layout == IoLayout::Nhwc && layout == Layout::Nchw,
         target: options.target.internal(),
     };
     let Some(folder) = &options.dump_passes else {

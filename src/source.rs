@@ -9,6 +9,11 @@ use crate::{Model, files};
 
 pub enum Source {
     Onnx(Bytes),
+    /// A binary GraphDef.
+    TensorFlow(Bytes),
+    TensorFlowJson(Bytes),
+    TensorFlowJs(Bytes),
+    OneFlow(Bytes),
     /// Not verified yet.
     Tosa(Graph),
     /// A text file with `nn` operators.
@@ -24,20 +29,34 @@ pub fn open(model: &Model) -> Result<Source> {
             Ok(Source::Tosa(to_graph(&flatbuffer::read(bytes)?)?))
         }
         "onnx" => refuse_cut_off_onnx(&bytes).map(|()| Source::Onnx(bytes)),
+        "pb" => Ok(Source::TensorFlow(bytes)),
+        "pbtxt" => Err(problem!(Unsupported, "protobuf's text form is not read")
+            .remedy("save the GraphDef as binary .pb, or as JSON")),
         "txt" => from_text(&bytes),
         "mlir" => Err(problem!(Unsupported, "tosalize writes MLIR, but does not read it")
             .remedy("convert it with `tosa-translate --serialize`")),
         _ => Err(problem!(Unsupported, "the file's extension is not that of a known format")
-            .remedy("give an .onnx model, or a TOSA graph as .tosa, .json or .txt")),
+            .remedy(
+                "give a model as .onnx, .pb or .json, or a TOSA graph as .tosa, .json or .txt",
+            )),
     }
 }
 
-fn from_json(bytes: &[u8]) -> Result<Source> {
-    let text = json::with_quoted_names(files::without_byte_order_mark(bytes));
-    if !json::is_tosa(&text)? {
-        bail!(Unsupported, "the JSON is not a TOSA graph: it has no \"regions\"");
-    }
-    Ok(Source::Tosa(to_graph(&json::read(&text)?)?))
+fn from_json(bytes: &Bytes) -> Result<Source> {
+    let bytes = bytes.slice_ref(files::without_byte_order_mark(bytes));
+    let text = json::with_quoted_names(&bytes);
+    let keys = json::keys(&text)?;
+    let has = |key: &str| keys.iter().any(|own| own == key);
+    Ok(match ["regions", "modelTopology", "node", "net"].map(has) {
+        [true, ..] => Source::Tosa(to_graph(&json::read(&text)?)?),
+        [_, true, ..] => Source::TensorFlowJs(bytes.clone()),
+        [.., true, _] => Source::TensorFlowJson(bytes.clone()),
+        [.., true] => Source::OneFlow(bytes.clone()),
+        _ => bail!(
+            Unsupported,
+            "the JSON is no graph: it has no \"regions\" (TOSA), \"node\" (TensorFlow), \"modelTopology\" (TF.js) or \"net\" (OneFlow)"
+        ),
+    })
 }
 
 fn from_text(bytes: &[u8]) -> Result<Source> {

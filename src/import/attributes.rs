@@ -8,6 +8,10 @@ use super::node::{Node, axis_in};
 /// The most that a kernel, a stride or a count of groups may be. Some add a step to the graph each.
 const MOST_SIZE: i64 = 1 << 17;
 
+/// The name of one of the model's functions.
+#[derive(Clone, Copy)]
+pub struct Callee<'a>(pub &'a str);
+
 pub trait FromAttribute<'a>: Sized {
     fn expected() -> String;
     fn from(attribute: &'a Attribute) -> Option<Self>;
@@ -37,6 +41,7 @@ kinds! {
     f64, "a number": &Attribute::Float(value) => value, &Attribute::Int(value) => value as f64;
     &'a str, "a string": Attribute::Text(text) => text;
     Result<Constant>, "a tensor": Attribute::Tensor(tensor) => (**tensor).clone();
+    Callee<'a>, "a function": Attribute::Function(name) | Attribute::Text(name) => Callee(name);
     &'a Body, "a graph": Attribute::Graph(graph) => &graph.body;
 }
 
@@ -77,6 +82,10 @@ impl<'n> Node<'n, '_> {
             ));
         }
         value
+    }
+
+    pub fn is<T: FromAttribute<'n>>(&self, name: &str) -> bool {
+        self.find(name).and_then(T::from).is_some()
     }
 
     pub fn need<T: FromAttribute<'n>>(&self, name: &str) -> Result<T> {

@@ -2,13 +2,18 @@
 //! The walk over the graph, the options and the refusals are shared.
 
 mod attributes;
+mod beside;
 mod inputs;
+mod json;
 mod model;
 mod node;
+pub mod oneflow;
 pub mod onnx;
 mod order;
 mod rule;
 mod scope;
+mod shared;
+pub mod tensorflow;
 
 pub use model::{Attribute, Body, Input, Model, Record, Size};
 use tosalize_dialects::{Diagnostic, ErrorKind, Graph, Origin, problem};

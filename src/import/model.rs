@@ -59,6 +59,8 @@ pub struct Record {
     /// Of the operator set, in a framework that has versions.
     pub version: i64,
     pub inputs: Vec<String>,
+    /// The name of each input, in a framework whose inputs have names.
+    pub arguments: Vec<String>,
     pub outputs: Vec<String>,
     pub attributes: Vec<(String, Attribute)>,
 }
@@ -70,6 +72,8 @@ pub enum Attribute {
     List(Vec<Attribute>),
     Tensor(Box<Result<Constant>>),
     Graph(Box<Subgraph>),
+    /// The name of one of the model's functions.
+    Function(String),
     /// Stands for an attribute of the node that calls the function.
     Reference(String),
     /// Of a kind that no rule reads.
@@ -114,6 +118,19 @@ impl Record {
         })
     }
 
+    /// The names that may be those of functions which it calls.
+    fn callees(&self) -> impl Iterator<Item = &String> {
+        let values = self.attributes.iter().flat_map(|(_, value)| match value {
+            Attribute::List(items) => items,
+            single => std::slice::from_ref(single),
+        });
+        values
+            .filter_map(
+                |value| if let Attribute::Function(name) = value { Some(name) } else { None },
+            )
+            .chain([&self.operator])
+    }
+
     pub fn reads(&self) -> impl Iterator<Item = &String> {
         self.inputs
             .iter()
@@ -149,18 +166,20 @@ impl Model {
             for graph in node.subgraphs() {
                 total = total.saturating_add(self.inlined_size(&graph.body, sizes, depth + 1)?);
             }
-            let Some(function) = self.functions.get(&node.operator) else { continue };
-            let size = match sizes.insert(&node.operator, None) {
-                Some(None) => bail!(
-                    Invalid,
-                    "the function {:?} is recursive: it ends up calling itself",
-                    node.operator
-                ),
-                Some(Some(size)) => size,
-                None => self.inlined_size(&function.body, sizes, depth + 1)?,
-            };
-            sizes.insert(&node.operator, Some(size));
-            total = total.saturating_add(size);
+            for (name, function) in
+                node.callees().filter_map(|name| self.functions.get_key_value(name))
+            {
+                let size = match sizes.insert(name, None) {
+                    Some(None) => bail!(
+                        Invalid,
+                        "the function {name:?} is recursive: it ends up calling itself"
+                    ),
+                    Some(Some(size)) => size,
+                    None => self.inlined_size(&function.body, sizes, depth + 1)?,
+                };
+                sizes.insert(name, Some(size));
+                total = total.saturating_add(size);
+            }
         }
         Ok(total)
     }

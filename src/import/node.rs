@@ -14,6 +14,8 @@ use super::scope::Scope;
 pub enum Item<'b> {
     Tensor(Val<'b>),
     List(Vec<Val<'b>>),
+    /// A list of this many tensors, of which none has been set yet.
+    Blank(Dim),
     Absent,
 }
 
@@ -24,6 +26,10 @@ impl<'b> From<Val<'b>> for Item<'b> {
 }
 
 impl<'b> Item<'b> {
+    pub fn all(values: Vec<Val<'b>>) -> Vec<Item<'b>> {
+        values.into_iter().map(Item::Tensor).collect()
+    }
+
     pub fn is_poison(&self) -> bool {
         matches!(self, Item::Tensor(value) if value.is_poison())
     }
@@ -31,7 +37,7 @@ impl<'b> Item<'b> {
     pub fn tensor(&self) -> Result<Val<'b>> {
         let what = match self {
             Item::Tensor(value) => return Ok(*value),
-            Item::List(_) => "a sequence",
+            Item::List(_) | Item::Blank(_) => "a list",
             Item::Absent => "an empty optional value",
         };
         Err(problem!(Unsupported, "{what} stands where TOSA needs a tensor")
@@ -43,6 +49,8 @@ pub struct Node<'n, 'b> {
     pub builder: &'b Builder,
     pub scope: &'n Scope<'n, 'b>,
     pub record: &'n Record,
+    /// With the calls that lead to it in front.
+    pub name: &'n str,
     inputs: Vec<(Item<'b>, Cell<bool>)>,
     pub(super) attributes: Vec<(&'n str, &'n Attribute, Cell<bool>)>,
 }
@@ -69,13 +77,14 @@ impl<'n, 'b> Node<'n, 'b> {
     pub fn new(
         scope: &'n Scope<'n, 'b>,
         record: &'n Record,
+        name: &'n str,
         inputs: Vec<Item<'b>>,
         attributes: Vec<(&'n str, &'n Attribute)>,
     ) -> Node<'n, 'b> {
         let inputs = inputs.into_iter().map(|item| (item, Cell::new(false))).collect();
         let attributes =
             attributes.into_iter().map(|(name, value)| (name, value, Cell::new(false))).collect();
-        Node { builder: scope.importer.builder, scope, record, inputs, attributes }
+        Node { builder: scope.importer.builder, scope, record, name, inputs, attributes }
     }
 
     pub fn check_all_read(&self) -> Result<()> {
@@ -134,6 +143,16 @@ impl<'n, 'b> Node<'n, 'b> {
         self.optional(index).unwrap_or_else(|| {
             self.builder.fail(problem!(Invalid, "input {} is missing", index + 1))
         })
+    }
+
+    /// The input of this name, in a framework whose inputs have names.
+    pub fn argument(&self, name: &str) -> Option<Val<'b>> {
+        self.optional(self.record.arguments.iter().position(|own| own == name)?)
+    }
+
+    /// An item that is no tensor fails the node.
+    pub fn tensors(&self, items: &[Item<'b>]) -> Vec<Val<'b>> {
+        items.iter().map(|item| self.builder.or_poison(item.tensor())).collect()
     }
 
     /// The first input.

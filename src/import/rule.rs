@@ -77,7 +77,7 @@ impl Rule {
             Meaning::Unary(function) => single(function(node.x())),
             Meaning::Binary(function) => single(function(node.x(), node.input(1))),
             Meaning::One(function) => single(function(node)?),
-            Meaning::Many(function) => Ok(function(node)?.into_iter().map(Item::Tensor).collect()),
+            Meaning::Many(function) => Ok(Item::all(function(node)?)),
             Meaning::Items(function) => function(node),
             Meaning::Refused => Err(cannot(self.note)),
         }

@@ -159,7 +159,13 @@ impl<'s, 'b> Scope<'s, 'b> {
                 vec![importer.builder.give_up().into()]
             }
             Ok(rule) => {
-                let node = Node::new(self, record, inputs, self.attributes(record));
+                let node = Node::new(
+                    self,
+                    record,
+                    origin.name().unwrap_or_default(),
+                    inputs,
+                    self.attributes(record),
+                );
                 let results = rule.apply(&node)?;
                 node.check_all_read().map(|()| results)?
             }

@@ -118,7 +118,7 @@ impl Func {
             (ShiftLeft | ShiftRight | ShiftRightLogical, &[a, b]) if a == b && a.is_integer() => a,
             (Equal | Greater | GreaterEqual, &[a, b]) if a == b => DType::Bool,
             (Select, &[DType::Bool, a, b]) if a == b => a,
-            (Quantize { to }, &[x, scale, zero])
+            (Quantize { to, .. }, &[x, scale, zero])
                 if x == scale && x.is_float() && zero == to && to.is_integer() =>
             {
                 to

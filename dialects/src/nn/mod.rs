@@ -169,9 +169,11 @@ pub enum Func {
     GreaterEqual,
     Select,
     /// `(x, scale, zero_point)`: `round(x / scale) + zero_point`, saturated. The zero point has
-    /// the type `to`.
+    /// the type `to`. Ties go to even, unless they go up.
     Quantize {
         to: DType,
+        #[serde(default, skip_serializing_if = "is_default")]
+        ties_up: bool,
     },
     /// `(x, scale, zero_point)`: `(x − zero_point) · scale`, in the scale's type.
     Dequantize,

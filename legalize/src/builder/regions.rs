@@ -85,8 +85,8 @@ impl Builder {
         then: impl FnOnce() -> Vec<Val<'b>>,
         otherwise: impl FnOnce() -> Vec<Val<'b>>,
     ) -> Vec<Val<'b>> {
-        if let Some(known) = condition.uniform().filter(|_| condition.len() == 1) {
-            return if known.int() != 0 { then() } else { otherwise() };
+        if let Some(known) = condition.truth().filter(|_| condition.len() == 1) {
+            return if known { then() } else { otherwise() };
         }
         let (Some(then), Some(otherwise)) =
             (self.region(&[], |_| then()), self.region(&[], |_| otherwise()))

@@ -45,16 +45,7 @@ pub fn simplify<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) ->
             Some(inner[0].transpose(&permuted(&first, perm)))
         }
         Nn::Slice { start, size, step } => {
-            let (Nn::Slice { start: from, step: by, .. }, inner) =
-                x.produced_by(|op| matches!(op, Nn::Slice { .. }))?
-            else {
-                return None;
-            };
-            let start = (0..by.len()).map(|axis| from[axis] + start[axis] * by[axis]).collect();
-            let step = (0..by.len())
-                .map(|axis| if size[axis] == 1 { 1 } else { by[axis] * step[axis] })
-                .collect();
-            Some(inner[0].then(Nn::Slice { start, size: size.clone(), step }))
+            slice_of_slice(x, start, size, step).or_else(|| slice_of_part(x, start, size, step))
         }
         &Nn::Reverse { axis } if x.dim(axis) == 1 => Some(x),
         Nn::Reduce { axes, .. } if axes.is_empty() => Some(x),
@@ -63,6 +54,40 @@ pub fn simplify<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) ->
         }
         _ => None,
     }
+}
+
+fn slice_of_slice<'b>(x: Val<'b>, start: &[Dim], size: &[Dim], step: &[usize]) -> Option<Val<'b>> {
+    let (Nn::Slice { start: from, step: by, .. }, inner) =
+        x.produced_by(|op| matches!(op, Nn::Slice { .. }))?
+    else {
+        return None;
+    };
+    let start = (0..by.len()).map(|axis| from[axis] + start[axis] * by[axis]).collect();
+    let step =
+        (0..by.len()).map(|axis| if size[axis] == 1 { 1 } else { by[axis] * step[axis] }).collect();
+    Some(inner[0].then(Nn::Slice { start, size: size.to_vec(), step }))
+}
+
+/// A slice that lies within one part of a short concatenation. It is how a known index comes out
+/// of a list that has unknown ones too.
+fn slice_of_part<'b>(x: Val<'b>, start: &[Dim], size: &[Dim], step: &[usize]) -> Option<Val<'b>> {
+    const MOST_LENGTH: usize = 64;
+    let is_concat = |op: &Nn| matches!(op, Nn::Concat { .. });
+    let (Nn::Concat { axis }, parts) =
+        x.len().at_most(MOST_LENGTH).then(|| x.produced_by(is_concat))??
+    else {
+        return None;
+    };
+    let mut start = start.to_vec();
+    for part in parts {
+        if Dim::ZERO.at_most(start[axis])
+            && (start[axis] + (size[axis] - 1) * step[axis]).below(part.dim(axis))
+        {
+            return Some(part.then(Nn::Slice { start, size: size.to_vec(), step: step.to_vec() }));
+        }
+        start[axis] = start[axis] - part.dim(axis);
+    }
+    None
 }
 
 fn without_empty_operands<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) -> Val<'b> {

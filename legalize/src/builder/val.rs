@@ -80,6 +80,11 @@ impl<'b> Val<'b> {
         self.constant()?.uniform()
     }
 
+    /// What a condition is, if that is known when compiling.
+    pub fn truth(self) -> Option<bool> {
+        self.uniform().map(|value| value.int() != 0)
+    }
+
     /// Whether this is a constant whose every element passes the test.
     pub fn is_known(self, test: impl Fn(Scalar) -> bool) -> bool {
         self.constant().is_some_and(|constant| constant.all(test))

@@ -1,6 +1,6 @@
 //! Elementary functions that TOSA lacks, accurate to a few units of f32 over their whole domain.
 
-use std::f64::consts::{FRAC_PI_2, FRAC_PI_4, LN_2, SQRT_2};
+use std::f64::consts::{FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, LN_2, SQRT_2};
 
 use crate::Val;
 
@@ -102,6 +102,15 @@ impl<'b> Val<'b> {
 
     pub fn cosh(self) -> Val<'b> {
         self.in_f32(|x| x.half_exp() + (-x).half_exp())
+    }
+
+    /// Where `1 − erf(x)` cancels, Laplace's continued fraction takes over.
+    pub fn erfc(self) -> Val<'b> {
+        self.in_f32(|x| {
+            let fraction = (1..=8).rev().fold(x, |rest, term| x + f64::from(term) * 0.5 / rest);
+            (1.0 - x.erf())
+                .except(x.greater(2.0), (-x * x).exp() * (FRAC_2_SQRT_PI * 0.5) / fraction)
+        })
     }
 
     pub fn tan(self) -> Val<'b> {

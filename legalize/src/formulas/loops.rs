@@ -5,7 +5,7 @@ use tosalize_dialects::{DType, Dim, Type, problem};
 use crate::{Builder, Val};
 
 /// A loop with more turns than this becomes a WHILE_LOOP, if its shapes allow.
-const FEW_TURNS: usize = 16;
+pub const FEW_TURNS: usize = 16;
 /// The most turns of a loop that can only be written out.
 pub const MOST_UNROLLED: usize = 4096;
 

@@ -18,7 +18,7 @@ mod windows;
 
 pub use einsum::einsum;
 pub use fourier::Complex;
-pub use loops::{MOST_UNROLLED, Turn};
+pub use loops::{FEW_TURNS, MOST_UNROLLED, Turn};
 pub use ranges::Border;
 pub use resize::{AxisResize, Coordinates, Filter, Rounding};
 pub use sample::{Kernel, Taps};

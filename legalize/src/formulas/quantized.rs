@@ -8,8 +8,10 @@ use crate::Val;
 impl<'b> Val<'b> {
     /// To the type of the zero point. The operands broadcast.
     pub fn quantize(self, scale: Val<'b>, zero_point: Val<'b>) -> Val<'b> {
-        self.builder
-            .apply(Nn::Map(Func::Quantize { to: zero_point.dtype() }), &[self, scale, zero_point])
+        self.builder.apply(
+            Nn::Map(Func::Quantize { to: zero_point.dtype(), ties_up: false }),
+            &[self, scale, zero_point],
+        )
     }
 
     /// To the type of the scale. The operands broadcast.

@@ -20,6 +20,12 @@ pub enum Coordinates<'b> {
     HalfPixelAhead,
     AlignCorners,
     Asymmetric,
+    /// A multiple of `step`, with half a pixel added before or taken off after, in that rounding.
+    Steps {
+        step: Val<'b>,
+        ahead: bool,
+        back: bool,
+    },
     /// The corners are at these fractions of the axis, and beyond its ends there is `outside`.
     Crop {
         start: Val<'b>,
@@ -40,6 +46,12 @@ pub enum Rounding {
 pub enum Filter {
     Nearest(Rounding),
     Blend { kernel: Kernel, antialias: bool, exclude_outside: bool },
+}
+
+impl Filter {
+    pub fn plain(kernel: Kernel) -> Filter {
+        Filter::Blend { kernel, antialias: false, exclude_outside: false }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -69,6 +81,9 @@ impl<'b> AxisResize<'b> {
                 to.greater(1.0).select(o * (from - 1.0) / (exact - 1.0), 0.0)
             }
             Coordinates::Asymmetric => o / scale,
+            Coordinates::Steps { step, ahead, back } => {
+                (o + f64::from(ahead) * 0.5) * step - f64::from(back) * 0.5
+            }
             Coordinates::Crop { start, end, .. } => {
                 let spread = start * (from - 1.0) + o * (end - start) * (from - 1.0) / (to - 1.0);
                 to.greater(1.0).select(spread, (start + end) * 0.5 * (from - 1.0))

@@ -3,5 +3,5 @@
 mod read;
 mod write;
 
-pub use read::{is_tosa, read, with_quoted_names};
+pub use read::{keys, read, with_quoted_names};
 pub use write::write;

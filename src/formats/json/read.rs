@@ -37,15 +37,11 @@ pub fn with_quoted_names(text: &[u8]) -> Cow<'_, [u8]> {
     quoted.into()
 }
 
-/// Whether the JSON text is a TOSA graph, rather than some other framework's.
-pub fn is_tosa(text: &[u8]) -> Result<bool> {
-    #[derive(Deserialize)]
-    struct Keys {
-        regions: Option<IgnoredAny>,
-    }
-    match serde_json::from_slice::<Keys>(text) {
-        Err(error) if error.is_data() => Ok(false),
-        keys => Ok(keys.map_err(unreadable)?.regions.is_some()),
+/// The keys of the outermost object, which tell whose graph it is.
+pub fn keys(text: &[u8]) -> Result<Vec<String>> {
+    match serde_json::from_slice::<std::collections::BTreeMap<String, IgnoredAny>>(text) {
+        Err(error) if error.is_data() => Ok(vec![]),
+        object => Ok(object.map_err(unreadable)?.into_keys().collect()),
     }
 }
 

@@ -140,6 +140,7 @@ impl Reader<'_> {
             version: self.versions.get(own_domain(&node.domain)).copied().unwrap_or(1),
             operator: qualified(&node.domain, node.operator, &node.overload),
             inputs: node.inputs,
+            arguments: vec![],
             outputs: node.outputs,
             attributes: attributes.map(|attribute| self.attribute(attribute)).collect(),
         }

@@ -1,16 +1,15 @@
 //! ONNX's tensors. Raw and external data stay in the mapped file.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use bytes::Bytes;
 use tosalize_dialects::{
-    Constant, DType, Diagnostic, Listed, Result, Scalar, Tensor, bail, element_count, ensure,
-    problem,
+    Constant, DType, Listed, Result, Scalar, Tensor, bail, element_count, ensure, problem,
 };
 
 use super::proto;
-use crate::files;
+use crate::import::beside;
 
 /// A sparse tensor is written out, which a small file must not make vast.
 const MOST_DENSE_ELEMENTS: usize = 1 << 28;
@@ -138,9 +137,7 @@ impl<'p> Tensors<'p> {
         let location = entry("location")
             .ok_or_else(|| problem!(Invalid, "its external data has no location"))?;
         let (offset, length, model) = (number("offset", 0)?, number("length", needed)?, self.model);
-        let open = || {
-            files::map(&inside(model, location)?).map_err(|problem| unreadable(location, problem))
-        };
+        let open = || beside::map(model, location);
         let file = self.mapped.entry(location.into()).or_insert_with(open).clone()?;
         match offset.checked_add(length).filter(|&end| end <= file.len()) {
             Some(end) => Ok(file.slice(offset..end)),
@@ -151,36 +148,6 @@ impl<'p> Tensors<'p> {
             )
             .remedy("download or export it again")),
         }
-    }
-}
-
-fn unreadable(location: &str, problem: Diagnostic) -> Diagnostic {
-    problem
-        .about(format_args!("the data file {location:?}"))
-        .remedy("put it beside the model, under that name")
-}
-
-/// The file at a location that stays in the model's folder. A symbolic link may also lead to the
-/// folder that the model itself links to, as in the download caches of model hubs.
-fn inside(model: &Path, location: &str) -> Result<PathBuf> {
-    let outside = || {
-        problem!(Invalid, "the data file {location:?} is outside the model's folder")
-            .remedy("copy it into that folder, and save the model with that location")
-    };
-    if !Path::new(location)
-        .components()
-        .all(|part| matches!(part, std::path::Component::Normal(_) | std::path::Component::CurDir))
-    {
-        return Err(outside());
-    }
-    let folder = std::path::absolute(model)?.with_file_name("");
-    let file =
-        folder.join(location).canonicalize().map_err(|error| unreadable(location, error.into()))?;
-    let homes = [folder.canonicalize(), model.canonicalize().map(|path| path.with_file_name(""))];
-    if homes.iter().flatten().any(|home| file.starts_with(home)) {
-        Ok(file)
-    } else {
-        Err(outside())
     }
 }
 

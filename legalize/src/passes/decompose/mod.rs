@@ -35,7 +35,9 @@ fn composite<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
         (&Nn::MatMul { zero_points }, &[a, b]) => matmul(a, b, zero_points),
         (&Nn::Softmax { axis }, &[x]) => x.in_f32(|x| softmax(x, axis)),
         (Nn::Reduce { kind, axes }, &[x]) => reduce(x, *kind, axes),
-        (Nn::Map(Func::Quantize { .. }), &[x, scale, zero_point]) => quantize(x, scale, zero_point),
+        (&Nn::Map(Func::Quantize { ties_up, .. }), &[x, scale, zero_point]) => {
+            quantize(if ties_up { (x / scale + 0.5).floor() } else { x / scale }, zero_point)
+        }
         (Nn::Map(Func::Dequantize), &[x, scale, zero_point]) => {
             let centred = x.cast(DType::I32) - zero_point.cast(DType::I32);
             scale.in_f32(|scale| centred.cast(scale.dtype()) * scale)
@@ -52,8 +54,8 @@ fn softmax(x: Val, axis: usize) -> Val {
     powers * powers.sum([axis]).reciprocal()
 }
 
-fn quantize<'b>(x: Val<'b>, scale: Val<'b>, zero_point: Val<'b>) -> Val<'b> {
-    let (to, quotient) = (zero_point.dtype(), x / scale);
+fn quantize<'b>(quotient: Val<'b>, zero_point: Val<'b>) -> Val<'b> {
+    let to = zero_point.dtype();
     if zero_point.is_known(|zero| zero.int() == 0) && to.is_signed() && to.bits() >= 8 {
         return quotient.map(Func::Saturate { to });
     }

@@ -1,11 +1,12 @@
 //! Operators that make a tensor from attributes or from sizes.
 
-use tosalize_dialects::{Constant, DType, Dim, Result, Scalar, Tensor, bail, ensure};
+use tosalize_dialects::{Constant, DType, Result, Tensor};
 use tosalize_legalize::Val;
 
 use super::dtype_or;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, cannot, one};
+use crate::import::shared::range;
 
 pub const RULES: &[Rule] = &[
     one("Constant", 1, constant),
@@ -48,26 +49,6 @@ fn non_zero<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
         hits.iter().map(move |hit| hit / stride % size)
     });
     Ok(n.builder.constant(Tensor::collect(DType::I64, &[x.shape().len(), hits.len()], coordinates)))
-}
-
-fn range<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let [start, _, delta] = n.inputs().map(|value| value.reshape(&[]));
-    ensure!(!delta.is_known(|delta| delta.float() == 0.0), "the step of a range is 0");
-    let count = match start.dtype() {
-        dtype if dtype.is_float() => {
-            let span = Scalar::Float(n.real(1)? - n.real(0)?).cast(dtype).float();
-            Dim::from((span / n.real(2)?).ceil() as i64)
-        }
-        _ => match n.number(2)? {
-            step @ 1.. => (n.dim(1)? - n.dim(0)?).div_ceil(step),
-            step => (n.dim(0)? - n.dim(1)?).div_ceil(-Dim::from(step)),
-        },
-    };
-    if !count.is_defined() {
-        bail!(Limit, "the length of the range overflows");
-    }
-    Ok(start
-        .in_f32(|start| start + n.builder.iota(count.max(0)).cast(start.dtype()) * delta.widened()))
 }
 
 fn shape<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {

@@ -17,25 +17,13 @@ pub const RULES: &[Rule] = &[
     many("Scan", 9, scan),
 ];
 
-fn tensors<'b>(n: &Node<'_, 'b>, items: &[Item<'b>]) -> Vec<Val<'b>> {
-    items.iter().map(|item| n.builder.or_poison(item.tensor())).collect()
-}
-
-fn as_items(values: Vec<Val>) -> Vec<Item> {
-    values.into_iter().map(Item::Tensor).collect()
-}
-
-fn truth(condition: Val) -> Option<bool> {
-    condition.uniform().map(|value| value.int() != 0)
-}
-
 fn conditional<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
     let (condition, then, otherwise) =
         (n.x().reshape(&[]), n.need("then_branch")?, n.need("else_branch")?);
-    let branch = |body: &Body| tensors(n, &n.scope.enter(body, vec![]));
-    Ok(match truth(condition) {
+    let branch = |body: &Body| n.tensors(&n.scope.enter(body, vec![]));
+    Ok(match condition.truth() {
         Some(known) => n.scope.enter(if known { then } else { otherwise }, vec![]),
-        None => as_items(n.builder.cond_if(condition, || branch(then), || branch(otherwise))),
+        None => Item::all(n.builder.cond_if(condition, || branch(then), || branch(otherwise))),
     })
 }
 
@@ -63,20 +51,20 @@ fn general_loop<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
     let mut never_breaks = false;
     let probed = b.probe(&types, |all| {
         let (next, turn) = own.turn(all[0], &all[1..]);
-        never_breaks = truth(next) == Some(true);
+        never_breaks = next.truth() == Some(true);
         turn.state
     });
     let is_regular = probed.is_some_and(|results| results == types[1..]);
     match count.filter(|count| {
-        is_regular && never_breaks && truth(go) == Some(true) && !Dim::from(i32::MAX).below(*count)
+        is_regular && never_breaks && go.truth() == Some(true) && !Dim::from(i32::MAX).below(*count)
     }) {
         Some(count) => {
             let Turn { state, outputs } =
                 b.scan(count, &state, |index, state| own.turn(index, state).1);
-            Ok(as_items([state, outputs].concat()))
+            Ok(Item::all([state, outputs].concat()))
         }
         None if is_regular && !(own.carried..n.output_count()).any(|index| n.has_output(index)) => {
-            Ok(as_items(own.while_loop(trips, go, &state)))
+            Ok(Item::all(own.while_loop(trips, go, &state)))
         }
         None => own.unrolled(count, go, initial),
     }
@@ -89,14 +77,14 @@ impl<'b> Loop<'_, '_, 'b> {
         let given = n.optional(1).map_or(yes, |go| yes.broadcast_to(&go.shape()));
         let mut results = n
             .scope
-            .enter(self.body, [as_items(vec![index.cast(DType::I64), given]), state].concat());
+            .enter(self.body, [Item::all(vec![index.cast(DType::I64), given]), state].concat());
         let next = n.builder.or_poison(results.remove(0).tensor()).reshape(&[]);
         (if n.optional(1).is_none() && n.optional(0).is_some() { yes } else { next }, results)
     }
 
     fn turn(&self, index: Val<'b>, state: &[Val<'b>]) -> (Val<'b>, Turn<'b>) {
-        let (next, results) = self.enter(index, as_items(state.to_vec()));
-        let mut state = tensors(self.n, &results);
+        let (next, results) = self.enter(index, Item::all(state.to_vec()));
+        let mut state = self.n.tensors(&results);
         (next, Turn { outputs: state.split_off(self.carried), state })
     }
 
@@ -125,7 +113,7 @@ impl<'b> Loop<'_, '_, 'b> {
             .map_or(Ok(i64::MAX), |_| count.and_then(Dim::int).map_or_else(|| n.number(0), Ok))?;
         let mut columns = vec![vec![]; self.body.outputs.len() - 1 - self.carried];
         for index in (0..trips).take_while(|_| !b.has_failed()) {
-            if !truth(go).ok_or_else(|| cannot("the shape of its result depends on how often it runs, which depends on the data"))? {
+            if !go.truth().ok_or_else(|| cannot("the shape of its result depends on how often it runs, which depends on the data"))? {
                 break;
             }
             if index == MOST_UNROLLED as i64 {
@@ -137,7 +125,7 @@ impl<'b> Loop<'_, '_, 'b> {
             (go, state) = self.enter(b.scalar(DType::I32, index), state);
             columns
                 .iter_mut()
-                .zip(tensors(n, &state.split_off(self.carried)))
+                .zip(n.tensors(&state.split_off(self.carried)))
                 .for_each(|(column, output)| column.push(output));
         }
         ensure!(
@@ -181,7 +169,7 @@ fn scan_rows<'b>(
     Ok(n.builder.scan(length, state, |index, state| {
         let inputs =
             state.iter().copied().chain(scanned.iter().map(|x| x.take(0, index))).collect();
-        let mut results = tensors(n, &n.scope.enter(body, as_items(inputs)));
+        let mut results = n.tensors(&n.scope.enter(body, Item::all(inputs)));
         Turn { outputs: results.split_off(state.len()), state: results }
     }))
 }

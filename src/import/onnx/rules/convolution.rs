@@ -8,6 +8,7 @@ use tosalize_legalize::formulas::{Extra, same_padding};
 use crate::import::attributes::checked_size;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, one};
+use crate::import::shared::transposed_filters;
 
 pub const RULES: &[Rule] = &[
     one("Col2Im", 18, col2im),
@@ -133,11 +134,7 @@ fn transposed_convolution<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
         };
         span.after = span.after - extras[index];
     }
-    // From [C, M / groups, ...] to [M, C / groups, ...].
-    let filters = weights
-        .regroup(0..1, &[groups.into(), weights.dim(0) / groups])
-        .move_axis(2, 1)
-        .merge(0..2);
+    let filters = transposed_filters(weights, Layout::Nchw, groups);
     let operands: Vec<_> = [x, filters].into_iter().chain(n.optional(2)).collect();
     Ok(n.builder.apply(Nn::ConvTranspose { layout: Layout::Nchw, window, groups }, &operands))
 }

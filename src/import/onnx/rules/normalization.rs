@@ -1,12 +1,12 @@
 //! Normalizations. Narrow floats are normalized in f32, whatever `stash_type` says.
 
-use tosalize_dialects::nn::Nn;
-use tosalize_dialects::{DType, Result, Scalar, bail};
+use tosalize_dialects::{DType, Result, bail};
 use tosalize_legalize::Val;
 
 use super::dtype_or;
 use crate::import::node::{Node, axes_in};
 use crate::import::rule::{Rule, many, one};
+use crate::import::shared;
 
 pub const RULES: &[Rule] = &[
     many("BatchNormalization", 6, batch_norm),
@@ -30,24 +30,15 @@ fn batch_norm<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
         rank if !n.flag("spatial", true) => input.merge(1..rank),
         _ => input,
     };
-    let op = Nn::BatchNorm { axis: 1, epsilon: Scalar::Float(epsilon(n)) };
-    let normalized = |mean: Val<'b>, variance: Val<'b>| {
-        n.builder
-            .apply(
-                op.clone(),
-                &[x, gamma.flatten(), beta.flatten(), mean.flatten(), variance.flatten()],
-            )
-            .reshape(&input.shape())
+    let normalized = |mean, variance| {
+        shared::batch_norm(x, 1, [gamma, beta, mean, variance], epsilon(n)).reshape(&input.shape())
     };
     let momentum = n.ignore(&["spatial"]).float("momentum", 0.9);
     // Before opset 14, asking for the statistics is what selects training.
     if !n.flag("training_mode", n.version() < 14 && (1..5).any(|index| n.has_output(index))) {
         return Ok(vec![normalized(mean, variance)]);
     }
-    let current = x
-        .widened()
-        .moments((0..x.rank()).filter(|&axis| axis != 1))
-        .map(|moment| moment.reshape(&mean.shape()));
+    let current = shared::batch_moments(x, 1).map(|moment| moment.reshape(&mean.shape()));
     let running = |old: Val<'b>, new: Val<'b>| {
         old.in_f32(|old| old * momentum + new.cast(old.dtype()) * (1.0 - momentum))
     };

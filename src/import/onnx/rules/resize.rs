@@ -67,10 +67,7 @@ fn upsample<'b>(n: &Node<'_, 'b>, scales: Vec<f64>) -> Result<Val<'b>> {
     };
     let axes: Vec<_> = scaled(x, &axes, &scales)?.into_iter().zip(0..).map(axis).collect();
     if n.choice("mode", &[("nearest", false), ("linear", true), ("bilinear", true)])? {
-        return Ok(x.resize(
-            &axes,
-            Filter::Blend { kernel: Kernel::Linear, antialias: false, exclude_outside: false },
-        ));
+        return Ok(x.resize(&axes, Filter::plain(Kernel::Linear)));
     }
     let (shrinking, growing): (Vec<_>, Vec<_>) =
         axes.iter().partition(|axis| axis.scale < Some(1.0));

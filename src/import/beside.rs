@@ -1,0 +1,42 @@
+//! The files of data that a model names. They must be in its folder.
+
+use std::path::{Component, Path, PathBuf};
+
+use bytes::Bytes;
+use tosalize_dialects::{Diagnostic, Result, problem};
+
+use crate::files;
+
+pub fn map(model: &Path, location: &str) -> Result<Bytes> {
+    files::map(&inside(model, location)?).map_err(|problem| unreadable(location, problem))
+}
+
+fn unreadable(location: &str, problem: Diagnostic) -> Diagnostic {
+    problem
+        .about(format_args!("the data file {location:?}"))
+        .remedy("put it beside the model, under that name")
+}
+
+/// A symbolic link may also lead to the folder that the model itself links to, as in the download
+/// caches of model hubs.
+fn inside(model: &Path, location: &str) -> Result<PathBuf> {
+    let outside = || {
+        problem!(Invalid, "the data file {location:?} is outside the model's folder")
+            .remedy("copy it into that folder, and save the model with that location")
+    };
+    if !Path::new(location)
+        .components()
+        .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+    {
+        return Err(outside());
+    }
+    let folder = std::path::absolute(model)?.with_file_name("");
+    let file =
+        folder.join(location).canonicalize().map_err(|error| unreadable(location, error.into()))?;
+    let homes = [folder.canonicalize(), model.canonicalize().map(|path| path.with_file_name(""))];
+    if homes.iter().flatten().any(|home| file.starts_with(home)) {
+        Ok(file)
+    } else {
+        Err(outside())
+    }
+}

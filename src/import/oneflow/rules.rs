@@ -1,0 +1,250 @@
+//! What each OneFlow operator without a window means.
+
+use tosalize_dialects::nn::Reduction;
+use tosalize_dialects::{DType, Dim, Result, Scalar, ensure};
+use tosalize_legalize::Val;
+use tosalize_legalize::formulas::Border;
+
+use super::dtype;
+use crate::import::node::{Node, axes_in, axis_in};
+use crate::import::rule::{Binary, Rule, binary, many, one, unary};
+use crate::import::shared::{batch_moments, batch_norm};
+
+pub const RULES: &[Rule] = &[
+    unary("abs", 1, |x| x.abs()),
+    unary("acos", 1, |x| x.acos()),
+    unary("argmax", 1, |x| x.arg_max(last(x)).squeeze(&[last(x)]).cast(DType::I64)),
+    unary("asin", 1, |x| x.asin()),
+    unary("atan", 1, |x| x.atan()),
+    unary("ceil", 1, |x| x.ceil()),
+    unary("cos", 1, |x| x.cos()),
+    unary("cosh", 1, |x| x.cosh()),
+    unary("erf", 1, |x| x.erf()),
+    unary("erfc", 1, |x| x.erfc()),
+    unary("exp", 1, |x| x.exp()),
+    unary("expm1", 1, |x| x.expm1()),
+    unary("fast_gelu", 1, |x| x.gelu_by_tanh()),
+    unary("floor", 1, |x| x.floor()),
+    unary("gelu", 1, |x| x.gelu()),
+    unary("hardsigmoid", 1, |x| x.hard_sigmoid(1.0 / 6.0, 0.5)),
+    unary("hardswish", 1, |x| x.hard_swish()),
+    unary("identity", 1, |x| x),
+    unary("log", 1, |x| x.log()),
+    unary("log1p", 1, |x| x.log1p()),
+    unary("log_sigmoid", 1, |x| -(-x).softplus()),
+    unary("log_softmax", 1, |x| x.log_softmax(last(x))),
+    unary("logical_not", 1, |x| !x.cast(DType::Bool)),
+    unary("mish", 1, |x| x.mish()),
+    unary("negative", 1, |x| -x),
+    unary("reciprocal", 1, |x| x.reciprocal()),
+    unary("relu", 1, |x| x.relu()),
+    unary("rsqrt", 1, |x| x.rsqrt()),
+    unary("selu", 1, |x| x.selu(1.673_263_242_354_377_3, 1.050_700_987_355_480_5)),
+    unary("sigmoid", 1, |x| x.sigmoid()),
+    unary("sigmoid_v2", 1, |x| x.sigmoid()),
+    unary("sign", 1, |x| x.sign()),
+    unary("silu", 1, |x| x * x.sigmoid()),
+    unary("sin", 1, |x| x.sin()),
+    unary("sinh", 1, |x| x.sinh()),
+    unary("softmax", 1, |x| x.softmax(last(x))),
+    unary("softsign", 1, |x| x.softsign()),
+    unary("sqrt", 1, |x| x.sqrt()),
+    unary("square", 1, |x| x * x),
+    unary("tan", 1, |x| x.tan()),
+    unary("tanh", 1, |x| x.tanh()),
+    binary("broadcast_add", 1, |a, b| a + b),
+    binary("broadcast_div", 1, |a, b| a / b),
+    binary("broadcast_equal", 1, |a, b| a.equal(b)),
+    binary("broadcast_greater", 1, |a, b| a.greater(b)),
+    binary("broadcast_greater_equal", 1, |a, b| a.at_least(b)),
+    binary("broadcast_less", 1, |a, b| a.less(b)),
+    binary("broadcast_less_equal", 1, |a, b| a.at_most(b)),
+    binary("broadcast_logical_and", 1, |a, b| a.cast(DType::Bool) & b.cast(DType::Bool)),
+    binary("broadcast_logical_or", 1, |a, b| a.cast(DType::Bool) | b.cast(DType::Bool)),
+    binary("broadcast_logical_xor", 1, |a, b| a.cast(DType::Bool) ^ b.cast(DType::Bool)),
+    binary("broadcast_maximum", 1, |a, b| a.max(b)),
+    binary("broadcast_minimum", 1, |a, b| a.min(b)),
+    binary("broadcast_mul", 1, |a, b| a * b),
+    binary("broadcast_not_equal", 1, |a, b| !a.equal(b)),
+    binary("broadcast_pow", 1, |a, b| a.pow(b)),
+    binary("broadcast_sub", 1, |a, b| a - b),
+    binary("elementwise_maximum", 1, |a, b| a.max(b)),
+    binary("elementwise_minimum", 1, |a, b| a.min(b)),
+    binary("prelu", 1, |x, slope| {
+        x.leaky_relu(slope.flatten().placed(x.rank().clamp(1, 2) - 1, x.rank()))
+    }),
+    one("scalar_add", 1, |n| with_scalar(n, |a, b| a + b)),
+    one("scalar_div", 1, |n| with_scalar(n, |a, b| a / b)),
+    one("scalar_logical_equal", 1, |n| with_scalar(n, |a, b| a.equal(b))),
+    one("scalar_logical_greater", 1, |n| with_scalar(n, |a, b| a.greater(b))),
+    one("scalar_logical_greater_equal", 1, |n| with_scalar(n, |a, b| a.at_least(b))),
+    one("scalar_logical_less", 1, |n| with_scalar(n, |a, b| a.less(b))),
+    one("scalar_logical_less_equal", 1, |n| with_scalar(n, |a, b| a.at_most(b))),
+    one("scalar_logical_not_equal", 1, |n| with_scalar(n, |a, b| !a.equal(b))),
+    one("scalar_mul", 1, |n| with_scalar(n, |a, b| a * b)),
+    one("scalar_pow", 1, |n| with_scalar(n, |a, b| a.pow(b))),
+    one("add_n", 1, |n| Ok(n.inputs_from(1).into_iter().fold(n.x(), |sum, term| sum + term))),
+    one("batch_matmul", 1, matmul),
+    one("bias_add", 1, |n| Ok(n.x() + n.input(1).placed(axis(n, "axis")?, n.x().rank()))),
+    one("broadcast_matmul", 1, matmul),
+    one("cast", 1, |n| Ok(n.ignore(&["pin_memory"]).x().cast(dtype(n.need("dtype")?)?))),
+    one("concat", 1, |n| {
+        Ok(n.builder.concat(&n.ignore(&["max_dim_size"]).inputs_from(0), axis(n, "axis")?))
+    }),
+    one("elu", 1, |n| Ok(n.x().elu(n.float("alpha", 1.0)))),
+    one("expand_dims", 1, |n| Ok(n.x().unsqueeze(axis_in(n.need("axis")?, n.x().rank() + 1)?))),
+    one("flatten", 1, |n| {
+        Ok(n.x()
+            .merge(n.axis("start_dim", 0, n.x().rank())?..n.axis("end_dim", -1, n.x().rank())? + 1))
+    }),
+    one("gather", 1, |n| Ok(n.x().gather(axis(n, "axis")?, n.input(1)))),
+    one("hardtanh", 1, |n| Ok(n.x().clamp(n.float("min_val", -1.0), n.float("max_val", 1.0)))),
+    many("layer_norm", 1, layer_norm),
+    one("leaky_relu", 1, |n| Ok(n.x().leaky_relu(n.need::<f64>("alpha")?))),
+    one("matmul", 1, matmul),
+    one("narrow", 1, |n| {
+        Ok(n.x().narrow(axis(n, "dim")?, n.need::<usize>("start")?, n.need::<usize>("length")?))
+    }),
+    one("normalization", 1, normalization),
+    one("normalization_add_relu", 1, |n| Ok(plus(n, normalization(n)?, "addend").relu())),
+    one("pad", 1, pad),
+    one("reduce_all", 1, |n| reduce(n, n.x().cast(DType::Bool), Reduction::Min)),
+    one("reduce_any", 1, |n| reduce(n, n.x().cast(DType::Bool), Reduction::Max)),
+    one("reduce_max", 1, |n| reduce(n, n.x(), Reduction::Max)),
+    one("reduce_min", 1, |n| reduce(n, n.x(), Reduction::Min)),
+    one("reduce_prod", 1, |n| reduce(n, n.x(), Reduction::Product)),
+    one("reduce_sum", 1, |n| reduce(n, n.x(), Reduction::Sum)),
+    one("reflection_pad1d", 1, |n| extend(n, Border::Reflect)),
+    one("reflection_pad2d", 1, |n| extend(n, Border::Reflect)),
+    one("replication_pad1d", 1, |n| extend(n, Border::Edge)),
+    one("replication_pad2d", 1, |n| extend(n, Border::Edge)),
+    one("reshape", 1, |n| n.x().reshape_inferring(&dims(n, "shape")?)),
+    one("slice", 1, slice),
+    one("squeeze", 1, |n| n.x().squeeze_checked(Some(axes(n, "axes")?))),
+    one("transpose", 1, |n| Ok(n.x().transpose(&axes(n, "perm")?))),
+    one("var", 1, variance),
+    one("where", 1, |n| Ok(n.x().cast(DType::Bool).select(n.input(1), n.input(2)))),
+];
+
+fn last(x: Val) -> usize {
+    x.rank().saturating_sub(1)
+}
+
+fn axis(n: &Node, name: &str) -> Result<usize> {
+    axis_in(n.need(name)?, n.x().rank())
+}
+
+fn axes(n: &Node, name: &str) -> Result<Vec<usize>> {
+    axes_in(&n.need::<Vec<i64>>(name)?, n.x().rank())
+}
+
+fn dims(n: &Node, name: &str) -> Result<Vec<Dim>> {
+    Ok(n.need::<Vec<i64>>(name)?.into_iter().map(Dim::from).collect())
+}
+
+/// Adds the argument of this name, if the node has it.
+pub fn plus<'b>(n: &Node<'_, 'b>, x: Val<'b>, argument: &str) -> Val<'b> {
+    n.argument(argument).map_or(x, |term| x + term)
+}
+
+fn with_scalar<'b>(n: &Node<'_, 'b>, operator: Binary) -> Result<Val<'b>> {
+    let (int, float) = (n.get::<i64>("int_operand"), n.get::<f64>("float_operand"));
+    let operand =
+        match (n.flag("has_int_operand", float.is_none()), n.flag("has_float_operand", true)) {
+            (false, true) => Scalar::from(float.unwrap_or(0.0)),
+            _ => Scalar::from(int.unwrap_or(0)),
+        };
+    Ok(operator(n.x(), n.x().like(operand)))
+}
+
+fn matmul<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let [a, b] = [(0, "transpose_a"), (1, "transpose_b")].map(|(side, flag)| {
+        if n.flag(flag, false) { n.input(side).transposed() } else { n.input(side) }
+    });
+    Ok(plus(n, a.matmul(b) * n.float("alpha", 1.0), "_add_to_output"))
+}
+
+fn layer_norm<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
+    let (x, first) = (
+        n.ignore(&["begin_params_axis", "center", "scale"]).x().widened(),
+        axis(n, "begin_norm_axis")?,
+    );
+    let [mean, variance] = x.moments(first..x.rank());
+    let inverse_deviation = (variance + n.float("epsilon", 1e-5)).rsqrt();
+    let scaled =
+        (x - mean) * inverse_deviation * n.argument("gamma").map_or(x.like(1), Val::widened);
+    let y = n.argument("beta").map_or(scaled, |beta| scaled + beta.widened());
+    Ok(vec![
+        y.cast(n.x().dtype()),
+        inverse_deviation.reshape(&x.shape()[..first]),
+        mean.reshape(&x.shape()[..first]),
+    ])
+}
+
+fn normalization<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let (x, axis) = (n.ignore(&["momentum"]).x(), axis(n, "axis")?);
+    let [mean, variance] = match (
+        n.argument("moving_mean").zip(n.argument("moving_variance")),
+        n.flag("training", false),
+    ) {
+        (Some(moving), false) => moving.into(),
+        _ => batch_moments(x, axis),
+    };
+    let [gamma, beta] = [("gamma", 1), ("beta", 0)].map(|(name, default)| {
+        n.argument(name).unwrap_or(mean.like(default).broadcast_to(&mean.shape()))
+    });
+    Ok(plus(
+        n,
+        batch_norm(x, axis, [gamma, beta, mean, variance], n.float("epsilon", 1e-5)),
+        "_add_to_output",
+    ))
+}
+
+fn pad<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let (before, after) =
+        (dims(n.ignore(&["padding"]), "padding_before")?, dims(n, "padding_after")?);
+    let values = [
+        Scalar::from(n.int("integral_constant_value", 0)),
+        n.float("floating_constant_value", 0.0).into(),
+    ];
+    let pads: Vec<_> = before.into_iter().zip(after).map(<[Dim; 2]>::from).collect();
+    Ok(n.x().pad(&pads, values[usize::from(n.x().dtype().is_float())]))
+}
+
+/// The pairs run from the last axis backwards.
+fn extend<'b>(n: &Node<'_, 'b>, border: Border) -> Result<Val<'b>> {
+    let mut pads = dims(n, "padding")?.as_chunks().0.to_vec();
+    ensure!(pads.len() <= n.x().rank(), "its padding does not suit {}", n.x().ty());
+    pads.resize(n.x().rank(), [Dim::ZERO; 2]);
+    pads.reverse();
+    Ok(n.x().extend(&pads, border))
+}
+
+fn reduce<'b>(n: &Node<'_, 'b>, x: Val<'b>, kind: Reduction) -> Result<Val<'b>> {
+    let axes = axes(n, "axis")?;
+    let reduced = x.reduce(kind, axes.iter().copied());
+    Ok(if n.flag("keepdims", false) { reduced } else { reduced.squeeze(&axes) })
+}
+
+fn slice<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let (x, starts, ends, steps) =
+        (n.x(), dims(n, "start")?, dims(n, "stop")?, n.need::<Vec<i64>>("step")?);
+    ensure!(
+        [starts.len(), ends.len(), steps.len()] == [x.rank(); 3],
+        "its start, stop and step do not suit {}",
+        x.ty()
+    );
+    Ok((0..x.rank()).fold(x, |x, axis| x.slice(axis, starts[axis], ends[axis], steps[axis])))
+}
+
+fn variance<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let x = n.ignore(&["dtype"]).x();
+    let axes = Some(axes(n, "dim")?)
+        .filter(|axes| !axes.is_empty())
+        .unwrap_or_else(|| (0..x.rank()).collect());
+    let count = x.widened().like_dim(x.count(axes.iter().copied()));
+    let variance = x.in_f32(|x| {
+        x.moments(axes.iter().copied())[1] * (count / (count - n.flag("unbiased", true)))
+    });
+    Ok(if n.flag("keepdim", false) { variance } else { variance.squeeze(&axes) })
+}

@@ -1,0 +1,50 @@
+//! Rules that mean the same in more than one framework.
+
+use tosalize_dialects::nn::{Layout, Nn};
+use tosalize_dialects::{Dim, Result, Scalar, bail, ensure};
+use tosalize_legalize::Val;
+
+use super::node::Node;
+
+/// From the inputs `start`, `limit` and `delta`.
+pub fn range<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let [start, _, delta] = n.inputs().map(|value| value.reshape(&[]));
+    ensure!(!delta.is_known(|delta| delta.float() == 0.0), "the step of a range is 0");
+    let count = match start.dtype() {
+        dtype if dtype.is_float() => {
+            let rounded = |value: f64| Scalar::Float(value).cast(dtype).float();
+            Dim::from(rounded(rounded(n.real(1)? - n.real(0)?) / n.real(2)?).ceil() as i64)
+        }
+        _ => match n.number(2)? {
+            step @ 1.. => (n.dim(1)? - n.dim(0)?).div_ceil(step),
+            step => (n.dim(0)? - n.dim(1)?).div_ceil(-Dim::from(step)),
+        },
+    };
+    if !count.is_defined() {
+        bail!(Limit, "the length of the range overflows");
+    }
+    Ok(start
+        .in_f32(|start| start + n.builder.iota(count.max(0)).cast(start.dtype()) * delta.widened()))
+}
+
+/// The statistics are `gamma`, `beta`, `mean` and `variance`.
+pub fn batch_norm<'b>(x: Val<'b>, axis: usize, statistics: [Val<'b>; 4], epsilon: f64) -> Val<'b> {
+    x.builder.apply(
+        Nn::BatchNorm { axis, epsilon: Scalar::Float(epsilon) },
+        &[&[x], &statistics.map(Val::flatten)[..]].concat(),
+    )
+}
+
+/// The mean and the variance of each index of `axis`.
+pub fn batch_moments(x: Val, axis: usize) -> [Val; 2] {
+    x.widened().moments((0..x.rank()).filter(|&other| other != axis)).map(Val::flatten)
+}
+
+/// The weights of a convolution as those of its transpose: with the input and the output channels
+/// of each group swapped.
+pub fn transposed_filters(weights: Val, layout: Layout, groups: usize) -> Val {
+    let channels = layout.channel_axis(weights.rank());
+    let grouped =
+        weights.move_axis(channels, 1).regroup(0..1, &[groups.into(), weights.dim(0) / groups]);
+    grouped.move_axis(2, 1).merge(0..2).move_axis(1, channels)
+}

@@ -1,0 +1,283 @@
+//! The TensorFlow front end: a frozen GraphDef as JSON or binary, or a TF.js graph model.
+//!
+//! A node's first result has the node's name, and later ones `name:1` and so on.
+
+mod proto;
+mod rules;
+mod tensors;
+mod tfjs;
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use bytes::Bytes;
+use prost::Message;
+use tosalize_dialects::nn::Layout;
+use tosalize_dialects::{Constant, Result, bail, problem};
+
+use super::json;
+use super::model::{Attribute, Body, Function, Input, Model, Record, Size};
+
+const MOST_RESULTS: usize = 1 << 16;
+/// The operators of loops that are cycles in the graph. They are refused, by their own rule.
+const CYCLIC: &[&str] = &["Enter", "Exit", "LoopCond", "Merge", "NextIteration", "Switch"];
+/// Attributes that only repeat the types or the number of the inputs, or that steer the runtime.
+const HINTS: &[&str] = &[
+    "Index",
+    "N",
+    "SrcT",
+    "U",
+    "bad_indices_policy",
+    "config",
+    "config_proto",
+    "executor_type",
+    "grad_a",
+    "grad_b",
+    "grad_x",
+    "grad_y",
+    "incompatible_shape_error",
+    "num_args",
+    "num_host_args",
+    "output_shapes",
+    "parallel_iterations",
+    "shape_type",
+    "use_cudnn_on_gpu",
+];
+
+pub fn read_binary(bytes: Bytes) -> Result<Model> {
+    let remedy = "give a frozen GraphDef: a SavedModel has to go through convert_variables_to_constants_v2 first";
+    let graph = proto::Graph::decode(bytes).map_err(|error| {
+        problem!(Invalid, "this is not a GraphDef, or it is truncated or damaged ({error})")
+            .remedy(remedy)
+    })?;
+    model(graph, HashMap::new(), vec![])
+}
+
+pub fn read_json(text: &[u8]) -> Result<Model> {
+    model(json::parse(text, "a TensorFlow GraphDef")?, HashMap::new(), vec![])
+}
+
+/// The shards are looked for beside `path`.
+pub fn read_tfjs(text: &[u8], path: &Path) -> Result<Model> {
+    let file: tfjs::Model = json::parse(text, "a TF.js graph model")?;
+    if file.format == "layers-model" || file.model_topology.node.is_empty() {
+        return Err(problem!(Unsupported, "this is a TF.js layers model, which has no graph")
+            .remedy("convert it with --output_format=tfjs_graph_model"));
+    }
+    let outputs = file
+        .signature
+        .iter()
+        .flat_map(|signature| signature.outputs.values())
+        .map(|output| output.name.clone())
+        .collect();
+    model(file.model_topology, tfjs::weights(&file.weights_manifest, path)?, outputs)
+}
+
+/// Without `outputs`, they are the results of the nodes that nothing consumes.
+fn model(
+    graph: proto::Graph,
+    mut weights: HashMap<String, Result<Constant>>,
+    outputs: Vec<String>,
+) -> Result<Model> {
+    if graph.node.is_empty() {
+        bail!(Invalid, "the graph has no nodes");
+    }
+    let arities = graph
+        .library
+        .function
+        .iter()
+        .map(|function| (function.signature.name.clone(), function.signature.output_arg.len()))
+        .collect();
+    let consumed: HashSet<_> = graph
+        .node
+        .iter()
+        .flat_map(|node| &node.input)
+        .map(|input| producer(input).to_owned())
+        .collect();
+    let (placeholders, nodes): (Vec<_>, Vec<_>) = graph
+        .node
+        .into_iter()
+        .partition(|node| node.op == "Placeholder" || node.op == "PlaceholderV2");
+    let mut main = body(nodes, outputs, &arities, &mut weights);
+    if main.outputs.is_empty() {
+        main.outputs = main
+            .nodes
+            .iter()
+            .filter(|node| !consumed.contains(&node.name))
+            .flat_map(|node| node.outputs.clone())
+            .collect();
+    }
+    main.inputs = placeholders.iter().map(|node| node.name.clone()).collect();
+    let functions = graph.library.function.into_iter().map(|function| {
+        let proto::Function { signature, node_def, ret } = function;
+        let outputs = signature
+            .output_arg
+            .iter()
+            .map(|output| ret.get(&output.name).unwrap_or(&output.name).clone())
+            .collect();
+        let inputs = signature.input_arg.into_iter().map(|input| input.name).collect();
+        (
+            signature.name,
+            Function {
+                body: Body { inputs, ..body(node_def, outputs, &arities, &mut HashMap::new()) },
+                defaults: vec![],
+            },
+        )
+    });
+    let is_channels_first = |(name, value): &(String, Attribute)| {
+        name == "data_format"
+            && matches!(value, Attribute::Text(format) if format.starts_with("NC"))
+    };
+    let layout = if main.nodes.iter().flat_map(|node| &node.attributes).any(is_channels_first) {
+        Layout::Nchw
+    } else {
+        Layout::Nhwc
+    };
+    Ok(Model {
+        inputs: placeholders.iter().map(input).collect(),
+        functions: functions.collect(),
+        rules: rules::ALL,
+        layout,
+        main,
+    })
+}
+
+fn producer(reference: &str) -> &str {
+    reference.trim_start_matches('^').split(':').next().unwrap_or_default()
+}
+
+fn input(node: &proto::Node) -> Input {
+    let size = |size: i64| usize::try_from(size).map_or(Size::Open, Size::Fixed);
+    let shape = node.attr.get("shape").and_then(|shape| match (&shape.shape, &shape.list) {
+        (Some(shape), _) => {
+            (!shape.unknown_rank).then(|| shape.dim.iter().map(|dim| size(dim.size)).collect())
+        }
+        (None, list) => Some(list.as_ref()?.i.iter().copied().map(size).collect()),
+    });
+    Input {
+        dtype: tensors::dtype(
+            node.attr.get("dtype").and_then(|dtype| dtype.r#type).unwrap_or(0).into(),
+        ),
+        shape,
+    }
+}
+
+fn body(
+    nodes: Vec<proto::Node>,
+    outputs: Vec<String>,
+    arities: &HashMap<String, usize>,
+    weights: &mut HashMap<String, Result<Constant>>,
+) -> Body {
+    let mut counts: HashMap<String, usize> =
+        nodes.iter().map(|node| (node.name.clone(), result_count(node, arities))).collect();
+    let mut resolve = |reference: &String| {
+        let (node, index) = (producer(reference), result_index(reference));
+        // An operator that is not known may have any number of results.
+        counts
+            .get_mut(node)
+            .into_iter()
+            .for_each(|count| *count = (*count).max(index.saturating_add(1)));
+        tensor_name(node, index)
+    };
+    let data = |node: &proto::Node| {
+        node.input
+            .iter()
+            .filter(|input| !input.starts_with('^'))
+            .map(&mut resolve)
+            .collect::<Vec<_>>()
+    };
+    let inputs: Vec<_> = nodes.iter().map(data).collect();
+    let outputs = outputs.iter().map(resolve).collect();
+    let record = |(node, inputs): (proto::Node, Vec<String>)| {
+        let kept = node.attr.into_iter().filter(|(name, _)| !is_hint(name));
+        let mut attributes: Vec<_> = kept.map(|(name, value)| (name, attribute(value))).collect();
+        if let Some(constant) = weights.remove(&node.name) {
+            attributes = vec![("value".into(), Attribute::Tensor(constant.into()))];
+        }
+        let outputs = (0..counts[&node.name].min(MOST_RESULTS))
+            .map(|index| tensor_name(&node.name, index))
+            .collect();
+        let inputs = if CYCLIC.contains(&node.op.as_str()) { vec![] } else { inputs };
+        Record {
+            name: node.name,
+            operator: node.op,
+            version: 1,
+            inputs,
+            outputs,
+            attributes,
+            arguments: vec![],
+        }
+    };
+    Body { nodes: nodes.into_iter().zip(inputs).map(record).collect(), outputs, ..Body::default() }
+}
+
+fn is_hint(name: &str) -> bool {
+    name.starts_with('_') || name.starts_with('T') && name != "Truncate" || HINTS.contains(&name)
+}
+
+fn tensor_name(node: &str, index: usize) -> String {
+    if index == 0 { node.into() } else { format!("{node}:{index}") }
+}
+
+/// Of `node`, `node:index`, or in a function `node:result:index`.
+fn result_index(reference: &str) -> usize {
+    const LATER_RESULTS: &[(&str, usize)] = &[
+        ("indices", 1),
+        ("batch_mean", 1),
+        ("batch_variance", 2),
+        ("reserve_space_1", 3),
+        ("reserve_space_2", 4),
+        ("reserve_space_3", 5),
+    ];
+    let offset = |part: &str| {
+        part.parse().unwrap_or_else(|_| {
+            LATER_RESULTS.iter().find(|(name, _)| *name == part).map_or(0, |result| result.1)
+        })
+    };
+    reference.split(':').skip(1).map(offset).fold(0, usize::saturating_add)
+}
+
+fn result_count(node: &proto::Node, arities: &HashMap<String, usize>) -> usize {
+    let number = |name: &str| node.attr.get(name).and_then(|count| usize::try_from(count.i?).ok());
+    let callee =
+        || ["f", "then_branch"].iter().find_map(|name| node.attr.get(*name)?.func.as_ref());
+    let count = match node.op.as_str() {
+        "Assert" | "NoOp" => Some(0),
+        "BroadcastGradientArgs" | "TopKV2" => Some(2),
+        "FusedBatchNorm" | "FusedBatchNormV2" => Some(5),
+        "FusedBatchNormV3" => Some(6),
+        "IdentityN" | "ShapeN" | "StatelessWhile" | "While" => {
+            Some(node.input.iter().filter(|input| !input.starts_with('^')).count())
+        }
+        "Split" | "SplitV" => number("num_split"),
+        "Unpack" => number("num"),
+        operator => arities.get(callee().map_or(operator, |callee| &callee.name)).copied(),
+    };
+    count.unwrap_or(1)
+}
+
+fn attribute(value: proto::Attribute) -> Attribute {
+    use proto::Attribute as Stored;
+    let text = |bytes: Bytes| Attribute::Text(String::from_utf8_lossy(&bytes).into());
+    match value {
+        Stored { s: Some(bytes), .. } => text(bytes),
+        Stored { i: Some(value), .. } => Attribute::Int(value),
+        Stored { f: Some(value), .. } => Attribute::Float(value.into()),
+        Stored { b: Some(value), .. } => Attribute::Int(value.into()),
+        Stored { r#type: Some(code), .. } => Attribute::Int(code.into()),
+        Stored { tensor: Some(tensor), .. } => Attribute::Tensor(tensors::read(*tensor).into()),
+        Stored { func: Some(function), .. } => Attribute::Function(function.name),
+        Stored { placeholder: Some(name), .. } => Attribute::Reference(name),
+        Stored { list: Some(list), .. } => {
+            let numbers = list
+                .i
+                .into_iter()
+                .map(Attribute::Int)
+                .chain(list.f.into_iter().map(|value| Attribute::Float(value.into())));
+            let functions =
+                list.func.into_iter().map(|function| Attribute::Function(function.name));
+            Attribute::List(numbers.chain(list.s.into_iter().map(text)).chain(functions).collect())
+        }
+        _ => Attribute::Other,
+    }
+}

@@ -1,0 +1,132 @@
+//! Operators that pick or place elements by index.
+
+use tosalize_dialects::nn::Reduction;
+use tosalize_dialects::{DType, Dim, Result, ensure};
+use tosalize_legalize::Val;
+
+use super::axis_at;
+use crate::import::node::{Node, axis_in};
+use crate::import::rule::{Rule, binary, one};
+
+pub const RULES: &[Rule] = &[
+    one("Gather", 1, |n| Ok(n.ignore(&["validate_indices"]).x().gather(0, n.input(1)))),
+    binary("GatherNd", 1, |x, indices| x.gather_nd(indices, 0)),
+    one("GatherV2", 1, gather),
+    one("MatrixBandPart", 1, band_part),
+    one("OneHot", 1, one_hot),
+    one("ReverseSequence", 1, reverse_sequence),
+    one("ScatterNd", 1, |n| {
+        Ok(n.input(1).like(0).broadcast_to(&n.dims(2)?).scatter_nd(
+            n.x(),
+            n.input(1),
+            Some(Reduction::Sum),
+        ))
+    }),
+    one("Slice", 1, slice),
+    one("StridedSlice", 1, strided_slice).note("Only single indices may be computed at run time."),
+    one("TensorScatterAdd", 1, |n| {
+        Ok(n.x().scatter_nd(n.input(1), n.input(2), Some(Reduction::Sum)))
+    }),
+    one("TensorScatterMax", 1, |n| {
+        Ok(n.x().scatter_nd(n.input(1), n.input(2), Some(Reduction::Max)))
+    }),
+    one("TensorScatterMin", 1, |n| {
+        Ok(n.x().scatter_nd(n.input(1), n.input(2), Some(Reduction::Min)))
+    }),
+    one("TensorScatterSub", 1, |n| {
+        Ok(n.x().scatter_nd(n.input(1), -n.input(2), Some(Reduction::Sum)))
+    }),
+    one("TensorScatterUpdate", 1, |n| Ok(n.x().scatter_nd(n.input(1), n.input(2), None)))
+        .note("Run-time indices must not repeat."),
+];
+
+fn gather<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let [x, indices] = n.inputs();
+    let (axis, batch) = (axis_at(n, 2, x.rank())?, n.int("batch_dims", 0));
+    Ok(match if batch < 0 { axis_in(batch, indices.rank())? } else { batch as usize } {
+        0 => x.gather(axis, indices),
+        batch => x.take_batched(axis, batch, indices.as_index(x.dim(axis))),
+    })
+}
+
+/// A negative number of diagonals keeps them all.
+fn band_part<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let offsets = n.x().diagonal_offsets();
+    let within =
+        |distance: Val<'b>, most: Val<'b>| most.less(0) | distance.cast(most.dtype()).at_most(most);
+    Ok((within(-offsets, n.input(1)) & within(offsets, n.input(2))).select(n.x(), 0))
+}
+
+fn one_hot<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let indices = n.x().cast(DType::I64);
+    Ok(indices
+        .one_hot(n.axis("axis", -1, indices.rank() + 1)?, n.dim(1)?)
+        .select(n.input(2), n.input(3)))
+}
+
+fn reverse_sequence<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let (time, batch) =
+        (axis_in(n.need("seq_dim")?, n.x().rank())?, n.axis("batch_dim", 0, n.x().rank())?);
+    ensure!(time != batch, "its sequence axis is its batch axis");
+    Ok(n.x().reverse_sequence(time, batch, n.input(1)))
+}
+
+fn slice<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let ([x, starts], sizes) = (n.inputs(), n.dims(2)?);
+    ensure!(
+        sizes.len() == x.rank() && starts.len() == x.rank() as i64,
+        "its begin and size do not suit {}",
+        x.ty()
+    );
+    sizes.into_iter().enumerate().try_fold(x, |x, (axis, size)| {
+        match starts.pick(0, axis).known_dims() {
+            Some(start) => {
+                Ok(x.narrow(axis, start[0], if size == -1 { x.dim(axis) - start[0] } else { size }))
+            }
+            None if size == -1 => Err(n.not_static(1)),
+            None => Ok(x.take(axis, starts.pick(0, axis).cast(DType::I32) + n.builder.iota(size))),
+        }
+    })
+}
+
+fn strided_slice<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let (mut x, steps) = (n.x(), n.numbers(3)?);
+    ensure!(
+        steps.len() < 64 && [1, 2].iter().all(|&input| n.input(input).len() == steps.len() as i64),
+        "its begin, end and strides differ in length"
+    );
+    let masks = ["begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"]
+        .map(|name| n.int(name, 0));
+    let flags = |index: usize| masks.map(|mask| mask >> index & 1 == 1);
+    let bound = |input: usize, index: usize| {
+        n.input(input)
+            .pick(0, index)
+            .known_dims()
+            .map(|known| known[0])
+            .ok_or_else(|| n.not_static(input))
+    };
+    let mut axis = 0;
+    for (index, &step) in steps.iter().enumerate() {
+        match flags(index) {
+            [_, _, true, _, _] => {
+                axis = x.rank().saturating_sub(
+                    (index + 1..steps.len()).filter(|&later| !flags(later)[3]).count(),
+                )
+            }
+            [_, _, _, true, _] => (x, axis) = (x.unsqueeze(axis), axis + 1),
+            [_, _, _, _, true] => x = x.gather(axis, n.input(1).pick(0, index)),
+            [from_first, to_last, ..] => {
+                let [first, last] =
+                    if step > 0 { [0, i64::MAX] } else { [i64::MAX, i64::MIN] }.map(Dim::from);
+                let (start, end) = (
+                    if from_first { first } else { bound(1, index)? },
+                    if to_last { last } else { bound(2, index)? },
+                );
+                // Backwards from before the first element there is nothing.
+                let end = if step < 0 && (start + x.dim(axis)).below(0) { Dim::ZERO } else { end };
+                (x, axis) = (x.slice(axis, start, end, step), axis + 1);
+            }
+        }
+    }
+    Ok(x)
+}

@@ -1,0 +1,35 @@
+//! What each TensorFlow operator means, by family.
+
+mod arrays;
+mod control_flow;
+mod elementwise;
+mod indexing;
+mod network;
+mod reduction;
+mod windows;
+
+use tosalize_dialects::{DType, Result};
+
+use super::tensors;
+use crate::import::node::{Node, axis_in};
+use crate::import::rule::Rule;
+
+pub const ALL: &[&[Rule]] = &[
+    arrays::RULES,
+    control_flow::RULES,
+    elementwise::RULES,
+    indexing::RULES,
+    network::RULES,
+    reduction::RULES,
+    windows::RULES,
+];
+
+/// The element type that an attribute names.
+fn dtype_or(n: &Node, name: &str, default: DType) -> Result<DType> {
+    n.get(name).map_or(Ok(default), tensors::dtype)
+}
+
+/// An axis that an input names.
+fn axis_at(n: &Node, input: usize, rank: usize) -> Result<usize> {
+    axis_in(n.number(input)?, rank)
+}

@@ -1,0 +1,140 @@
+//! Matrix products, normalizations, fused operators and simulated quantization.
+
+use tosalize_dialects::nn::{Func, Nn};
+use tosalize_dialects::{DType, Result, bail, ensure};
+use tosalize_legalize::Val;
+use tosalize_legalize::formulas::einsum;
+
+use super::elementwise;
+use super::windows::layout;
+use crate::import::node::Node;
+use crate::import::rule::{Meaning, Rule, many, one, unary};
+use crate::import::shared::{batch_moments, batch_norm};
+
+pub const RULES: &[Rule] = &[
+    one("BatchMatMul", 1, |n| Ok(product(n, ["adj_x", "adj_y"]))),
+    one("BatchMatMulV2", 1, |n| Ok(product(n, ["adj_x", "adj_y"]))),
+    one("BiasAdd", 1, |n| add_bias(n, n.x(), n.input(1))),
+    one("BiasAddV1", 1, |n| add_bias(n, n.x(), n.input(1))),
+    one("Einsum", 1, |n| einsum(n.need("equation")?, &n.inputs_from(0))),
+    one("FakeQuantWithMinMaxArgs", 1, |n| {
+        fake_quant(n, n.x().like(n.float("min", -6.0)), n.x().like(n.float("max", 6.0)))
+    }),
+    one("FakeQuantWithMinMaxVars", 1, |n| fake_quant(n, n.input(1), n.input(2))),
+    one("FakeQuantWithMinMaxVarsPerChannel", 1, |n| fake_quant(n, n.input(1), n.input(2))),
+    many("FusedBatchNorm", 1, fused_batch_norm),
+    many("FusedBatchNormV2", 1, fused_batch_norm),
+    many("FusedBatchNormV3", 1, fused_batch_norm),
+    one("LRN", 1, local_response_norm),
+    one("MatMul", 1, |n| Ok(product(n, ["transpose_a", "transpose_b"]))),
+    unary("MatrixDeterminant", 1, |x| x.determinant()),
+    one("_FusedMatMul", 1, |n| fused(n, product(n, ["transpose_a", "transpose_b"]))),
+];
+
+fn product<'b>(n: &Node<'_, 'b>, flags: [&str; 2]) -> Val<'b> {
+    let [a, b] = [0, 1].map(|side| {
+        if n.flag(flags[side], false) { n.input(side).transposed() } else { n.input(side) }
+    });
+    a.matmul(b)
+}
+
+fn add_bias<'b>(n: &Node<'_, 'b>, x: Val<'b>, bias: Val<'b>) -> Result<Val<'b>> {
+    ensure!(bias.rank() == 1, "the bias is {}, and must be a vector", bias.ty());
+    Ok(x + bias.placed(layout(n)?.channel_axis(x.rank()), x.rank()))
+}
+
+/// Applies the steps in `fused_ops`, which take their operands from the third input on.
+pub fn fused<'b>(n: &Node<'_, 'b>, product: Val<'b>) -> Result<Val<'b>> {
+    let (alpha, epsilon, mut next) =
+        (n.float("leakyrelu_alpha", 0.2), n.float("epsilon", 1e-4), 2..);
+    let mut operand = || n.input(next.next().unwrap_or_default());
+    n.get::<Vec<&str>>("fused_ops").unwrap_or_default().into_iter().try_fold(product, |x, step| {
+        Ok(
+            match (
+                step,
+                elementwise::RULES
+                    .iter()
+                    .find(|rule| rule.operator == step)
+                    .map(|rule| rule.meaning),
+            ) {
+                ("BiasAdd", _) => add_bias(n, x, operand())?,
+                ("FusedBatchNorm", _) => batch_norm(
+                    x,
+                    layout(n)?.channel_axis(x.rank()),
+                    [(); 4].map(|()| operand()),
+                    epsilon,
+                ),
+                ("LeakyRelu", _) => x.leaky_relu(alpha),
+                ("GeluExact", _) => x.gelu(),
+                ("GeluApproximate", _) => x.gelu_by_tanh(),
+                // TF.js keeps a place for a bias that is not there.
+                ("NoOp", _) => x,
+                (_, Some(Meaning::Unary(function))) => function(x),
+                (_, Some(Meaning::Binary(function))) => function(x, operand()),
+                _ => bail!(Unsupported, "the fused step {step:?} is not supported"),
+            },
+        )
+    })
+}
+
+fn fused_batch_norm<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
+    let [x, gamma, beta, mean, variance] = n.inputs();
+    let (axis, epsilon, factor) = (
+        layout(n)?.channel_axis(x.rank()),
+        n.float("epsilon", 1e-4),
+        n.float("exponential_avg_factor", 1.0),
+    );
+    let reserved = gamma.like(0);
+    if !n.flag("is_training", true) {
+        return Ok(vec![
+            batch_norm(x, axis, [gamma, beta, mean, variance], epsilon),
+            mean,
+            variance,
+            mean,
+            variance,
+            reserved,
+        ]);
+    }
+    let ([own_mean, own_variance], count) =
+        (batch_moments(x, axis), gamma.like_dim(x.len() / x.dim(axis)));
+    let running = |old: Val<'b>, new: Val<'b>| {
+        if factor == 1.0 { new } else { old * (1.0 - factor) + new * factor }
+    };
+    let y = batch_norm(x, axis, [gamma, beta, own_mean, own_variance], epsilon);
+    Ok(vec![
+        y,
+        running(mean, own_mean),
+        running(variance, own_variance * (count / (count - 1.0).max(1.0))),
+        own_mean,
+        own_variance,
+        reserved,
+    ])
+}
+
+fn local_response_norm<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let parameters = [n.float("bias", 1.0), n.float("alpha", 1.0), n.float("beta", 0.5)];
+    Ok(n.x_of_rank(4)?.local_response_norm(
+        3,
+        [n.get::<usize>("depth_radius").unwrap_or(5).min(1 << 16); 2],
+        parameters,
+    ))
+}
+
+/// The range is nudged so that zero is one of its steps.
+fn fake_quant<'b>(n: &Node<'_, 'b>, least: Val<'b>, most: Val<'b>) -> Result<Val<'b>> {
+    let bits = n.int("num_bits", 8);
+    ensure!(
+        (2..=16).contains(&bits),
+        "the attribute \"num_bits\" is {bits}, and must be from 2 to 16"
+    );
+    let (first, last) = (f64::from(n.flag("narrow_range", false)), f64::from((1 << bits) - 1));
+    let is_empty = least.equal(0.0) & most.equal(0.0);
+    let scale = ((most - least) / (last - first)).except(is_empty, 1.0);
+    let zero = ((first - least / scale).clamp(first, last) + 0.5).floor();
+    let to = if bits > 8 { DType::I16 } else { DType::I8 };
+    let clipped = n.x().clip((first - zero) * scale, ((last - zero) * scale).except(is_empty, 0.0));
+    let zero_point = (zero + to.range().0).cast(to);
+    Ok(n.builder
+        .apply(Nn::Map(Func::Quantize { to, ties_up: true }), &[clipped, scale, zero_point])
+        .dequantize(scale, zero_point))
+}

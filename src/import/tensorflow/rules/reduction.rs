@@ -1,0 +1,60 @@
+//! Reductions, orders and running totals.
+
+use tosalize_dialects::nn::Reduction;
+use tosalize_dialects::{DType, Result};
+use tosalize_legalize::Val;
+
+use super::{axis_at, dtype_or};
+use crate::import::node::{Node, axis_in};
+use crate::import::rule::{Rule, many, one, unary};
+
+pub const RULES: &[Rule] = &[
+    one("All", 1, |n| reduce(n, Reduction::Min)),
+    one("Any", 1, |n| reduce(n, Reduction::Max)),
+    one("ArgMax", 1, |n| arg_max(n, n.x())),
+    one("ArgMin", 1, |n| arg_max(n, n.x().order_reversed())),
+    one("Cumprod", 1, |n| cumulative(n, Reduction::Product)),
+    one("Cumsum", 1, |n| cumulative(n, Reduction::Sum)),
+    unary("L2Loss", 1, |x| x.in_f32(|x| (x * x).flatten().sum([0]).reshape(&[]) * 0.5)),
+    unary("LogSoftmax", 1, |x| x.log_softmax(x.rank().saturating_sub(1))),
+    one("Max", 1, |n| reduce(n, Reduction::Max)),
+    one("Mean", 1, |n| reduce(n, Reduction::Mean)),
+    one("Min", 1, |n| reduce(n, Reduction::Min)),
+    one("Prod", 1, |n| reduce(n, Reduction::Product)),
+    unary("Softmax", 1, |x| x.softmax(x.rank().saturating_sub(1))),
+    one("Sum", 1, |n| reduce(n, Reduction::Sum)),
+    many("TopKV2", 1, top_k),
+];
+
+fn reduce<'b>(n: &Node<'_, 'b>, kind: Reduction) -> Result<Val<'b>> {
+    let axes = n
+        .numbers(1)?
+        .into_iter()
+        .map(|axis| axis_in(axis, n.x().rank()))
+        .collect::<Result<Vec<_>>>()?;
+    let reduced = n.x().reduce(kind, axes.iter().copied());
+    Ok(if n.flag("keep_dims", false) { reduced } else { reduced.squeeze(&axes) })
+}
+
+fn arg_max<'b>(n: &Node<'_, 'b>, x: Val<'b>) -> Result<Val<'b>> {
+    let axis = axis_at(n, 1, x.rank())?;
+    Ok(x.arg_max(axis).squeeze(&[axis]).cast(dtype_or(n, "output_type", DType::I64)?))
+}
+
+fn cumulative<'b>(n: &Node<'_, 'b>, kind: Reduction) -> Result<Val<'b>> {
+    Ok(n.x().cumulative(
+        kind,
+        axis_at(n, 1, n.x().rank())?,
+        n.flag("exclusive", false),
+        n.flag("reverse", false),
+    ))
+}
+
+fn top_k<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
+    let x = n.ignore(&["sorted"]).x_of_rank(1)?;
+    let positions = x.top_k(x.rank() - 1, n.count(1)?);
+    Ok(vec![
+        x.take_along(x.rank() - 1, positions),
+        positions.cast(dtype_or(n, "index_type", DType::I32)?),
+    ])
+}

@@ -1,0 +1,107 @@
+//! TensorFlow's tensors.
+
+use tosalize_dialects::{
+    Constant, DType, Listed, Result, Scalar, Tensor, bail, element_count, ensure, problem,
+};
+
+use super::proto;
+
+/// The values that a short list leaves out are written out, which must not make a small file vast.
+const MOST_FILLED: usize = 1 << 28;
+
+pub fn dtype(code: i64) -> Result<DType> {
+    // The types of references to tensors are numbered from 100.
+    let name = usize::try_from(code % 100).ok().and_then(|code| proto::TYPE_NAMES.get(code));
+    Ok(match name.map_or("", |name| &name[3..]) {
+        "FLOAT" => DType::F32,
+        "DOUBLE" => DType::F64,
+        "HALF" => DType::F16,
+        "BFLOAT16" => DType::BF16,
+        "FLOAT8_E5M2" => DType::F8E5M2,
+        "FLOAT8_E4M3FN" => DType::F8E4M3,
+        "INT8" | "QINT8" => DType::I8,
+        "INT16" | "QINT16" => DType::I16,
+        "INT32" | "QINT32" => DType::I32,
+        "INT64" => DType::I64,
+        "UINT8" | "QUINT8" => DType::U8,
+        "UINT16" | "QUINT16" => DType::U16,
+        "UINT32" => DType::U32,
+        "UINT64" => DType::U64,
+        "BOOL" => DType::Bool,
+        "" | "INVALID" => bail!(Invalid, "its type is missing or unknown"),
+        "RESOURCE" => {
+            return Err(problem!(Unsupported, "it is a variable")
+                .remedy("freeze the graph with convert_variables_to_constants_v2"));
+        }
+        other => {
+            return Err(problem!(Unsupported, "TOSA has no {} type", other.to_lowercase())
+                .remedy("cut the graph before it with --output-node"));
+        }
+    })
+}
+
+pub fn read(tensor: proto::Tensor) -> Result<Constant> {
+    let dtype = dtype(tensor.dtype.into())?;
+    let size = |size: &proto::Size| {
+        usize::try_from(size.size)
+            .map_err(|_| problem!(Invalid, "a constant has the size {}", size.size))
+    };
+    let shape = tensor.tensor_shape.dim.iter().map(size).collect::<Result<Vec<_>>>()?;
+    let count = element_count(&shape)?;
+    if !tensor.tensor_content.is_empty() {
+        let constant = Constant::from_bytes(dtype, &shape, tensor.tensor_content)?;
+        return Ok(if dtype == DType::Bool {
+            Tensor::collect(dtype, &shape, constant.tensor().scalars()).into()
+        } else {
+            constant
+        });
+    }
+    let values = listed(&tensor, dtype);
+    ensure!(values.len() <= count, "{dtype}{} has {} values", Listed(&shape), values.len());
+    match values[..] {
+        _ if count == 0 => Ok(Tensor::collect(dtype, &shape, values).into()),
+        [] => Ok(Constant::splat(dtype, &shape, Scalar::Int(0))),
+        [value] => Ok(Constant::splat(dtype, &shape, value)),
+        _ if count - values.len() > MOST_FILLED => bail!(
+            Limit,
+            "{dtype}{} exceeds the limit of {MOST_FILLED} repeated values",
+            Listed(&shape)
+        ),
+        [.., last] => Ok(Tensor::collect(
+            dtype,
+            &shape,
+            values.into_iter().chain(std::iter::repeat(last)).take(count),
+        )
+        .into()),
+    }
+}
+
+/// A graph that is written by hand may have its numbers in any of the fields.
+fn listed(tensor: &proto::Tensor, dtype: DType) -> Vec<Scalar> {
+    let floats = tensor
+        .float_val
+        .iter()
+        .map(|&value| f64::from(value))
+        .chain(tensor.double_val.iter().copied());
+    let narrow = tensor
+        .int_val
+        .iter()
+        .map(|&value| i128::from(value))
+        .chain(tensor.uint32_val.iter().map(|&value| value.into()));
+    let wide = tensor
+        .int64_val
+        .iter()
+        .map(|&value| i128::from(value))
+        .chain(tensor.uint64_val.iter().map(|&value| value.into()));
+    let bits = tensor
+        .half_val
+        .iter()
+        .map(|&bits| bits as u64)
+        .chain(tensor.float8_val.iter().map(|&bits| bits.into()));
+    let ints = narrow.chain(wide).chain(tensor.bool_val.iter().map(|&value| value.into()));
+    floats
+        .map(Scalar::Float)
+        .chain(ints.map(Scalar::Int))
+        .chain(bits.map(|bits| Scalar::from_bits(dtype, bits)))
+        .collect()
+}

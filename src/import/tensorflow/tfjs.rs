@@ -1,0 +1,124 @@
+//! TF.js graph models: a GraphDef whose constants are in shards beside it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+
+use bytes::Bytes;
+use serde::Deserialize;
+use tosalize_dialects::{Constant, DType, Result, Scalar, Tensor, bail, element_count, problem};
+
+use super::proto;
+use crate::import::beside;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Model {
+    pub model_topology: proto::Graph,
+    #[serde(default)]
+    pub format: String,
+    #[serde(default)]
+    pub signature: Option<Signature>,
+    #[serde(default)]
+    pub weights_manifest: Vec<Group>,
+}
+
+#[derive(Deserialize)]
+pub struct Signature {
+    #[serde(default)]
+    pub outputs: BTreeMap<String, proto::Named>,
+}
+
+#[derive(Deserialize)]
+pub struct Group {
+    paths: Vec<String>,
+    weights: Vec<Weight>,
+}
+
+#[derive(Deserialize)]
+struct Weight {
+    name: String,
+    shape: Vec<usize>,
+    dtype: String,
+    quantization: Option<Quantization>,
+}
+
+#[derive(Deserialize)]
+struct Quantization {
+    dtype: String,
+    min: Option<f64>,
+    scale: Option<f64>,
+}
+
+/// The constants, by name.
+pub fn weights(groups: &[Group], model: &Path) -> Result<HashMap<String, Result<Constant>>> {
+    let mut constants = HashMap::new();
+    for group in groups {
+        let shards =
+            group.paths.iter().map(|path| beside::map(model, path)).collect::<Result<Vec<_>>>()?;
+        let mut rest = if let [only] = &shards[..] { only.clone() } else { shards.concat().into() };
+        for weight in &group.weights {
+            let constant = weight
+                .take_from(&mut rest)
+                .map_err(|problem| problem.about(format_args!("the weight {:?}", weight.name)))?;
+            constants.insert(weight.name.clone(), constant);
+        }
+    }
+    Ok(constants)
+}
+
+fn dtype(name: &str) -> Result<DType> {
+    Ok(match name {
+        "float32" => DType::F32,
+        "float16" => DType::F16,
+        "int32" => DType::I32,
+        "uint8" => DType::U8,
+        "uint16" => DType::U16,
+        "bool" => DType::Bool,
+        _ => bail!(Unsupported, "TOSA has no type {name:?}"),
+    })
+}
+
+fn take(rest: &mut Bytes, length: usize) -> Result<Bytes> {
+    match length <= rest.len() {
+        true => Ok(rest.split_to(length)),
+        false => Err(problem!(Invalid, "its shards are truncated")
+            .remedy("download or convert the model again")),
+    }
+}
+
+impl Weight {
+    /// The inner error matters only if the weight is needed.
+    fn take_from(&self, rest: &mut Bytes) -> Result<Result<Constant>> {
+        let count = element_count(&self.shape)?;
+        if self.dtype == "string" {
+            // Each string has its length in front.
+            for _ in 0..count {
+                let length = bytes::Buf::get_u32_le(&mut take(rest, 4)?);
+                take(rest, length as usize)?;
+            }
+            return Ok(Err(problem!(Unsupported, "TOSA has no string type")));
+        }
+        let (wanted, stored) = (
+            dtype(&self.dtype)?,
+            dtype(self.quantization.as_ref().map_or(&self.dtype, |own| &own.dtype))?,
+        );
+        let constant = Constant::from_bytes(
+            stored,
+            &self.shape,
+            take(rest, count.saturating_mul(stored.size()))?,
+        )?;
+        let (scale, least) = match self.quantization {
+            None => return Ok(Ok(constant)),
+            Some(Quantization { scale: Some(scale), min: Some(least), .. }) => (scale, least),
+            Some(_) if stored.is_float() => (1.0, -0.0),
+            Some(_) => bail!(Invalid, "its quantization has no min or no scale"),
+        };
+        let real = move |value: Scalar| {
+            let value = value.float() * scale + least;
+            if wanted.is_float() { value } else { (value + 0.5).floor() }
+        };
+        Ok(Ok(Constant::computed(wanted, &self.shape, vec![constant], move |x| {
+            Tensor::collect(wanted, x[0].shape(), x[0].scalars().map(real))
+        })))
+    }
+}
