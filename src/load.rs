@@ -154,7 +154,7 @@ fn with_shapes(graph: &Ir, options: &Options) -> Result<Ir> {
         })
     };
     let shapes = graph.inputs.iter().map(shape).collect::<Result<Vec<_>>>()?;
-    sizes::with_input_shapes(graph, &shapes.iter().map(Vec::as_slice).collect::<Vec<_>>())
+    sizes::with_input_shapes(graph, &shapes)
 }
 
 fn lower(model: Ir, layout: Layout, options: &Options) -> Result<Ir, Vec<Diagnostic>> {

@@ -56,15 +56,12 @@ impl RunOptions {
     }
 }
 
-/// A dynamic graph is prepared for each set of input shapes. This many are kept.
-const MOST_ENGINES: usize = 4;
-
 /// A graph that is ready for repeated runs. Its variables keep their values from run to run.
 pub struct Runner {
     graph: Graph,
     uses_reference: bool,
-    /// By the shapes of the inputs, with the one used last at the end.
-    engines: Vec<(Vec<Vec<usize>>, Engine)>,
+    /// With the input shapes that it was last found to take.
+    engine: Option<(Vec<Vec<usize>>, Engine)>,
     context: Context,
     pool: ThreadPool,
 }
@@ -140,9 +137,12 @@ impl Runner {
         context.custom_kernels.clone_from(&options.custom_kernels);
         let uses_reference = options.reference;
         let mut runner =
-            Runner { graph: graph.clone(), uses_reference, engines: vec![], context, pool };
-        if let Some(shapes) = graph.inputs().iter().map(Port::fixed_shape).collect() {
-            runner.select_engine(shapes)?;
+            Runner { graph: graph.clone(), uses_reference, engine: None, context, pool };
+        if let Some(shapes) =
+            graph.inputs().iter().map(Port::fixed_shape).collect::<Option<Vec<_>>>()
+        {
+            let engine = runner.take_engine(&shapes)?;
+            runner.engine = Some((shapes, engine));
         }
         Ok(runner)
     }
@@ -153,45 +153,35 @@ impl Runner {
         work: impl FnOnce(&mut Engine, &[Dense], &mut Context) -> Result<T> + Send,
     ) -> Result<T, Error> {
         let inputs = boundary::inputs(&self.graph, inputs).map_err(|all| self.error(all))?;
-        let shapes = inputs.iter().map(|input| input.shape().to_vec()).collect();
-        let outcome = self.select_engine(shapes).and_then(|place| {
-            self.pool.install(|| work(&mut self.engines[place].1, &inputs, &mut self.context))
+        let shapes: Vec<_> = inputs.iter().map(|input| input.shape().to_vec()).collect();
+        let outcome = self.take_engine(&shapes).and_then(|engine| {
+            let (_, engine) = self.engine.insert((shapes, engine));
+            self.pool.install(|| work(engine, &inputs, &mut self.context))
         });
         outcome.map_err(|problem| self.error([problem]))
     }
 
-    /// The place of the engine for these input shapes, which is made if there is none.
-    fn select_engine(&mut self, shapes: Vec<Vec<usize>>) -> Result<usize> {
-        let engine = match self.engines.iter().position(|(known, _)| *known == shapes) {
-            Some(place) => self.engines.remove(place).1,
-            None => {
-                self.pool.install(|| Engine::new(&self.graph.ir, &shapes, self.uses_reference))?
-            }
-        };
-        if self.engines.len() == MOST_ENGINES {
-            self.engines.remove(0);
+    fn take_engine(&mut self, shapes: &[Vec<usize>]) -> Result<Engine> {
+        if let Some((_, engine)) = self.engine.take_if(|(known, _)| known == shapes) {
+            return Ok(engine);
         }
-        self.engines.push((shapes, engine));
-        Ok(self.engines.len() - 1)
+        // Binding checks the guards, and every operator's rules at these sizes.
+        let bound = match self.graph.is_dynamic() {
+            true => sizes::with_input_shapes(&self.graph.ir, shapes)?,
+            false => self.graph.ir.clone(),
+        };
+        // One plan serves a graph with symbols at every size. A file's sizes have no symbols.
+        let planned = match (self.engine.take(), self.graph.is_from_tosa) {
+            _ if self.uses_reference => return Ok(Engine::Reference(bound)),
+            (Some((_, plan)), false) => return Ok(plan),
+            (None, false) => &self.graph.ir,
+            (_, true) => &bound,
+        };
+        Ok(Engine::Plan(self.pool.install(|| Plan::new(planned))?.into()))
     }
 
     fn error(&self, problems: impl IntoIterator<Item = Diagnostic>) -> Error {
         Error::new(problems).in_file(&self.graph.path)
-    }
-}
-
-impl Engine {
-    fn new(graph: &Ir, shapes: &[Vec<usize>], uses_reference: bool) -> Result<Engine> {
-        let shapes: Vec<_> = shapes.iter().map(Vec::as_slice).collect();
-        let graph = match sizes::is_dynamic(graph) {
-            true => sizes::with_input_shapes(graph, &shapes)?,
-            false => graph.clone(),
-        };
-        Ok(if uses_reference {
-            Engine::Reference(graph)
-        } else {
-            Engine::Plan(Plan::new(&graph)?.into())
-        })
     }
 }
 

@@ -12,13 +12,13 @@ use super::args::ModelArgs;
 use super::console::Console;
 use super::verify::{needs, print_needs, problem_as_json};
 use crate::summary::{Named, Summary, operator_counts};
-use crate::{Error, Target, Tensors};
+use crate::{Error, Options, Target, Tensors};
 
 const EXAMPLES: &str = "\
 Examples:
   tosalize inspect model.onnx
   tosalize inspect model.onnx --shapes --json
-  tosalize inspect model.onnx --dim batch=1 --plan";
+  tosalize inspect model.onnx --plan";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -52,10 +52,11 @@ pub fn inspect(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
 }
 
 fn print_plan(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
-    let graph = args.model.legalize(&Tensors::new(), out)?;
-    let plan = match graph.is_dynamic() {
-        true => Err(problem!(NotStatic, "a plan is made for each set of input shapes")
-            .remedy("choose one with --dim or --shape")),
+    let options = Options { dynamic: true, ..args.model.options(&Tensors::new())? };
+    let graph = crate::legalize(&args.model.model, &options)?;
+    let plan = match graph.is_dynamic() && graph.is_from_tosa {
+        true => Err(problem!(NotStatic, "a dynamic TOSA file is planned for each set of shapes")
+            .remedy("choose one with --shape")),
         false => Plan::new(&graph.ir),
     };
     Ok(write!(out, "{}", plan.map_err(|problem| Error::one(problem).in_file(&graph.path))?)?)

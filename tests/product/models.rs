@@ -49,9 +49,9 @@ fn inspect_works_on_a_model_that_cannot_be_legalized() {
 }
 
 #[test]
-fn inspect_prints_the_plan_for_fixed_sizes() {
-    assert_says(folder().run("inspect m.onnx --dim batch=1 --plan").out, &["conv"]);
-    assert_says(folder().run("inspect m.onnx --plan").err, &["--dim"]);
+fn inspect_prints_the_plan() {
+    assert_says(folder().run("inspect m.onnx --plan").out, &["conv", "batch"]);
+    assert_says(folder().run("inspect dynamic.txt --plan").err, &["--shape"]);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::{Diagnostic, ErrorKind, bail, ensure};
 use crate::{Dim, DimForm, Graph, Guard, Guards, Listed, Node, NodeId, Op, Result, Type, Value};
 
 /// The static graph that a verified dynamic one is for these input shapes, if it takes them.
-pub fn with_input_shapes(graph: &Graph, shapes: &[&[usize]]) -> Result<Graph> {
+pub fn with_input_shapes(graph: &Graph, shapes: &[Vec<usize>]) -> Result<Graph> {
     let declared = graph.types(&graph.inputs);
     let sizes = Sizes::of(&declared, shapes);
     let mut inputs = vec![];
@@ -35,9 +35,9 @@ pub fn with_input_shapes(graph: &Graph, shapes: &[&[usize]]) -> Result<Graph> {
 struct Sizes(HashMap<&'static str, Dim>);
 
 impl Sizes {
-    fn of(inputs: &[Type], shapes: &[&[usize]]) -> Sizes {
+    fn of(inputs: &[Type], shapes: &[Vec<usize>]) -> Sizes {
         let mut values = HashMap::new();
-        let axes = inputs.iter().zip(shapes).flat_map(|(ty, shape)| ty.shape.iter().zip(*shape));
+        let axes = inputs.iter().zip(shapes).flat_map(|(ty, shape)| ty.shape.iter().zip(shape));
         for (dim, &size) in axes {
             if let DimForm::Symbol(name) = dim.form() {
                 values.entry(name).or_insert(size.into());

@@ -42,7 +42,8 @@ mod tests {
     }"#;
 
     fn bound(graph: &Graph, x: usize, y: usize) -> Result<String, String> {
-        let graph = with_input_shapes(graph, &[&[x, 6], &[y, 6]]).map_err(|p| p.to_string())?;
+        let graph =
+            with_input_shapes(graph, &[vec![x, 6], vec![y, 6]]).map_err(|p| p.to_string())?;
         assert!(!is_dynamic(&graph));
         Ok(Text(&graph, Constants::Whole).to_string())
     }
