@@ -1,17 +1,20 @@
 //! A legal TOSA graph.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use tosalize_dialects::tosa::{Target as TosaTarget, sizes};
 use tosalize_dialects::verify::verify_tosa;
-use tosalize_dialects::{Graph as Ir, Op, Result, problem};
+use tosalize_dialects::{Graph as Ir, Op, Origin, Result, problem};
+use tosalize_legalize::passes;
 
 use crate::boundary::SourceTypes;
 use crate::formats::{self, Version};
 use crate::{
-    Error, Format, Options, Port, Report, RunOptions, Runner, Size, Target, Tensors, files,
+    Error, Format, Options, Port, Quantization, Report, RunOptions, Runner, Size, Target, Tensors,
+    files,
 };
 
 /// A verified TOSA graph, made by [`legalize`](crate::legalize). Clones share the weights.
@@ -130,7 +133,7 @@ impl Graph {
             let (name, ty) = (port.name.clone(), ir.ty(port.value));
             let dtype = types.and_then(|types| types.get(&name)).unwrap_or(ty.dtype);
             let shape = ty.shape.iter().copied().map(Size).collect();
-            Port { name, dtype, tosa_dtype: ty.dtype, shape }
+            Port { name, dtype, tosa_dtype: ty.dtype, shape, quantization: None }
         };
         let [inputs, outputs] =
             [&ir.inputs, &ir.outputs].map(|side| side.iter().map(port).collect::<Vec<_>>());
@@ -145,6 +148,37 @@ impl Graph {
             inputs,
             outputs,
         }
+    }
+
+    /// Adds what the ports' integers stand for, and the nodes of a quantized model that use floats.
+    pub(crate) fn with_quantization(
+        mut self,
+        ports: &BTreeMap<String, passes::Quantization>,
+        in_float: &[Origin],
+    ) -> Graph {
+        const MOST_NAMES: usize = 12;
+        for port in self.inputs.iter_mut().chain(&mut self.outputs) {
+            let Some(&passes::Quantization { scale, zero_point }) = ports.get(&port.name) else {
+                continue;
+            };
+            port.quantization = Some(Quantization { scale: scale as f32, zero_point });
+            self.notes.push(format!(
+                "{port} has the scale {} and the zero point {zero_point}",
+                scale as f32
+            ));
+        }
+        if !in_float.is_empty() {
+            let names: Vec<_> = in_float.iter().take(MOST_NAMES).map(Origin::to_string).collect();
+            let more = in_float
+                .len()
+                .checked_sub(MOST_NAMES + 1)
+                .map_or(String::new(), |more| format!(" and {} more", more + 1));
+            self.notes.push(format!(
+                "the model is quantized, but these nodes stay in float: {}{more}",
+                names.join(", ")
+            ));
+        }
+        self
     }
 
     pub(crate) fn plain(&self) -> Ir {

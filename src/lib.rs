@@ -26,6 +26,7 @@ mod boundary;
 mod check;
 #[doc(hidden)]
 pub mod cli;
+pub mod custom;
 mod error;
 mod files;
 mod formats;
@@ -50,7 +51,7 @@ pub use graph::Graph;
 pub use load::{legalize, verify};
 pub use model::Model;
 pub use options::{IoLayout, Options, Target};
-pub use port::{Port, Size};
+pub use port::{Port, Quantization, Size};
 pub use report::Report;
 pub use run::{RunOptions, Runner, Step};
 pub use tensor::{Element, Tensor, Tensors, load_npz, save_npz};

@@ -1,5 +1,6 @@
 //! From a file to a verified TOSA graph.
 
+use std::collections::BTreeMap;
 use std::fs;
 
 use tosalize_dialects::nn::Layout;
@@ -7,7 +8,7 @@ use tosalize_dialects::text::{Constants, Text};
 use tosalize_dialects::tosa::{self, sizes};
 use tosalize_dialects::verify::{verify_nn, verify_tosa};
 use tosalize_dialects::{Diagnostic, Graph as Ir, Result, bail, problem};
-use tosalize_legalize::Settings;
+use tosalize_legalize::{Outcome, Settings, passes};
 
 use crate::boundary::SourceTypes;
 use crate::import as front_end;
@@ -62,8 +63,11 @@ pub fn import(model: &Model, options: &Options) -> Result<Imported, Vec<Diagnost
             Ok(Imported::Nn(graph, Layout::Nchw))
         }
         Source::Tosa(graph) => {
-            refuse_options(&[("--io-layout", options.io_layout != IoLayout::Source)])
-                .map_err(one)?;
+            refuse_options(&[
+                ("--io-layout", options.io_layout != IoLayout::Source),
+                ("--quantized-io", options.quantized_io),
+            ])
+            .map_err(one)?;
             refuse_import_options(options).map_err(one)?;
             Ok(Imported::Tosa(graph))
         }
@@ -108,8 +112,16 @@ impl Imported {
     pub fn legalized(self, model: &Model, options: &Options) -> Result<Graph, Vec<Diagnostic>> {
         match self {
             Imported::Nn(graph, layout) => {
-                let types = SourceTypes::of(&graph);
-                Ok(Graph::new(lower(graph, layout, options)?, Some(&types), &model.path, options))
+                let settings = settings(layout, options);
+                let (graph, ports) = match options.quantized_io {
+                    true => quantized_interface(&graph, &settings)?,
+                    false => (graph, BTreeMap::new()),
+                };
+                let (types, core) = (SourceTypes::of(&graph), passes::QuantizedCore::of(&graph));
+                let lowered = lower(graph, &settings, options)?;
+                let in_float = core.map(|core| core.float_nodes(&lowered)).unwrap_or_default();
+                Ok(Graph::new(lowered, Some(&types), &model.path, options)
+                    .with_quantization(&ports, &in_float))
             }
             Imported::Tosa(graph) if !fixes_sizes(&graph, options) => Ok(Graph::new(
                 verified(graph, options.target.internal())?,
@@ -157,14 +169,32 @@ fn with_shapes(graph: &Ir, options: &Options) -> Result<Ir> {
     sizes::with_input_shapes(graph, &shapes)
 }
 
-fn lower(model: Ir, layout: Layout, options: &Options) -> Result<Ir, Vec<Diagnostic>> {
-    let settings = Settings {
-        optimize: options.optimize,
-        nhwc_io: options.io_layout == IoLayout::Nhwc && layout == Layout::Nchw,
-        target: options.target.internal(),
-    };
+fn settings(layout: Layout, options: &Options) -> Settings {
+    let nhwc_io = options.io_layout == IoLayout::Nhwc && layout == Layout::Nchw;
+    Settings { optimize: options.optimize, nhwc_io, target: options.target.internal() }
+}
+
+fn quantized_interface(
+    graph: &Ir,
+    settings: &Settings,
+) -> Outcome<(Ir, BTreeMap<String, passes::Quantization>)> {
+    let (graph, ports) = passes::quantize_interface(graph, settings)?;
+    let mut all = graph.inputs.iter().chain(&graph.outputs);
+    if ports.is_empty() && all.any(|port| graph.ty(port.value).dtype.is_float()) {
+        let problem = problem!(
+            Argument,
+            "--quantized-io: no input or output has an 8-bit quantization with one scale"
+        );
+        return Err(vec![
+            problem.remedy("quantize the model statically first, or leave the flag out"),
+        ]);
+    }
+    Ok((graph, ports))
+}
+
+fn lower(model: Ir, settings: &Settings, options: &Options) -> Outcome<Ir> {
     let Some(folder) = &options.dump_passes else {
-        return tosalize_legalize::legalize(model, &settings);
+        return tosalize_legalize::legalize(model, settings);
     };
     let mut numbers = 0..;
     let mut dump = |pass: &str, graph: &Ir| {
@@ -176,7 +206,7 @@ fn lower(model: Ir, layout: Layout, options: &Options) -> Result<Ir, Vec<Diagnos
         written.map_err(|problem| vec![problem.about(path.display())])
     };
     dump("import", &model)?;
-    tosalize_legalize::legalize_observed(model, &settings, &mut dump)
+    tosalize_legalize::legalize_observed(model, settings, &mut dump)
 }
 
 fn refuse_import_options(options: &Options) -> Result<()> {

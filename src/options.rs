@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use tosalize_dialects::tosa::{self, Feature, Level};
 
 use crate::Tensors;
+use crate::custom::Rules;
 
 /// How to legalize a model. Start from `Options::default()` and set fields.
 #[derive(Clone, Debug)]
@@ -32,10 +33,14 @@ pub struct Options {
     pub optimize: bool,
     /// The layout of images at the graph's inputs and outputs.
     pub io_layout: IoLayout,
+    /// Whether a quantized model takes and returns its integers, without the first quantization and
+    /// the last dequantization. [`Port::quantization`](crate::Port::quantization) tells what they mean.
+    pub quantized_io: bool,
     /// What the graph may use. A graph that needs more is refused.
     pub target: Target,
     /// A folder in which to save the graph after each pass, in the text form.
     pub dump_passes: Option<PathBuf>,
+    pub(crate) rules: Rules,
 }
 
 impl Default for Options {
@@ -50,8 +55,10 @@ impl Default for Options {
             dynamic: false,
             optimize: true,
             io_layout: IoLayout::Source,
+            quantized_io: false,
             target: Target::default(),
             dump_passes: None,
+            rules: Rules::default(),
         }
     }
 }

@@ -16,7 +16,23 @@ pub struct Port {
     pub tosa_dtype: DType,
     /// The size of each axis.
     pub shape: Vec<Size>,
+    /// What the integers stand for, where [`Options::quantized_io`](crate::Options::quantized_io)
+    /// has put them in place of floats.
+    pub quantization: Option<Quantization>,
 }
+
+/// An integer `q` of a port's `dtype` stands for `(q − zero_point) · scale`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Quantization {
+    /// Positive and finite.
+    pub scale: f32,
+    /// The integer that stands for zero.
+    pub zero_point: i32,
+}
+
+/// The scale is never NaN.
+impl Eq for Quantization {}
 
 /// The size of an axis: a number, or in a dynamic graph an expression such as `2*batch`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -15,7 +15,7 @@ use tosalize::{Tensor, Tensors};
 pub type Arrays = BTreeMap<String, (String, Vec<usize>, PyBackedBytes)>;
 pub type Results = Vec<(String, String, Vec<usize>, Py<PyByteArray>)>;
 /// The name, the element type in the source and in TOSA, and the shape.
-pub type Port = (String, String, String, Vec<Size>);
+pub type Port = (String, String, String, Vec<Size>, Option<(f32, i32)>);
 
 #[derive(IntoPyObject)]
 pub enum Size {
@@ -38,6 +38,7 @@ pub struct Settings {
     outputs: Vec<String>,
     weights: Option<PathBuf>,
     dynamic: bool,
+    quantized_io: bool,
     optimize: bool,
     io_layout: String,
     features: Vec<String>,
@@ -63,6 +64,7 @@ impl Settings {
         let mut options = Options::default();
         (options.dims, options.shapes) = (self.dims, self.shapes);
         (options.bound, options.outputs) = (tensors(self.bind)?, self.outputs);
+        options.quantized_io = self.quantized_io;
         (options.weights, options.dynamic) = (self.weights, self.dynamic);
         options.optimize = self.optimize;
         options.io_layout = match self.io_layout.as_str() {
@@ -111,7 +113,8 @@ pub fn port(port: &tosalize::Port) -> Port {
     let size =
         |size: &tosalize::Size| size.fixed().map_or(Size::Symbolic(size.to_string()), Size::Fixed);
     let shape = port.shape.iter().map(size).collect();
-    (port.name.clone(), port.dtype.to_string(), port.tosa_dtype.to_string(), shape)
+    let quantization = port.quantization.map(|own| (own.scale, own.zero_point));
+    (port.name.clone(), port.dtype.to_string(), port.tosa_dtype.to_string(), shape, quantization)
 }
 
 pub fn raised(error: Error) -> PyErr {

@@ -69,6 +69,7 @@ class Options(TypedDict, total=False):
     dynamic: bool
     optimize: bool
     io_layout: Literal["source", "nhwc"]
+    quantized_io: bool
     profiles: Sequence[str]
     extensions: Sequence[str]
     level: Literal["8k", "none"]
@@ -82,6 +83,8 @@ class Port:
     dtype: str
     tosa_dtype: str
     shape: tuple[int | str, ...]
+    quantization: tuple[float, int] | None = None
+    """The scale and the zero point, where `quantized_io` has made the port an integer one."""
 
 
 class Graph:
@@ -93,12 +96,12 @@ class Graph:
     @property
     def inputs(self) -> list[Port]:
         """The inputs, in the source's order."""
-        return [Port(*port[:3], tuple(port[3])) for port in self._native.inputs()]
+        return [Port(*port[:3], tuple(port[3]), port[4]) for port in self._native.inputs()]
 
     @property
     def outputs(self) -> list[Port]:
         """The outputs, in the source's order."""
-        return [Port(*port[:3], tuple(port[3])) for port in self._native.outputs()]
+        return [Port(*port[:3], tuple(port[3]), port[4]) for port in self._native.outputs()]
 
     @property
     def notes(self) -> list[str]:
@@ -179,6 +182,7 @@ def _settings(options: Options) -> dict[str, object]:
         "dynamic": options.get("dynamic", False),
         "optimize": options.get("optimize", True),
         "io_layout": options.get("io_layout", "source"),
+        "quantized_io": options.get("quantized_io", False),
         "features": [*options.get("profiles", []), *options.get("extensions", [])],
         "level": options.get("level", "8k"),
     }

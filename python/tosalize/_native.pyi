@@ -4,7 +4,7 @@ from typing import TypeAlias, final
 __all__ = ["VERSION", "Graph", "check", "command_line", "legalize"]
 
 _Arrays: TypeAlias = Mapping[str, tuple[str, tuple[int, ...], bytes]]
-_Port: TypeAlias = tuple[str, str, str, list[int | str]]
+_Port: TypeAlias = tuple[str, str, str, list[int | str], tuple[float, int] | None]
 
 VERSION: str
 

@@ -42,6 +42,9 @@ pub struct ModelArgs {
     #[arg(long, value_name = "LAYOUT", default_value = "source", help_heading = "Model")]
     #[arg(value_parser = one_of([("source", IoLayout::Source), ("nhwc", IoLayout::Nhwc)]))]
     io_layout: IoLayout,
+    /// Take and return the integers of a quantized model, in place of floats
+    #[arg(long, help_heading = "Model")]
+    quantized_io: bool,
     /// Save the graph after each pass, as text, in this folder
     #[arg(long, value_name = "DIR", help_heading = "Model")]
     dump_passes: Option<PathBuf>,
@@ -93,6 +96,7 @@ impl ModelArgs {
         options.outputs.clone_from(&self.output_node);
         options.optimize = !self.no_optimize;
         options.io_layout = self.io_layout;
+        options.quantized_io = self.quantized_io;
         options.target = self.target.target();
         Ok(options)
     }

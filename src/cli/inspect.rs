@@ -12,7 +12,7 @@ use super::args::ModelArgs;
 use super::console::Console;
 use super::verify::{needs, print_needs, problem_as_json};
 use crate::summary::{Named, Summary, operator_counts};
-use crate::{Error, Options, Target, Tensors};
+use crate::{Error, Options, Port, Target, Tensors};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -91,6 +91,7 @@ fn print(summary: &Summary, tensors: Option<&[Named]>, out: &mut Console) -> io:
             if !graph.is_from_tosa {
                 print_counts("TOSA operators", &operator_counts(&graph.plain()), out)?;
             }
+            graph.notes().iter().try_for_each(|note| writeln!(out, "note: {note}"))?;
             print_needs(&graph.verify(&Target::default()), out)
         }
         Err(error) => writeln!(out, "cannot be legalized: {error}"),
@@ -137,6 +138,12 @@ fn as_json(summary: &Summary, tensors: Option<&[Named]>) -> Json {
             let report = graph.verify(&Target::default());
             [result["profiles"], result["extensions"]] = needs(&report).map(Json::from);
             result["level"] = report.needs.level.to_string().into();
+            let ports = graph.inputs().iter().chain(graph.outputs());
+            let stored = |port: &Port| {
+                port.quantization.map(|own| json!({"name": port.name, "dtype": port.dtype, "scale": own.scale, "zero_point": own.zero_point}))
+            };
+            result["quantization"] = ports.filter_map(stored).collect();
+            result["notes"] = graph.notes().into();
             result["tosa_operators"] = json!(operator_counts(&graph.plain()));
         }
         Err(error) => result["problems"] = error.problems().iter().map(problem_as_json).collect(),

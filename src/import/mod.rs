@@ -16,6 +16,7 @@ mod shared;
 pub mod tensorflow;
 
 pub use model::{Attribute, Body, Input, Model, Record, Size};
+pub use node::Node;
 use tosalize_dialects::{Diagnostic, ErrorKind, Graph, Origin, problem};
 use tosalize_legalize::{Builder, Mode};
 
@@ -38,7 +39,7 @@ pub fn import(model: &Model, options: &Options) -> Result<Graph, Vec<Diagnostic>
     }
     let order = order::needed(&model.main, outputs).map_err(|problem| vec![problem])?;
     let builder = Builder::new(Mode::Optimizing);
-    let importer = Importer::new(&builder, model);
+    let importer = Importer::new(&builder, model, &options.rules);
     let mut scope = Scope::outermost(&importer);
     let unbound = inputs::declare(model, options, &order.sources, &mut scope)?;
     scope.run(&model.main, &order);

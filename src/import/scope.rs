@@ -9,12 +9,14 @@ use tosalize_legalize::Builder;
 use super::model::{Attribute, Body, Function, MOST_DEPTH, MOST_NODES, Model, Record};
 use super::node::{Item, Node};
 use super::order::{self, Order};
-use super::rule::{Meaning, Rule, cannot};
+use super::rule::{Meaning, Rule, cannot, many};
+use crate::custom::Rules;
 
 /// What all the scopes of one import share.
 pub struct Importer<'m, 'b> {
     pub builder: &'b Builder,
     pub model: &'m Model,
+    custom: &'m Rules,
     rules: FxHashMap<&'static str, Vec<&'static Rule>>,
     nodes_seen: Cell<usize>,
 }
@@ -36,7 +38,7 @@ struct Call<'s> {
 }
 
 impl<'m, 'b> Importer<'m, 'b> {
-    pub fn new(builder: &'b Builder, model: &'m Model) -> Importer<'m, 'b> {
+    pub fn new(builder: &'b Builder, model: &'m Model, custom: &'m Rules) -> Importer<'m, 'b> {
         let mut rules: FxHashMap<_, Vec<_>> = FxHashMap::default();
         model
             .rules
@@ -44,11 +46,15 @@ impl<'m, 'b> Importer<'m, 'b> {
             .copied()
             .flatten()
             .for_each(|rule| rules.entry(rule.operator).or_default().push(rule));
-        Importer { builder, model, rules, nodes_seen: Cell::new(0) }
+        Importer { builder, model, custom, rules, nodes_seen: Cell::new(0) }
     }
 
     fn rule(&self, record: &Record) -> Result<&'static Rule> {
+        const CUSTOM: Rule = many("", 1, |n| n.scope.importer.custom.apply(n));
         let Record { operator, version, .. } = record;
+        if self.custom.has(operator) {
+            return Ok(&CUSTOM);
+        }
         let rules = self
             .rules
             .get(operator.as_str())
@@ -143,7 +149,11 @@ impl<'s, 'b> Scope<'s, 'b> {
             ),
             Some(_) => return Ok(vec![importer.builder.give_up().into()]),
         }
-        let function = importer.model.functions.get(&record.operator);
+        let function = importer
+            .model
+            .functions
+            .get(&record.operator)
+            .filter(|_| !importer.custom.has(&record.operator));
         let meaning =
             function.map_or_else(|| importer.rule(record).map(Ok), |function| Ok(Err(function)))?;
         let inputs: Vec<_> = record.inputs.iter().map(|name| self.get(name)).collect();

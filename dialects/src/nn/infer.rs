@@ -64,17 +64,22 @@ impl Nn {
                 let result = convolution(operands, *layout, window, *groups, guards)?;
                 slide(result, *layout, window, Span::output, guards)
             }
-            (Nn::ConvTranspose { layout, window, groups }, [_, _] | [_, _, _]) => {
+            (Nn::ConvTranspose { layout, window, groups, .. }, [_, _] | [_, _, _]) => {
                 let result = convolution(operands, *layout, window, *groups, guards)?;
                 slide(result, *layout, window, Span::transposed_output, guards)
             }
             (Nn::Pool { layout, window, .. }, [x]) => {
                 slide((*x).clone(), *layout, window, Span::output, guards)
             }
-            (Nn::Resize { layout, axes, .. }, [x]) => {
+            (Nn::Resize { layout, axes, bilinear }, [x]) => {
                 ensure!(x.rank() == 4, "an image has rank 4, unlike {x}");
                 let first = layout.spatial_axes(4).start;
-                resized(&resized(x, first, axes[0].length)?, first + 1, axes[1].length)
+                let dtype = if *bilinear && x.dtype == DType::I8 { DType::I32 } else { x.dtype };
+                resized(
+                    &resized(&x.with_dtype(dtype), first, axes[0].length)?,
+                    first + 1,
+                    axes[1].length,
+                )
             }
             (&Nn::Gather { axis, batch }, [data, indices]) => {
                 gather(data, indices, axis, batch, guards)
@@ -93,6 +98,8 @@ impl Nn {
                 Ok((*data).clone())
             }
             (&Nn::Concat { axis }, [_, ..]) => concat(operands, axis, guards),
+            (&Nn::Rescale { to, .. }, [x, _, _]) => Ok(x.with_dtype(to)),
+            (Nn::Table, [x, _]) => Ok((*x).clone()),
             (&Nn::Iota { length }, []) => Ok(Type::new(DType::I32, [length])),
             (_, [x]) if self.moves_data() => movement(self, x, guards),
             _ => Err(problem!(Invalid, "the operator cannot take {} operands", operands.len())),

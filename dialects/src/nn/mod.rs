@@ -48,6 +48,8 @@ pub enum Nn {
         layout: Layout,
         window: Vec<Span>,
         groups: usize,
+        #[serde(default, skip_serializing_if = "is_default")]
+        zero_points: [i8; 2],
     },
     /// Padding never takes part: it wins no maximum and counts in no average.
     Pool {
@@ -55,7 +57,7 @@ pub enum Nn {
         layout: Layout,
         window: Vec<Span>,
     },
-    /// Resamples the two spatial axes of an image, as TOSA's RESIZE does.
+    /// Resamples the two spatial axes of an image, as TOSA's RESIZE does: bilinear i8 gives i32.
     Resize {
         layout: Layout,
         bilinear: bool,
@@ -95,6 +97,13 @@ pub enum Nn {
     },
     /// `(data [N,K,C], indices [N,W], updates [N,W,C])`, where no row of indices has a repeat.
     Scatter,
+    /// TOSA's RESCALE on `(x, multipliers, shifts)`, with one factor or one for each last index.
+    Rescale {
+        zero_points: [i8; 2],
+        to: DType,
+    },
+    /// `(x, table)` in i8, with an entry for each value from −128 on.
+    Table,
     /// `0, 1, 2, ...` in i32.
     Iota {
         length: Dim,

@@ -83,6 +83,15 @@ impl<'b> Val<'b> {
         })
     }
 
+    /// Applies a change that needs only the last axis, at a rank that every level of TOSA has.
+    pub fn in_low_rank(self, change: impl FnOnce(Val<'b>) -> Val<'b>) -> Val<'b> {
+        if self.rank() <= 4 {
+            change(self)
+        } else {
+            change(self.merge(0..self.rank() - 1)).reshape(&self.shape())
+        }
+    }
+
     pub fn transpose(self, perm: &[usize]) -> Val<'b> {
         self.then(Nn::Transpose { perm: perm.to_vec() })
     }

@@ -17,6 +17,15 @@ pub fn simplify<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) ->
         return Some(without_empty_operands(b, op, operands, ty));
     }
     let &x = operands.first()?;
+    let is_view = matches!(
+        op,
+        Nn::Reshape { .. } | Nn::Transpose { .. } | Nn::Slice { .. } | Nn::Reverse { .. }
+    );
+    if let Some(parts) = is_view.then(|| x.dequantized_constant()).flatten() {
+        let [q, scale, zero_point] =
+            parts.map(|part| part.broadcast_to(&x.shape()).then(op.clone()));
+        return Some(q.dequantize(scale, zero_point));
+    }
     match op {
         &Nn::Map(func) => elementwise(b, func, operands, ty),
         Nn::Reshape { .. }

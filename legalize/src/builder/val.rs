@@ -1,6 +1,6 @@
 //! A handle to a value that is being built, and what can be known about it.
 
-use tosalize_dialects::nn::Nn;
+use tosalize_dialects::nn::{Func, Nn};
 use tosalize_dialects::{Constant, DType, Dim, Node, Op, Result, Scalar, Shape, Type, problem};
 
 use super::{Builder, Slot};
@@ -73,6 +73,20 @@ impl<'b> Val<'b> {
         self.inspect(|node, _| {
             if let Op::Const(constant) = &node.op { Some(constant.clone()) } else { None }
         })?
+    }
+
+    /// The integers, the scale and the zero point, if this is a dequantized constant.
+    pub fn dequantized_constant(self) -> Option<[Val<'b>; 3]> {
+        let (_, operands) = self.produced_by(|op| *op == Nn::Map(Func::Dequantize))?;
+        operands
+            .iter()
+            .all(|operand| operand.constant().is_some())
+            .then(|| [0, 1, 2].map(|index| operands[index]))
+    }
+
+    /// Whether this is a constant, quantized or not. Moving its elements costs nothing at run time.
+    pub fn is_weight(self) -> bool {
+        self.constant().is_some() || self.dequantized_constant().is_some()
     }
 
     /// The value of every element, for a constant whose elements are all the same.

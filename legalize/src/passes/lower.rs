@@ -1,10 +1,10 @@
 //! Lowers `nn` to TOSA, one operator for one. The passes before have left only what TOSA has.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tosalize_dialects::nn::{Func, Nn, Pooling, Reduction, Sampling, Span};
 use tosalize_dialects::tosa::{Attr, Opcode, TosaOp, choice};
 use tosalize_dialects::{
-    Constant, DType, Dim, Graph, Node, Op, Origin, Scalar, Tensor, Type, problem,
+    Constant, DType, Dim, Graph, Node, Op, Origin, Port, Scalar, Tensor, Type, problem,
 };
 
 use super::rebuild::{Site, rebuild_with};
@@ -43,10 +43,23 @@ fn lower_region(graph: &Graph, settings: &Settings) -> Outcome<Graph> {
     Ok(lowered)
 }
 
-/// Arm's reference model runs no graph that has one.
+/// Arm's reference model runs no graph that has one. An input stays if a size is read from it.
 fn without_unread_inputs(mut graph: Graph) -> Graph {
     let uses = graph.uses();
-    graph.inputs.retain(|port| uses.is_live(port.value.node));
+    let symbols = |port: &Port| {
+        graph.ty(port.value).shape.iter().flat_map(|size| size.symbols()).collect::<Vec<_>>()
+    };
+    let mut known: FxHashSet<_> = graph
+        .inputs
+        .iter()
+        .filter(|port| uses.is_live(port.value.node))
+        .flat_map(symbols)
+        .collect();
+    let mut is_needed = |port: &&Port| {
+        uses.is_live(port.value.node)
+            || symbols(port).into_iter().filter(|&symbol| known.insert(symbol)).count() > 0
+    };
+    graph.inputs = graph.inputs.iter().filter(&mut is_needed).cloned().collect();
     graph
 }
 
@@ -98,6 +111,8 @@ pub fn opcode(op: &Nn, dtype: DType) -> Option<Opcode> {
         Nn::Tile { .. } => Tile,
         Nn::Gather { .. } => Gather,
         Nn::Scatter => Scatter,
+        Nn::Rescale { .. } => Rescale,
+        Nn::Table => Table,
         Nn::Map(func) => match func {
             Func::Abs => Abs,
             Func::Neg => Negate,
@@ -151,11 +166,6 @@ fn node<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
     let emitter = Emitter { builder: site.builder, result: site.node.results.first()? };
     match &site.node.op {
         Op::Const(constant) => emitter.tiled(constant),
-        Op::Dims(_) | Op::Nn(Nn::Iota { .. }) => {
-            let problem =
-                problem!(NotStatic, "it needs the sizes behind {} as numbers", emitter.result);
-            Some(site.builder.fail(problem.remedy("bind them with --dim")))
-        }
         Op::Nn(op) => {
             Some(emitter.operator(op, opcode(op, site.operands.last()?.dtype())?, site.operands))
         }
@@ -260,7 +270,25 @@ impl<'b> Emitter<'_, 'b> {
                     &[&[x, weights, operands[2]], &zero_points(*values)[..]].concat(),
                 )
             }
-            Nn::ConvTranspose { window, .. } | Nn::Pool { kind: Pooling::Average, window, .. } => {
+            Nn::ConvTranspose { window, zero_points: values, .. } => {
+                self.window(code, window, &[operands, &zero_points(*values)].concat())
+            }
+            &Nn::Rescale { zero_points: [from, to], to: result } => {
+                let attrs = [
+                    ("scale32", Attr::Bool(true)),
+                    ("per_channel", Attr::Bool(operands[1].len() != 1)),
+                ];
+                self.emit(
+                    code,
+                    &attrs,
+                    &[
+                        operands,
+                        &[self.single(dtype, i32::from(from)), self.single(result, i32::from(to))],
+                    ]
+                    .concat(),
+                )
+            }
+            Nn::Pool { kind: Pooling::Average, window, .. } => {
                 self.window(code, window, &[operands, &zero_points([0; 2])].concat())
             }
             Nn::Pool { window, .. } => self.window(code, window, operands),

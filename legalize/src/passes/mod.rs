@@ -9,8 +9,10 @@ mod fold_into_convolutions;
 mod layout;
 mod lower;
 mod narrow;
+mod quantization;
 mod rebuild;
 mod signedness;
+mod sizes;
 mod widen;
 
 pub use batch_norm::decompose_batch_norm;
@@ -21,7 +23,9 @@ pub use fold_into_convolutions::fold_into_convolutions;
 pub use layout::nchw_to_nhwc;
 pub use lower::lower;
 pub use narrow::narrow_64_bit_types;
+pub use quantization::{Quantization, QuantizedCore, fuse_quantization, quantize_interface};
 pub use signedness::normalize_signedness;
+pub use sizes::compute_sizes;
 use tosalize_dialects::Graph;
 pub use widen::widen_missing_types;
 

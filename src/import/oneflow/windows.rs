@@ -96,7 +96,7 @@ fn transposed_convolution<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
         .for_each(|(span, extra)| span.after = span.after - extra);
     convolve(
         n,
-        Nn::ConvTranspose { layout, window, groups },
+        Nn::ConvTranspose { layout, window, groups, zero_points: [0; 2] },
         transposed_filters(n.input(1), layout, groups),
     )
 }

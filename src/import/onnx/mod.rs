@@ -66,7 +66,7 @@ fn own_domain(domain: &str) -> &str {
     if domain == "ai.onnx" { "" } else { domain }
 }
 
-fn qualified(domain: &str, name: String, overload: &str) -> String {
+pub fn qualified(domain: &str, name: String, overload: &str) -> String {
     let name = if own_domain(domain).is_empty() { name } else { format!("{domain}.{name}") };
     if overload.is_empty() { name } else { format!("{name}:{overload}") }
 }

@@ -217,29 +217,6 @@ pub struct Tensor {
     #[prost(bytes = "bytes", tag = "18")]
     #[serde(alias = "float8Val", deserialize_with = "binary")]
     pub float8_val: Bytes,
-    /// The fields that no tensor of numbers has its values in.
-    #[prost(bool, tag = "3")]
-    #[serde(
-        deserialize_with = "ignored",
-        alias = "version_number",
-        alias = "versionNumber",
-        alias = "string_val",
-        alias = "stringVal"
-    )]
-    #[serde(
-        alias = "scomplex_val",
-        alias = "scomplexVal",
-        alias = "dcomplex_val",
-        alias = "dcomplexVal",
-        alias = "variant_val",
-        alias = "variantVal"
-    )]
-    #[serde(alias = "resource_handle_val", alias = "resourceHandleVal")]
-    pub other: bool,
-}
-
-fn ignored<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> {
-    serde::de::IgnoredAny::deserialize(input).map(|_| true)
 }
 
 fn base64(text: &str) -> Result<Bytes, String> {
@@ -301,8 +278,14 @@ fn attributes<'de, D: Deserializer<'de>>(
     BTreeMap::deserialize(input)?.into_iter().map(attribute).collect()
 }
 
-/// Puts a bare value, as a person would write it, under the key of its kind.
-fn tagged(value: Value) -> Value {
+/// Puts a bare value, as a person would write it, under the key of its kind, and drops the
+/// fields of a tensor that hold no numbers.
+fn tagged(mut value: Value) -> Value {
+    const NOT_NUMBERS: &[&str] =
+        &["version", "string", "scomplex", "dcomplex", "variant", "resource"];
+    if let Some(Value::Object(tensor)) = value.get_mut("tensor") {
+        tensor.retain(|field, _| !NOT_NUMBERS.iter().any(|start| field.starts_with(start)));
+    }
     let key = |value: &Value| match value {
         Value::Bool(_) => "b",
         Value::Number(number) if number.is_f64() => "f",

@@ -65,7 +65,12 @@ impl<'b> Convolution<'b> {
                     .map(|(s, inner)| [inner.before - s.before, inner.after - s.after]);
                 let pads: Vec<_> =
                     [[Dim::ZERO; 2]].into_iter().chain(rest).chain([[Dim::ZERO; 2]]).collect();
-                let op = Nn::ConvTranspose { layout: Layout::Nhwc, window: inner, groups: 1 };
+                let op = Nn::ConvTranspose {
+                    layout: Layout::Nhwc,
+                    window: inner,
+                    groups: 1,
+                    zero_points: self.zero_points,
+                };
                 x.builder.apply(op, &[x, self.weights, self.bias]).pad(&pads, 0)
             }
             _ => self.as_convolution(x, window),
@@ -77,7 +82,7 @@ impl<'b> Convolution<'b> {
     fn as_convolution(self, x: Val<'b>, window: &[Span]) -> Val<'b> {
         let spread = |x: Val<'b>, (index, span): (usize, &Span)| {
             x.unsqueeze(index + 2)
-                .pad_axis(index + 2, 0, span.stride - 1, 0)
+                .pad_axis(index + 2, 0, span.stride - 1, self.padding())
                 .merge(index + 1..index + 3)
         };
         let full = |span: &Span| {

@@ -27,8 +27,8 @@ fn composite<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
             convolution::Convolution { weights, bias, groups: *groups, zero_points: *zero_points }
                 .apply(x, window)
         }
-        (Nn::ConvTranspose { window, groups, .. }, &[x, weights, bias]) => {
-            convolution::Convolution { weights, bias, groups: *groups, zero_points: [0; 2] }
+        (Nn::ConvTranspose { window, groups, zero_points, .. }, &[x, weights, bias]) => {
+            convolution::Convolution { weights, bias, groups: *groups, zero_points: *zero_points }
                 .apply_transposed(x, window)
         }
         (Nn::Pool { kind, window, .. }, &[x]) => pooling::pool(x, *kind, window),

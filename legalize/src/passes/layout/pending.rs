@@ -35,7 +35,7 @@ impl<'b> Pending<'b> {
     }
 
     pub fn is_constant(&self) -> bool {
-        self.physical.constant().is_some()
+        self.physical.is_weight()
     }
 
     /// The number of elements, with a symbolic size counted as large.

@@ -136,7 +136,10 @@ fn transposed_convolution<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     }
     let filters = transposed_filters(weights, Layout::Nchw, groups);
     let operands: Vec<_> = [x, filters].into_iter().chain(n.optional(2)).collect();
-    Ok(n.builder.apply(Nn::ConvTranspose { layout: Layout::Nchw, window, groups }, &operands))
+    Ok(n.builder.apply(
+        Nn::ConvTranspose { layout: Layout::Nchw, window, groups, zero_points: [0; 2] },
+        &operands,
+    ))
 }
 
 fn col2im<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {

@@ -153,7 +153,7 @@ fn transposed_convolution<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     }
     let groups = groups(sizes[channels], weights.dim(channels))?;
     Ok(n.builder.apply(
-        Nn::ConvTranspose { layout, window, groups },
+        Nn::ConvTranspose { layout, window, groups, zero_points: [0; 2] },
         &[x, transposed_filters(weights, layout, groups)],
     ))
 }

@@ -1,0 +1,127 @@
+//! A function of one 8-bit tensor, as its 256 values. The builder folds them just as it would any
+//! constant, so a table rounds exactly as the float operators do.
+
+use tosalize_dialects::nn::{Func, Nn};
+use tosalize_dialects::{DType, Scalar};
+
+use super::{Fixed, Quantization};
+use crate::Val;
+
+#[derive(Clone, Copy)]
+pub struct Curve<'b> {
+    /// In i8.
+    pub argument: Val<'b>,
+    /// A constant, for the arguments from −128 to 127.
+    pub values: Val<'b>,
+    /// Where the function is only a dequantization.
+    pub linear: Option<Quantization>,
+}
+
+impl<'b> Curve<'b> {
+    /// The 8-bit integers of `dtype` that are `centred` once they are signed.
+    pub fn of_integers(centred: Val<'b>, dtype: DType) -> Curve<'b> {
+        Curve {
+            argument: centred,
+            values: centred.builder.vector(dtype, dtype.range().0..=dtype.range().1),
+            linear: None,
+        }
+    }
+
+    pub fn with_values(self, values: Val<'b>) -> Option<Curve<'b>> {
+        let values = values.broadcast_to(&[256.into()]).flatten();
+        values.constant().map(|_| Curve { values, linear: None, ..self })
+    }
+
+    pub fn numbers(&self) -> Vec<f64> {
+        self.values.constant().map(|values| values.tensor().floats()).unwrap_or_default()
+    }
+
+    /// The same function of the tensor that the argument was looked up from, if it was.
+    pub fn rebased(self) -> Option<Curve<'b>> {
+        let (_, operands) = self.argument.produced_by(|op| *op == Nn::Table)?;
+        Curve { argument: operands[0], ..self }
+            .with_values(self.values.take(0, operands[1].cast(DType::I32) + 128))
+    }
+
+    /// The function's result, where its values are i8.
+    pub fn look_up(self) -> Val<'b> {
+        let numbers = self.numbers();
+        let (low, high) = (numbers[0], numbers[255]);
+        if low <= high
+            && numbers
+                .iter()
+                .zip(-128..)
+                .all(|(&value, argument)| value == f64::from(argument).clamp(low, high))
+        {
+            return self.argument.clamp(low, high);
+        }
+        let (x, b) = (self.argument, self.argument.builder);
+        x.in_low_rank(|x| b.apply(Nn::Table, &[x, self.values]))
+    }
+
+    /// The result in i32, where the values are integers that fit `bytes` bytes. Each byte is a table.
+    pub fn look_up_wide(self, values: impl Iterator<Item = i32> + Clone, bytes: u32) -> Val<'b> {
+        // Each digit is signed, so half of the range below it is carried in first.
+        let digit = |place: u32| {
+            let digits = values.clone().map(|value| {
+                i32::from(((value + (0x80_8080 & ((1 << (8 * place)) - 1))) >> (8 * place)) as i8)
+            });
+            Curve { values: self.values.builder.vector(DType::I8, digits), ..self }
+                .look_up()
+                .cast(DType::I32)
+                * (1 << (8 * place))
+        };
+        (1..bytes).fold(digit(0), |sum, place| sum + digit(place))
+    }
+
+    pub fn fixed(&self) -> Option<Fixed<'b>> {
+        const STEPS: f64 = 32_000.0;
+        if let Some(quantization) = self.linear {
+            return Some(Fixed::of_integers(self.argument, quantization));
+        }
+        let numbers = self.numbers();
+        let most = numbers.iter().try_fold(f64::MIN_POSITIVE, |most, value| {
+            value.is_finite().then(|| most.max(value.abs()))
+        })?;
+        let (scale, steps) =
+            (most / STEPS, numbers.iter().map(|value| (value / most * STEPS).round() as i32));
+        Some(Fixed::wide(self.look_up_wide(steps, 2), scale, most, scale / 2.0))
+    }
+
+    /// The result, where the values are bool.
+    pub fn condition(self) -> Option<Val<'b>> {
+        Some(self.with_values(self.values.cast(DType::I8))?.look_up().cast(DType::Bool))
+    }
+
+    /// An argument at which the function has this value.
+    pub fn argument_of(&self, value: Scalar) -> Option<Scalar> {
+        Some(Scalar::Int(
+            self.numbers().iter().position(|&own| own == value.float())? as i128 - 128,
+        ))
+    }
+
+    /// Applies `func` to operands that are each a function of one tensor, or a single constant.
+    pub fn mapped(func: Func, operands: &[(Option<Curve<'b>>, Val<'b>)]) -> Option<Curve<'b>> {
+        let curves = || operands.iter().filter_map(|operand| operand.0);
+        let on = |base: Curve<'b>| {
+            let values = |&(curve, value): &(Option<Curve<'b>>, Val<'b>)| match curve {
+                Some(curve) if curve.argument.is_same(base.argument) => Some(curve.values),
+                Some(curve) => curve
+                    .rebased()
+                    .filter(|curve| curve.argument.is_same(base.argument))
+                    .map(|curve| curve.values),
+                None => value.uniform().map(|constant| value.like(constant)),
+            };
+            let values = operands.iter().map(values).collect::<Option<Vec<_>>>()?;
+            base.with_values(match (func, &values[..]) {
+                (Func::Dequantize, &[q, scale, zero]) => scale.in_f32(|scale| {
+                    (q.cast(DType::I32) - zero.cast(DType::I32)).cast(scale.dtype()) * scale
+                }),
+                // A table has every argument, also those by which no run would divide.
+                (Func::Div | Func::Rem, _) if !values[0].dtype().is_float() => return None,
+                _ => base.values.builder.apply(Nn::Map(func), &values),
+            })
+        };
+        curves().chain(curves().filter_map(Curve::rebased)).find_map(on)
+    }
+}

@@ -1,0 +1,155 @@
+//! Makes a quantized graph take and return its integers, and finds what is left in float.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashSet;
+use tosalize_dialects::nn::{Func, Nn};
+use tosalize_dialects::tosa::Opcode;
+use tosalize_dialects::{DType, Graph, Node, NodeId, Op, Origin, Scalar, Uses, Value};
+
+use super::super::rebuild::{Values, builder_for, copy};
+use super::Quantization;
+use crate::{Outcome, Settings, Val};
+
+/// The integer type, and what it stands for.
+type Stored = (DType, Quantization);
+
+/// Drops the Quantize after each input and the Dequantize before each output that has one, and
+/// tells what those ports now stand for. It puts the inverse beside each, which fusion cancels.
+pub fn quantize_interface(
+    graph: &Graph,
+    settings: &Settings,
+) -> Outcome<(Graph, BTreeMap<String, Quantization>)> {
+    let (builder, mut values, mut ports) =
+        (builder_for(graph, settings), Values::new(graph), BTreeMap::new());
+    let uses = graph.uses();
+    let parameters = |like: DType, (dtype, own): Stored| {
+        (builder.scalar(like, own.scale), builder.scalar(dtype, own.zero_point))
+    };
+    for port in &graph.inputs {
+        let ty = graph.ty(port.value);
+        builder.set_origin(&Origin::new(&port.name, "input"));
+        let input = match quantized_after(graph, &uses, port.value) {
+            None => builder.input(&port.name, ty.clone()),
+            Some(stored) => {
+                let (scale, zero_point) = parameters(ty.dtype, stored);
+                ports.insert(port.name.clone(), stored.1);
+                builder.input(&port.name, ty.with_dtype(stored.0)).dequantize(scale, zero_point)
+            }
+        };
+        values.set(port.value.node, [input]);
+    }
+    for (id, node) in graph.nodes().filter(|(_, node)| node.op != Op::Input) {
+        builder.set_origin(&node.origin);
+        let operands: Vec<Val> = node.operands.iter().map(|&operand| values.get(operand)).collect();
+        values.set(id, copy(&builder, node, &operands, &|region| Ok(region.clone()))?);
+    }
+    for port in &graph.outputs {
+        builder.set_origin(&graph.producer(port.value).origin);
+        let value = values.get(port.value);
+        let quantize = |stored: Stored| {
+            let (scale, zero_point) = parameters(value.dtype(), stored);
+            ports.insert(port.name.clone(), stored.1);
+            value.quantize(scale, zero_point)
+        };
+        builder.output(&port.name, dequantized_before(graph, port.value).map_or(value, quantize));
+    }
+    Ok((builder.finish()?, ports))
+}
+
+fn only_moves(node: &Node) -> bool {
+    matches!(node.op, Op::Nn(Nn::Reshape { .. } | Nn::Transpose { .. } | Nn::Slice { .. }))
+}
+
+/// Of a Quantize or a Dequantize, if it has one scale and zero point, and 8 bits.
+fn stored(graph: &Graph, node: &Node) -> Option<Stored> {
+    let known = |index: usize| graph.constant(node.operands[index])?.uniform();
+    let (dtype, scale) = (
+        graph.ty(node.operands[2]).dtype,
+        known(1).map(Scalar::float).filter(|scale| *scale > 0.0 && scale.is_finite())?,
+    );
+    (dtype.bits() == 8)
+        .then_some((dtype, Quantization { scale, zero_point: known(2)?.int() as i32 }))
+}
+
+/// The one quantization in which every use of a value ends.
+fn quantized_after(graph: &Graph, uses: &Uses, value: Value) -> Option<Stored> {
+    let (mut open, mut found) = (vec![value.node], None);
+    while let Some(id) = open.pop() {
+        if graph.outputs.iter().any(|port| port.value.node == id) {
+            return None;
+        }
+        for reader in graph.consumers(id).filter(|&reader| uses.is_live(reader)) {
+            let node = graph.node(reader);
+            match node.op {
+                // FakeQuant clamps first.
+                _ if only_moves(node) || matches!(node.op, Op::Nn(Nn::Map(Func::Clamp { .. }))) => {
+                    open.push(reader)
+                }
+                Op::Nn(Nn::Map(Func::Quantize { .. }))
+                    if found.is_none() || found == stored(graph, node) =>
+                {
+                    found = Some(stored(graph, node)?)
+                }
+                _ => return None,
+            }
+        }
+    }
+    found
+}
+
+fn dequantized_before(graph: &Graph, value: Value) -> Option<Stored> {
+    let node = graph.node(source(graph, value));
+    (node.op == Op::Nn(Nn::Map(Func::Dequantize))).then(|| stored(graph, node))?
+}
+
+/// The node whose elements a value has.
+fn source(graph: &Graph, mut value: Value) -> NodeId {
+    while only_moves(graph.producer(value)) {
+        value = graph.producer(value).operands[0];
+    }
+    value.node
+}
+
+/// A quantized model without the quantization of its inputs and outputs, which has to use floats.
+pub struct QuantizedCore {
+    edges: FxHashSet<Origin>,
+}
+
+impl QuantizedCore {
+    /// `None` for a model that is not quantized.
+    pub fn of(model: &Graph) -> Option<QuantizedCore> {
+        model
+            .any_node(&|node| matches!(node.op, Op::Nn(Nn::Map(Func::Quantize { .. }))))
+            .then_some(())?;
+        let results: FxHashSet<_> =
+            model.outputs.iter().map(|port| source(model, port.value)).collect();
+        let is_edge = |&(id, node): &(NodeId, &Node)| match node.op {
+            Op::Nn(Nn::Map(Func::Quantize { .. })) => {
+                model.node(source(model, node.operands[0])).op == Op::Input
+            }
+            Op::Nn(Nn::Map(Func::Dequantize)) => results.contains(&id),
+            _ => false,
+        };
+        Some(QuantizedCore {
+            edges: model.nodes().filter(is_edge).map(|(_, node)| node.origin.clone()).collect(),
+        })
+    }
+
+    /// The source nodes that the legalized graph computes in float.
+    pub fn float_nodes(self, legalized: &Graph) -> Vec<Origin> {
+        let computes_floats = |node: &&Node| {
+            let computes = matches!(&node.op, Op::Tosa(op) if !matches!(op.code, Opcode::Transpose | Opcode::Reshape | Opcode::Identity));
+            computes && node.results.iter().any(|ty| ty.dtype.is_float())
+        };
+        let (mut seen, origins) = (
+            self.edges,
+            legalized
+                .nodes()
+                .map(|(_, node)| node)
+                .filter(computes_floats)
+                .map(|node| node.origin.clone()),
+        );
+        origins.filter(|origin| seen.insert(origin.clone())).collect()
+    }
+}

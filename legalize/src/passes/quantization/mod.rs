@@ -1,0 +1,177 @@
+//! Fuses quantized graphs into integer-only ones.
+//!
+//! Every float value that comes from a Dequantize is also followed in an integer form: a [`Curve`]
+//! while it is a function of one 8-bit tensor, and [`Fixed`] point after that. A Quantize takes the
+//! integer form, and the float operators die. Where no form reaches it, or its error bound exceeds
+//! half a step, they stay.
+//!
+//! It needs NHWC windows. A table gives the very values of the float graph. RESCALE rounds ties up
+//! and fixed point has its error, so other results may differ by one step.
+
+mod curve;
+mod fixed;
+mod interface;
+mod operators;
+mod products;
+
+use curve::Curve;
+use fixed::Fixed;
+pub use interface::{QuantizedCore, quantize_interface};
+use tosalize_dialects::nn::{Func, Nn};
+use tosalize_dialects::{DType, Graph, Op, Origin};
+
+use super::rebuild::{Values, builder_for, copy, has_op};
+use crate::{Outcome, Settings, Val};
+
+/// What the integers of a quantized tensor stand for: `(q − zero_point) · scale`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Quantization {
+    pub scale: f64,
+    pub zero_point: i32,
+}
+
+impl Quantization {
+    /// If there is one known, positive scale and one known zero point.
+    fn of(scale: Val, zero_point: Val) -> Option<Quantization> {
+        let scale = scale.uniform()?.float();
+        (scale > 0.0 && scale.is_finite()).then_some(Quantization {
+            scale,
+            zero_point: zero_point.uniform()?.int().try_into().ok()?,
+        })
+    }
+}
+
+/// A value of the new graph, and how to get it from integers.
+#[derive(Clone)]
+struct Followed<'b> {
+    value: Val<'b>,
+    form: Option<Form<'b>>,
+}
+
+#[derive(Clone)]
+enum Form<'b> {
+    Curve(Curve<'b>),
+    Fixed(Fixed<'b>),
+    /// A concatenation whose parts have not been brought to one scale yet.
+    Parts(Vec<Followed<'b>>, usize),
+}
+
+pub fn fuse_quantization(graph: Graph, settings: &Settings) -> Outcome<Graph> {
+    let has =
+        |test: fn(&Func) -> bool| has_op(&graph, |op| matches!(op, Nn::Map(func) if test(func)));
+    match settings.optimize
+        && has(|func| matches!(func, Func::Quantize { .. }))
+        && has(|func| *func == Func::Dequantize)
+    {
+        true => fuse(&graph, settings),
+        false => Ok(graph),
+    }
+}
+
+fn fuse(graph: &Graph, settings: &Settings) -> Outcome<Graph> {
+    let (builder, uses, mut values) =
+        (builder_for(graph, settings), graph.uses(), Values::new(graph));
+    for port in &graph.inputs {
+        values.set(
+            port.value.node,
+            [Followed::from(builder.input(&port.name, graph.ty(port.value).clone()))],
+        );
+    }
+    for (id, node) in graph.nodes().filter(|&(id, node)| uses.is_live(id) && node.op != Op::Input) {
+        builder.set_origin(&node.origin);
+        let operands: Vec<Followed> =
+            node.operands.iter().map(|&operand| values.get(operand)).collect();
+        let plain: Vec<_> = operands.iter().map(|operand| operand.value).collect();
+        let results = copy(&builder, node, &plain, &|region| fuse(region, settings))?;
+        match (&node.op, &results[..]) {
+            (Op::Nn(op), &[value]) if node.regions.is_empty() && !value.is_poison() => {
+                values.set(id, [follow(op, &operands, value)])
+            }
+            _ => values.set(id, results.into_iter().map(Followed::from)),
+        }
+    }
+    builder.set_origin(&Origin::default());
+    graph.outputs.iter().for_each(|port| builder.output(&port.name, values.get(port.value).value));
+    builder.finish()
+}
+
+fn follow<'b>(op: &Nn, operands: &[Followed<'b>], value: Val<'b>) -> Followed<'b> {
+    let &Nn::Map(Func::Quantize { to: to @ (DType::I8 | DType::U8), ties_up }) = op else {
+        return Followed { value, form: operators::form_of(op, operands, value) };
+    };
+    let Some(own) = Quantization::of(operands[1].value, operands[2].value)
+        .filter(|_| value.constant().is_none())
+    else {
+        return value.into();
+    };
+    // Everything is computed in i8, and an unsigned tensor is that plus 128.
+    let target =
+        Quantization { zero_point: own.zero_point - if to == DType::U8 { 128 } else { 0 }, ..own };
+    let (b, x) = (value.builder, &operands[0]);
+    let in_float = |x: Val<'b>| {
+        b.apply(
+            Nn::Map(Func::Quantize { to: DType::I8, ties_up }),
+            &[x, x.like(target.scale), b.scalar(DType::I8, target.zero_point)],
+        )
+    };
+    let q = x
+        .quantized(target, &in_float)
+        .unwrap_or_else(|| in_float(x.value))
+        .broadcast_to(&value.shape());
+    let curve = Curve::of_integers(q, to);
+    Followed {
+        value: if to == DType::U8 { q.cast(to) ^ 0x80 } else { q },
+        form: Some(Form::Curve(curve)),
+    }
+}
+
+impl<'b> From<Val<'b>> for Followed<'b> {
+    fn from(value: Val<'b>) -> Followed<'b> {
+        Followed { value, form: None }
+    }
+}
+
+impl<'b> Followed<'b> {
+    /// In i8, without floats. `in_float` is the same quantization, to be applied to constants.
+    fn quantized(
+        &self,
+        target: Quantization,
+        in_float: &dyn Fn(Val<'b>) -> Val<'b>,
+    ) -> Option<Val<'b>> {
+        match &self.form {
+            _ if self.value.constant().is_some() => Some(in_float(self.value)),
+            Some(Form::Curve(curve)) => Some(curve.with_values(in_float(curve.values))?.look_up()),
+            Some(Form::Parts(parts, axis)) => {
+                let parts = parts
+                    .iter()
+                    .map(|part| part.quantized(target, in_float))
+                    .collect::<Option<Vec<_>>>()?;
+                Some(self.value.builder.concat(&parts, *axis))
+            }
+            _ => self.fixed()?.quantized(target),
+        }
+    }
+
+    fn curve(&self) -> Option<Curve<'b>> {
+        match (&self.form, self.value.dtype()) {
+            (Some(Form::Curve(curve)), _) => Some(*curve),
+            (_, dtype @ (DType::I8 | DType::U8)) if self.value.constant().is_none() => {
+                Some(Curve::of_integers(self.value.centred(), dtype))
+            }
+            _ => None,
+        }
+    }
+
+    fn fixed(&self) -> Option<Fixed<'b>> {
+        match &self.form {
+            _ if !self.value.dtype().is_float() => None,
+            Some(Form::Curve(curve)) => curve.fixed(),
+            Some(Form::Fixed(fixed)) => Some(fixed.clone()),
+            Some(Form::Parts(parts, axis)) => {
+                let parts = parts.iter().map(Followed::fixed).collect::<Option<Vec<_>>>()?;
+                Fixed::joined(&parts, f64::max, |parts| self.value.builder.concat(parts, *axis))
+            }
+            None => Fixed::of_constant(self.value),
+        }
+    }
+}
