@@ -8,6 +8,7 @@ use tosalize_dialects::{DType, Tensor};
 use super::Quantization;
 use crate::Val;
 
+pub const MOST_STEPS: f64 = i32::MAX as f64;
 /// How many steps the range of a sum has. RESCALE can reach 2^29.
 pub const SUM_STEPS: f64 = (1 << 28) as f64;
 /// How many steps the range of a factor has, so that two of them multiply within i32.
@@ -47,6 +48,11 @@ impl Channel {
 
     pub fn steps(&self) -> f64 {
         self.most / self.scale
+    }
+
+    /// How many more steps i32 has.
+    pub fn room(&self) -> f64 {
+        (MOST_STEPS - 1.0 - self.steps()).floor().max(0.0)
     }
 }
 

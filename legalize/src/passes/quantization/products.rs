@@ -3,11 +3,9 @@
 use tosalize_dialects::nn::{Layout, Nn, Span};
 use tosalize_dialects::{DType, Dim, Tensor};
 
-use super::fixed::{Channel, reals};
+use super::fixed::{Channel, MOST_STEPS, reals};
 use super::{Fixed, Followed};
 use crate::Val;
-
-const MOST_STEPS: f64 = i32::MAX as f64;
 
 /// A convolution or a matrix product. The second operand may have a scale for each output channel.
 pub fn product<'b>(op: &Nn, operands: &[Followed<'b>]) -> Option<Fixed<'b>> {
@@ -37,50 +35,40 @@ pub fn product<'b>(op: &Nn, operands: &[Followed<'b>]) -> Option<Fixed<'b>> {
         zero: 0,
         most: input.most * own.scale * steps,
     };
-    let sums = |channels: Vec<Channel>| {
-        let (channels, bias, error) = biased(channels, bias.as_ref(), b)?;
-        let zeros: Vec<_> = weights.channels.iter().map(|channel| channel.zero).collect();
-        let q = match zeros.iter().all(|&zero| zero == zeros[0]) {
-            true => multiply(
-                weights.q,
-                zeros[0],
-                bias.map(|bias| bias.broadcast_to(&[weights.q.dim(0)])),
-            ),
-            // TOSA has one zero point, so the others multiply the sum of each window.
-            false => {
-                let ones = weights.q.like(1).broadcast_to(&weights.q.shape());
-                let ones = if matches!(
-                    op,
-                    Nn::Conv { groups: 2.., .. } | Nn::ConvTranspose { groups: 2.., .. }
-                ) {
-                    ones
-                } else {
-                    ones.narrow(outputs, 0, 1)
-                };
-                let sums = multiply(weights.q, 0, None)
-                    - multiply(ones, 0, None)
-                        * b.vector(DType::I32, zeros.into_iter().map(i32::from));
-                bias.map_or(sums, |bias| sums + bias)
-            }
-        };
-        Some(Fixed::new(q, channels, last, error))
-    };
-    if 255.0 * 128.0 * terms > MOST_STEPS {
+    if 255.0 * 255.0 * terms > MOST_STEPS {
         return None;
     }
+    let mut channels: Vec<_> =
+        weights.channels.iter().map(|own| channel(own, own.steps() * terms)).collect();
     // Reading the weights for a closer bound takes time, and only a vast bias needs it.
-    sums(weights.channels.iter().map(|own| channel(own, own.steps() * terms)).collect()).or_else(
-        || {
-            let sizes = filter_sizes(&weights, outputs)?;
-            sums(
-                sizes
-                    .iter()
-                    .zip(weights.channels.iter().cycle())
-                    .map(|(&size, own)| channel(own, size))
-                    .collect(),
-            )
-        },
-    )
+    let is_tight = |bias: &Tensor| {
+        bias.scalars()
+            .zip(channels.iter().cycle())
+            .any(|(real, own)| real.float().abs() / own.scale > own.room())
+    };
+    if let Some(sizes) =
+        bias.as_ref().is_some_and(is_tight).then(|| filter_sizes(&weights, outputs)).flatten()
+    {
+        channels = sizes
+            .iter()
+            .zip(weights.channels.iter().cycle())
+            .map(|(&size, own)| channel(own, size))
+            .collect();
+    }
+    let (channels, bias, error) = biased(channels, bias.as_ref(), b)?;
+    let zeros: Vec<_> = weights.channels.iter().map(|channel| channel.zero).collect();
+    if zeros.iter().all(|&zero| zero == zeros[0]) {
+        let bias = bias.map(|bias| bias.broadcast_to(&[weights.q.dim(0)]));
+        return Some(Fixed::new(multiply(weights.q, zeros[0], bias), channels, last, error));
+    }
+    // TOSA has one zero point, so different ones multiply the sum of each window.
+    let ones = weights.q.like(1).broadcast_to(&weights.q.shape());
+    let is_grouped =
+        matches!(op, Nn::Conv { groups: 2.., .. } | Nn::ConvTranspose { groups: 2.., .. });
+    let windows = multiply(if is_grouped { ones } else { ones.narrow(outputs, 0, 1) }, 0, None);
+    let sums = multiply(weights.q, 0, None)
+        - windows * b.vector(DType::I32, zeros.into_iter().map(i32::from));
+    Some(Fixed::new(bias.map_or(sums, |bias| sums + bias), channels, last, error))
 }
 
 /// For each output channel, the sum of the sizes of its weights, in steps.
@@ -99,6 +87,7 @@ fn filter_sizes(weights: &Fixed, outputs: usize) -> Option<Vec<f64>> {
 }
 
 /// The channels once a vector is added, that vector in their steps, and the error of rounding it.
+/// Quantizers give a dead channel a bias at the very end of i32, which is cut back to leave room.
 fn biased<'b>(
     channels: Vec<Channel>,
     bias: Option<&Tensor>,
@@ -107,23 +96,29 @@ fn biased<'b>(
     let reals = bias.map_or(vec![0.0], Tensor::floats);
     let pairs =
         || channels.iter().cycle().zip(reals.iter().cycle()).take(channels.len().max(reals.len()));
-    let steps: Vec<_> = pairs().map(|(channel, real)| (real / channel.scale).round()).collect();
+    let steps: Vec<_> = pairs()
+        .map(|(channel, real)| {
+            (real / channel.scale).round().clamp(-channel.room(), channel.room())
+        })
+        .collect();
     let error = pairs()
         .zip(&steps)
         .map(|((channel, real), steps)| (real - steps * channel.scale).abs())
         .fold(0.0, f64::max);
     let mut grown: Vec<_> = pairs()
-        .map(|(channel, real)| Channel {
-            most: channel.most + real.abs() + channel.scale,
+        .zip(&steps)
+        .map(|((channel, _), steps)| Channel {
+            most: channel.most + steps.abs() * channel.scale,
             ..*channel
         })
         .collect();
     if channels.len() == 1 {
         grown = grown.into_iter().max_by(|a, b| a.most.total_cmp(&b.most)).into_iter().collect();
     }
-    let fits = grown.iter().all(|channel| channel.steps() < MOST_STEPS)
-        && steps.iter().all(|steps| steps.is_finite());
-    fits.then(|| (grown, bias.map(|_| b.vector(DType::I32, steps)), error))
+    reals
+        .iter()
+        .all(|real| real.is_finite())
+        .then(|| (grown, bias.map(|_| b.vector(DType::I32, steps)), error))
 }
 
 /// Adds a constant along the last axis to the sums of a matrix product, at their own scales.
