@@ -1,6 +1,6 @@
 //! What each operator makes of the integer forms of its operands.
 
-use tosalize_dialects::nn::{Func, Nn, Pooling, Reduction, inverse};
+use tosalize_dialects::nn::{Func, Nn, Pooling, Reduction, Span, inverse};
 use tosalize_dialects::{DType, Scalar};
 
 use super::fixed::{Channel, SUM_STEPS, reals};
@@ -184,6 +184,14 @@ fn elementwise<'b>(func: Func, operands: &[Followed<'b>]) -> Option<Fixed<'b>> {
 
 fn total<'b>(x: &Fixed<'b>, axes: &[usize], is_mean: bool) -> Option<Fixed<'b>> {
     let count = x.q.count(axes.iter().copied()).int()? as f64;
+    // An NPU sums a small image in place, but widens and transposes it for a reduction.
+    let span = |axis: usize| {
+        Some(Span { size: x.q.dim(axis).size().filter(|&size| size <= 64)?, ..Span::default() })
+    };
+    let window = (axes == [1, 2] && x.q.rank() == 4).then(|| Some([span(1)?, span(2)?])).flatten();
+    if let Some(mean) = window.and_then(|window| products::average(x, &window)) {
+        return Some(if is_mean { mean } else { mean.scaled(count) });
+    }
     let terms = x.within(4.0 * SUM_STEPS / count).filter(|_| count < SUM_STEPS)?;
     let sum = Fixed::wide(
         terms.q.sum(axes.iter().copied()),

@@ -10,6 +10,37 @@ use crate::Val;
 /// A convolution or a matrix product. The second operand may have a scale for each output channel.
 pub fn product<'b>(op: &Nn, operands: &[Followed<'b>]) -> Option<Fixed<'b>> {
     let (x, weights) = (operands[0].fixed()?, operands[1].fixed().filter(Fixed::is_exact_i8)?);
+    let bias = operands.get(2).map_or(Some(None), |bias| reals(bias.value).map(Some))?;
+    let last = weights.q.rank() - 1;
+    let is_dense = matches!(op, Nn::MatMul { .. })
+        && weights.q.constant().is_some()
+        && weights.q.count(0..last - 1) == 1;
+    if !is_dense || weights.channels.len() > 1 && weights.axis != last {
+        return sums_of_products(op, &x, &weights, bias);
+    }
+    // NPUs compress and stream the weights of a convolution, but not the operand of a MATMUL.
+    let (depth, columns) = (weights.q.dim(last - 1), weights.q.dim(last));
+    let pixels = x.with(x.q.reshape(&[Dim::ONE, x.q.count(0..last), Dim::ONE, depth]));
+    let filters = Fixed {
+        axis: 0,
+        ..weights.with(weights.q.transposed().reshape(&[columns, Dim::ONE, Dim::ONE, depth]))
+    };
+    let op = Nn::Conv {
+        layout: Layout::Nhwc,
+        window: vec![Span::default(); 2],
+        groups: 1,
+        zero_points: [0; 2],
+    };
+    let sums = sums_of_products(&op, &pixels, &filters, None)?;
+    Some(Fixed { q: sums.q.regroup(0..3, &x.q.shape()[..last]), axis: last, ..sums })
+}
+
+fn sums_of_products<'b>(
+    op: &Nn,
+    x: &Fixed<'b>,
+    weights: &Fixed<'b>,
+    bias: Option<Tensor>,
+) -> Option<Fixed<'b>> {
     let (input, b, last) = (x.plain()?, x.q.builder, x.q.rank() - 1);
     let outputs = if matches!(op, Nn::MatMul { .. }) { last } else { 0 };
     if weights.channels.len() > 1 && weights.axis != outputs {
@@ -26,10 +57,8 @@ pub fn product<'b>(op: &Nn, operands: &[Followed<'b>]) -> Option<Fixed<'b>> {
         let bias = (outputs == 0).then(|| bias.unwrap_or(b.full(DType::I32, &[weights.dim(0)], 0)));
         b.apply(op, &[x.q, weights].into_iter().chain(bias).collect::<Vec<_>>())
     };
-    let (bias, terms) = (
-        operands.get(2).map_or(Some(None), |bias| reals(bias.value).map(Some))?,
-        weights.q.count(if outputs == 0 { 1..last + 1 } else { last - 1..last }).int()? as f64,
-    );
+    let terms =
+        weights.q.count(if outputs == 0 { 1..last + 1 } else { last - 1..last }).int()? as f64;
     let channel = |own: &Channel, steps: f64| Channel {
         scale: input.scale * own.scale,
         zero: 0,
@@ -47,7 +76,7 @@ pub fn product<'b>(op: &Nn, operands: &[Followed<'b>]) -> Option<Fixed<'b>> {
             .any(|(real, own)| real.float().abs() / own.scale > own.room())
     };
     if let Some(sizes) =
-        bias.as_ref().is_some_and(is_tight).then(|| filter_sizes(&weights, outputs)).flatten()
+        bias.as_ref().is_some_and(is_tight).then(|| filter_sizes(weights, outputs)).flatten()
     {
         channels = sizes
             .iter()
@@ -121,18 +150,22 @@ fn biased<'b>(
         .then(|| (grown, bias.map(|_| b.vector(DType::I32, steps)), error))
 }
 
-/// Adds a constant along the last axis to the sums of a matrix product, at their own scales.
+/// Makes a constant along the last axis the bias of the convolution that gives these sums.
 pub fn with_bias<'b>(x: Fixed<'b>, bias: &Tensor) -> Option<Fixed<'b>> {
-    let (_, operands) =
-        x.q.produced_by(|op| matches!(op, Nn::MatMul { .. } | Nn::Reshape { .. }))?;
-    let is_vector = bias.shape().last() == Some(&bias.len())
-        && x.q.dim(x.q.rank().checked_sub(1)?) == bias.len() as i64;
-    let on_last = x.channels.len() == 1 || x.axis + 1 == x.q.rank();
-    if !is_vector || !on_last || x.is_clamped() || x.q.dtype() != DType::I32 {
+    let sums =
+        x.q.produced_by(|op| matches!(op, Nn::Reshape { .. })).map_or(x.q, |(_, inner)| inner[0]);
+    let (op, operands) = sums.produced_by(|op| matches!(op, Nn::Conv { .. }))?;
+    let is_last = |x: Val| x.rank() > 0 && x.dim(x.rank() - 1) == bias.len() as i64;
+    let is_vector = bias.shape().last() == Some(&bias.len()) && is_last(x.q) && is_last(sums);
+    if !is_vector || x.is_clamped() || x.channels.len() > 1 && x.axis + 1 != x.q.rank() {
         return None;
     }
-    let (channels, steps, error) = biased(x.channels, Some(bias), operands[0].builder)?;
-    Some(Fixed::new(x.q + steps?, channels, x.axis, x.error + error))
+    let (channels, steps, error) = biased(x.channels, Some(bias), sums.builder)?;
+    let q = sums
+        .builder
+        .apply(op, &[operands[0], operands[1], operands[2] + steps?])
+        .reshape(&x.q.shape());
+    Some(Fixed::new(q, channels, x.axis, x.error + error))
 }
 
 /// A depthwise convolution with ones gives the exact sum, where AVG_POOL2D would round it at the
