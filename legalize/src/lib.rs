@@ -25,6 +25,7 @@ pub struct Settings {
 
 /// The passes, in order. Each may rely on what those before it guarantee.
 pub const PIPELINE: &[(&str, Pass)] = &[
+    ("fit_regions", passes::fit_regions),
     ("batch_norm", passes::decompose_batch_norm),
     ("fold_into_convolutions", passes::fold_into_convolutions),
     ("nchw_to_nhwc", passes::nchw_to_nhwc),
@@ -34,8 +35,8 @@ pub const PIPELINE: &[(&str, Pass)] = &[
     ("narrow", passes::narrow_64_bit_types),
     ("sizes", passes::compute_sizes),
     ("signedness", passes::normalize_signedness),
-    ("widen", passes::widen_missing_types),
     ("fit_shapes", passes::fit_shapes),
+    ("widen", passes::widen_missing_types),
     ("lower", passes::lower),
 ];
 

@@ -2,7 +2,8 @@
 //! casts, shifts and integer remainders whose meaning differs from TOSA's.
 //!
 //! It needs signed types. Afterwards each elementwise operator is one of TOSA's, on types that it
-//! takes without the int16 extension. Results do not change.
+//! takes without the int16 extension. Results do not change. It comes last before lowering, since
+//! any other pass would merge the two steps of a cast that TOSA lacks.
 
 use tosalize_dialects::nn::{Func, Nn};
 use tosalize_dialects::tosa::Opcode;
