@@ -184,16 +184,25 @@ fn identity<'b>(func: Func, operands: &[Val<'b>]) -> Option<Val<'b>> {
         Func::Cast { to } if to == dtype => Some(x),
         Func::Cast { to } => {
             let (_, inner) = x.produced_by(|op| matches!(op, Nn::Map(Func::Cast { .. })))?;
-            is_lossless(inner[0].dtype(), dtype).then(|| inner[0].cast(to))
+            cast_of_cast(inner[0], dtype, to)
         }
         _ => None,
     }
+}
+
+fn cast_of_cast(x: Val, through: DType, to: DType) -> Option<Val> {
+    if through == DType::I64 && x.dtype().is_float() && to.is_float() {
+        // This idiom truncates, also beyond the 32 bits that i64 becomes. An integer has no −0.
+        return Some((x.widened().truncate() + 0.0).cast(to));
+    }
+    is_lossless(x.dtype(), through).then(|| x.cast(to))
 }
 
 fn is_lossless(from: DType, to: DType) -> bool {
     match (from.is_float(), to.is_float()) {
         (false, false) => to.holds(from.range().0) && to.holds(from.range().1),
         (true, true) => to.bits() > from.bits(),
-        _ => from == DType::Bool,
+        (false, true) => from == DType::Bool || to == DType::F64 && from.bits() <= 32,
+        (true, false) => false,
     }
 }

@@ -53,7 +53,8 @@ impl<'b> Val<'b> {
         }
     }
 
-    fn opposes(self, other: Val<'b>) -> Val<'b> {
+    /// Whether the two have opposite signs.
+    pub fn opposes(self, other: Val<'b>) -> Val<'b> {
         self.less(0) & other.greater(0) | self.greater(0) & other.less(0)
     }
 

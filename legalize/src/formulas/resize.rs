@@ -198,7 +198,10 @@ impl<'b> Val<'b> {
         });
         match self.dtype() {
             dtype if blends && !dtype.is_float() => {
-                resized.clamp(dtype.range().0, dtype.range().1).cast(dtype)
+                // ONNX Runtime truncates a plain blend, and rounds an antialiased one.
+                let rounds = matches!(filter, Filter::Blend { antialias: true, .. });
+                let whole = if rounds { (resized + 0.5).floor() } else { resized };
+                whole.clamp(dtype.range().0, dtype.range().1).cast(dtype)
             }
             dtype => resized.cast(dtype),
         }

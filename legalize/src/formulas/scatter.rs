@@ -66,6 +66,11 @@ impl<'b> Val<'b> {
         updates: Val<'b>,
         combine: Option<Reduction>,
     ) -> Val<'b> {
+        let combine = combine.map(|kind| match (kind, self.dtype()) {
+            (Reduction::Sum, DType::Bool) => Reduction::Max,
+            (Reduction::Product, DType::Bool) => Reduction::Min,
+            _ => kind,
+        });
         let (width, pairs) = (indices.dim(1), self.len() * indices.dim(1));
         let repeats = has_repeats(indices).or(self.dim(1).below(width).then_some(true));
         match combine {

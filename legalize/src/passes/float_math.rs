@@ -3,11 +3,11 @@
 //!
 //! `a · (1/b)` can be one unit in the last place off, which is harmless until something rounds or
 //! compares it: `floor(41 · (1/41))` is 0. So a quotient or a root that reaches such a step gets
-//! one exact Newton correction. Rem and Round are exact. Subnormal divisors count as zero, as TOSA
-//! allows.
+//! one exact Newton correction. Rem and Round are exact. A subnormal divisor that is no constant
+//! counts as zero, as TOSA allows.
 
 use tosalize_dialects::nn::{Func, Nn};
-use tosalize_dialects::{DType, Graph, Node, Op, Value};
+use tosalize_dialects::{DType, Graph, Node, Op, Scalar, Value};
 
 use super::rebuild::{Site, has_op, rebuild_with};
 use crate::{Outcome, Settings, Val};
@@ -16,6 +16,8 @@ use crate::{Outcome, Settings, Val};
 const REACH: u8 = 4;
 /// Powers up to this one become products.
 const MOST_FACTORS: f64 = 16.0;
+/// Any exponent of this many bits does so too, if the power reaches a rounding.
+const EXACT_BITS: i32 = 5;
 
 pub fn expand_float_math(graph: Graph, settings: &Settings) -> Outcome<Graph> {
     if has_op(&graph, is_expanded) { expand(&graph, settings) } else { Ok(graph) }
@@ -128,6 +130,15 @@ fn corrected<'b>(estimate: Val<'b>, correction: Val<'b>) -> Val<'b> {
 }
 
 fn divide<'b>(a: Val<'b>, b: Val<'b>, exactly: bool) -> Val<'b> {
+    // The reciprocal of a subnormal constant would overflow.
+    let is_subnormal = |value: Scalar| (value.float() as f32).is_subnormal();
+    let (a, b) = match b.constant().is_some() && !b.is_known(|value| !is_subnormal(value)) {
+        true => {
+            let scale = b.abs().less(f32::MIN_POSITIVE).select(b.like(1 << 24), 1.0);
+            (a * scale, b * scale)
+        }
+        false => (a, b),
+    };
     let (inverse, is_power_of_two) =
         (b.reciprocal(), b.is_known(|value| value.float().to_bits() << 12 == 0));
     let quotient = a * inverse;
@@ -187,6 +198,12 @@ fn power<'b>(base: Val<'b>, exponent: Val<'b>, exactly: bool) -> Val<'b> {
             let factor = if whole < 0.0 { base.reciprocal() } else { base };
             product_of(factor, whole.abs() as u32).broadcast_to(&base.shape())
         }
+        _ if exactly => {
+            let is_small = exponent.floor().equal(exponent)
+                & exponent.at_least(0.0)
+                & exponent.less(2f64.powi(EXACT_BITS));
+            is_small.select(by_squaring(base, exponent), general_power(base, exponent))
+        }
         _ => general_power(base, exponent),
     }
     .broadcast_to(&exponent.shape())
@@ -198,6 +215,17 @@ fn product_of(factor: Val, count: u32) -> Val {
         _ if count % 2 == 1 => product_of(factor, count - 1) * factor,
         _ => product_of(factor, count / 2) * product_of(factor, count / 2),
     }
+}
+
+/// For a small, whole exponent. POW may be some units off: 10^7 can come out as 9999997.
+fn by_squaring<'b>(base: Val<'b>, exponent: Val<'b>) -> Val<'b> {
+    let (mut power, mut square, mut rest) = (base.like(1), base, exponent);
+    for _ in 0..EXACT_BITS {
+        let half = (rest * 0.5).floor();
+        power = power * (rest * 0.5).greater(half).select(square, 1.0);
+        (square, rest) = (square * square, half);
+    }
+    power
 }
 
 /// C's `pow`. TOSA's needs a positive, finite base and a finite exponent.

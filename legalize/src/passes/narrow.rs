@@ -34,6 +34,11 @@ fn fits(value: Scalar, dtype: DType) -> bool {
     }
 }
 
+/// A lone number that rounds to zero, such as an epsilon. Among many weights, one does no harm.
+fn vanishes(value: Scalar) -> bool {
+    value.float() != 0.0 && value.float() as f32 == 0.0
+}
+
 fn too_wide(value: Option<Scalar>, dtype: DType) -> Diagnostic {
     let value = value.map_or_else(String::new, |value| format!(" {value}"));
     problem!(Unsupported, "the {dtype} constant{value} does not fit {}, and TOSA 1.0 has no 64-bit types", held_in(dtype))
@@ -41,7 +46,11 @@ fn too_wide(value: Option<Scalar>, dtype: DType) -> Diagnostic {
 }
 
 fn first_misfit(constant: &tosalize_dialects::Constant) -> Option<Scalar> {
-    constant.unbroadcast().tensor().scalars().find(|&value| !fits(value, held_in(constant.dtype())))
+    let values = constant.unbroadcast().tensor();
+    values
+        .scalars()
+        .find(|&value| !fits(value, held_in(constant.dtype())))
+        .or_else(|| constant.uniform())
 }
 
 fn too_wide_outputs(graph: &Graph) -> Vec<Diagnostic> {
@@ -63,7 +72,9 @@ fn narrow<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
         // One that does not fit stays wide, for its readers to deal with.
         Op::Const(constant) => {
             let to = held_in(constant.dtype());
-            let changes = to != constant.dtype() && constant.all(|value| fits(value, to));
+            let changes = to != constant.dtype()
+                && constant.all(|value| fits(value, to))
+                && !constant.all(vanishes);
             return changes.then(|| b.constant(constant.clone()).cast(to));
         }
         Op::Dims(dims) => {
@@ -99,6 +110,9 @@ fn narrow<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
         Nn::Map(Func::Cast { .. }) if old.bits() == 4 => (x.cast(new) << 4) >> 4,
         Nn::Map(Func::Cast { .. }) => x.cast(new),
         Nn::Map(Func::Saturate { .. }) => x.map(Func::Saturate { to: new }),
+        Nn::Map(Func::Clamp { min, .. }) if min.float() > 0.0 && vanishes(min) => {
+            b.fail(too_wide(Some(min), old))
+        }
         Nn::Map(Func::Clamp { min, max }) => match (bound(min, new, -1.0), bound(max, new, 1.0)) {
             (Some(min), Some(max)) => x.clamp(min, max),
             (None, _) => b.fail(too_wide(Some(min), old)),
@@ -133,7 +147,7 @@ fn may_overflow(op: &Nn, site: &Site) -> bool {
     }
 }
 
-/// A comparison, minimum or maximum of data that fits 32 bits with a constant that does not.
+/// Compares, bounds or divides data that fits 32 bits by a constant that does not.
 fn against_wide_constant<'b>(op: &Nn, operands: &[Val<'b>], side: usize) -> Option<Val<'b>> {
     let (&Nn::Map(func), &[_, _]) = (op, operands) else { return None };
     let (wide, data) = (operands[side], operands[1 - side]);
@@ -142,14 +156,25 @@ fn against_wide_constant<'b>(op: &Nn, operands: &[Val<'b>], side: usize) -> Opti
         true => (Scalar::from(f32::MIN), Scalar::from(f32::MAX)),
         false => (Scalar::lowest(dtype), Scalar::highest(dtype)),
     };
-    // The sign of a float beyond the range says which side it is on, and it rounds to an infinity.
-    let nearest =
-        if dtype.is_float() { wide.cast(dtype) } else { wide.clamp(least, most).cast(dtype) };
+    // A float beyond the range rounds to an infinity, and one that vanishes is kept off zero.
+    let is_tiny = wide.is_known(vanishes);
+    let nearest = match dtype.is_float() {
+        true if is_tiny => wide.sign().cast(dtype) * f32::MIN_POSITIVE,
+        true => wide.cast(dtype),
+        false => wide.clamp(least, most).cast(dtype),
+    };
+    if matches!(func, Func::Div | Func::Rem) {
+        let is_vast = |value: Scalar| value.int().abs() > -least.int().min(-most.int());
+        let result = if func == Func::Div { data.like(0) } else { data };
+        return (dtype.is_integer() && side == 1 && wide.is_known(is_vast))
+            .then(|| result.broadcast_to(&data.shape()).broadcast_to(&wide.shape()));
+    }
     let plain = if side == 0 { nearest.zip(func, data) } else { data.zip(func, nearest) };
     let (above, below) = (wide.greater(most), wide.less(least));
     let (wins, loses) = if side == 0 { (above, below) } else { (below, above) };
     let never = |side: Val| side.is_known(|value| value.int() == 0);
     match func {
+        Func::Min | Func::Max if is_tiny => None,
         Func::Min if never(below) => Some(plain),
         Func::Max if never(above) => Some(plain),
         Func::Equal | Func::Greater | Func::GreaterEqual if dtype.is_float() => Some(plain),

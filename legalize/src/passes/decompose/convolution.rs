@@ -3,7 +3,7 @@
 use tosalize_dialects::nn::{Layout, Nn, Span};
 use tosalize_dialects::{Dim, Scalar};
 
-use super::window::{LIMIT, fit, is_within_level, taps};
+use super::window::{LIMIT, MOST_TAPS, fit, is_within_level, taps};
 use crate::Val;
 
 #[derive(Clone, Copy)]
@@ -16,6 +16,10 @@ pub struct Convolution<'b> {
 
 impl<'b> Convolution<'b> {
     pub fn apply(self, x: Val<'b>, window: &[Span]) -> Val<'b> {
+        let is_long = |span: &Span| span.size > MOST_TAPS && !is_within_level(span);
+        if let Some(index) = window.iter().position(is_long) {
+            return self.by_frames(x, window, index);
+        }
         let is_depthwise = self.weights.dim(window.len() + 1) == 1;
         match window {
             _ if x.is_poison() => x,
@@ -124,6 +128,18 @@ impl<'b> Convolution<'b> {
             )
         };
         x.builder.concat(&(0..self.groups).map(group).collect::<Vec<_>>(), last)
+    }
+
+    /// Takes the taps along one axis for more channels.
+    fn by_frames(self, x: Val<'b>, window: &[Span], index: usize) -> Val<'b> {
+        let (axis, channels) = (index + 1, window.len() + 1);
+        let into_channels =
+            |x: Val<'b>| x.move_axis(axis + 1, channels + 1).merge(channels..channels + 2);
+        let frames = into_channels(x.frames(axis, &window[index], self.padding()));
+        let mut window = window.to_vec();
+        window[index] = Span::default();
+        Convolution { weights: into_channels(self.weights.unsqueeze(axis)), ..self }
+            .apply(frames, &window)
     }
 
     /// Sums, over the kernel's first axis, convolutions along the other axes.

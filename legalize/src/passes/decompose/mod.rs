@@ -72,6 +72,7 @@ fn quantize<'b>(quotient: Val<'b>, zero_point: Val<'b>) -> Val<'b> {
 fn reduce<'b>(x: Val<'b>, kind: Reduction, axes: &[usize]) -> Val<'b> {
     let (dtype, each) = (x.dtype(), || axes.iter().copied());
     match kind {
+        Reduction::Mean if dtype.is_integer() && dtype.bits() >= 32 => integer_mean(x, axes),
         Reduction::Mean => {
             let wide = if dtype.is_integer() && dtype.bits() < 32 {
                 x.cast(DType::I32)
@@ -92,6 +93,14 @@ fn reduce<'b>(x: Val<'b>, kind: Reduction, axes: &[usize]) -> Val<'b> {
     }
 }
 
+/// The sum may overflow where the mean does not, so quotients and remainders are added up apart.
+fn integer_mean<'b>(x: Val<'b>, axes: &[usize]) -> Val<'b> {
+    let count = x.like_dim(x.count(axes.iter().copied()));
+    let [wholes, rests] = [x / count, x % count].map(|part| reduce(part, Reduction::Sum, axes));
+    let (mean, rest) = (wholes + rests / count, rests % count);
+    mean - rest.opposes(mean).select(mean.sign(), 0)
+}
+
 fn by_halves(x: Val, axis: usize, kind: Reduction) -> Val {
     match x.fixed_dim(axis) {
         Err(problem) => x.builder.fail(problem),
@@ -108,7 +117,7 @@ fn matmul<'b>(a: Val<'b>, b: Val<'b>, zero_points: [i8; 2]) -> Val<'b> {
     let rank = a.rank();
     let (rows, depth, columns) = (a.dim(rank - 2), a.dim(rank - 1), b.dim(rank - 1));
     if a.dtype().is_integer() && a.dtype() != DType::I8 {
-        return reduce(a.unsqueeze(rank) * b.unsqueeze(rank - 2), Reduction::Sum, &[rank - 1])
+        return sum_of_products(a.unsqueeze(rank), b.unsqueeze(rank - 2), rank - 1)
             .squeeze(&[rank - 1]);
     }
     let batch: Vec<_> = (0..rank - 2)
@@ -125,6 +134,22 @@ fn matmul<'b>(a: Val<'b>, b: Val<'b>, zero_points: [i8; 2]) -> Val<'b> {
     a.builder
         .apply(Nn::MatMul { zero_points }, &operands)
         .reshape(&[&batch[..], &[rows, columns]].concat())
+}
+
+/// In parts, if all the products together would be a vast tensor.
+fn sum_of_products<'b>(a: Val<'b>, b: Val<'b>, axis: usize) -> Val<'b> {
+    const MOST_PRODUCTS: i64 = 1 << 26;
+    const MOST_PARTS: i64 = 1 << 10;
+    let count: Dim = (0..a.rank()).map(|axis| a.dim(axis).max(b.dim(axis))).product();
+    let (Some(count), Some(depth)) = (count.int(), a.dim(axis).int()) else {
+        return reduce(a * b, Reduction::Sum, &[axis]);
+    };
+    let step = (depth / (count / MOST_PRODUCTS + 1).min(MOST_PARTS)).max(1);
+    let part = |start: i64| {
+        let [a, b] = [a, b].map(|x| x.narrow(axis, start, step.min(depth - start)));
+        reduce(a * b, Reduction::Sum, &[axis])
+    };
+    (step..depth).step_by(step as usize).fold(part(0), |sum, start| sum + part(start))
 }
 
 /// By squaring, one bit of the exponent at a time.

@@ -2,10 +2,10 @@
 //!
 //! Both kinds are separable: the padding that an average leaves out is a product over the axes.
 
-use tosalize_dialects::nn::{Func, Layout, Nn, Pooling, Span};
+use tosalize_dialects::nn::{Layout, Nn, Pooling, Reduction, Span};
 use tosalize_dialects::{Dim, Scalar};
 
-use super::window::{fit, is_within_level, pads_fit, taps};
+use super::window::{MOST_TAPS, fit, is_within_level, pads_fit, taps};
 use crate::Val;
 
 pub fn pool<'b>(x: Val<'b>, kind: Pooling, window: &[Span]) -> Val<'b> {
@@ -29,22 +29,26 @@ fn native<'b>(x: Val<'b>, kind: Pooling, window: &[Span]) -> Val<'b> {
 }
 
 fn along<'b>(x: Val<'b>, axis: usize, kind: Pooling, span: &Span) -> Val<'b> {
-    let joined = |x: Val<'b>, func, fill| {
-        taps(x, axis, span, fill).reduce(|a, b| a.zip(func, b)).unwrap_or(x)
+    let joined = |x: Val<'b>, how: Reduction| {
+        let fill = how.identity(x.dtype());
+        if span.size > MOST_TAPS {
+            return x.frames(axis, span, fill).reduce(how, [axis + 1]).squeeze(&[axis + 1]);
+        }
+        taps(x, axis, span, fill).reduce(|a, b| a.zip(how.func(), b)).unwrap_or(x)
     };
     match kind {
         _ if *span == Span::default() => x,
         _ if is_native(x, axis, kind, span) => x.around(axis, |x| {
             native(x.unsqueeze(1), kind, &[Span::default(), *span]).squeeze(&[1])
         }),
-        Pooling::Max => joined(x, Func::Max, Scalar::lowest(x.dtype())),
+        Pooling::Max => joined(x, Reduction::Max),
         Pooling::Average => {
             let ones = x
                 .builder
                 .full(x.dtype(), &[Dim::ONE], 1)
                 .stretch(0, x.dim(axis))
                 .placed(axis, x.rank());
-            joined(x, Func::Add, Scalar::Int(0)) / joined(ones, Func::Add, Scalar::Int(0))
+            joined(x, Reduction::Sum) / joined(ones, Reduction::Sum)
         }
     }
 }
