@@ -1,6 +1,6 @@
 //! Rules that mean the same in more than one framework.
 
-use tosalize_dialects::nn::{Layout, Nn};
+use tosalize_dialects::nn::{Func, Layout, Nn};
 use tosalize_dialects::{Dim, Result, Scalar, bail, ensure};
 use tosalize_legalize::Val;
 
@@ -15,9 +15,9 @@ pub fn range<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
             let rounded = |value: f64| Scalar::Float(value).cast(dtype).float();
             Dim::from(rounded(rounded(n.real(1)? - n.real(0)?) / n.real(2)?).ceil() as i64)
         }
-        _ => match n.number(2)? {
-            step @ 1.. => (n.dim(1)? - n.dim(0)?).div_ceil(step),
-            step => (n.dim(0)? - n.dim(1)?).div_ceil(-Dim::from(step)),
+        _ => match (distance(n)?, n.number(2)?) {
+            (distance, step @ 1..) => distance.div_ceil(step),
+            (distance, step) => (-distance).div_ceil(-Dim::from(step)),
         },
     };
     if !count.is_defined() {
@@ -25,6 +25,16 @@ pub fn range<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     }
     Ok(start
         .in_f32(|start| start + n.builder.iota(count.max(0)).cast(start.dtype()) * delta.widened()))
+}
+
+/// `limit − start`, which is known even for a run-time start if the limit is that plus a size.
+fn distance(n: &Node) -> Result<Dim> {
+    let added = || {
+        let (_, terms) = n.input(1).produced_by(|op| *op == Nn::Map(Func::Add))?;
+        let side = terms.iter().position(|term| term.is_same(n.x()))?;
+        terms[1 - side].known_dims()?.first().copied()
+    };
+    added().map_or_else(|| Ok(n.dim(1)? - n.dim(0)?), Ok)
 }
 
 /// The statistics are `gamma`, `beta`, `mean` and `variance`.

@@ -1,5 +1,6 @@
 //! Attention and rotary position embeddings.
 
+use tosalize_dialects::nn::Reduction;
 use tosalize_dialects::{DType, Dim, Result, bail, ensure};
 use tosalize_legalize::Val;
 
@@ -7,7 +8,7 @@ use crate::import::node::Node;
 use crate::import::rule::{Rule, many, one};
 
 pub const RULES: &[Rule] =
-    &[many("Attention", 23, attention), one("RotaryEmbedding", 23, rotary_embedding)];
+    &[many("Attention", 23, attention).note("As in ONNX Runtime, a query that sees no key gives zeros, and `softcap` comes before the mask unless `qk_matmul_output` is asked for."), one("RotaryEmbedding", 23, rotary_embedding)];
 
 /// As `[batch, heads, sequence, size]`, from that or from `[batch, sequence, heads · size]`.
 fn by_head<'b>(n: &Node<'_, 'b>, x: Val<'b>, attribute: &str) -> Result<Val<'b>> {
@@ -43,12 +44,18 @@ fn attention<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
         .get::<f64>("scale")
         .map_or(query.like_dim(query.dim(3)).rsqrt(), |scale| query.like(scale));
     let scores = product(query * scale, keys.transposed());
-    let masked = scores + attention_bias(n, scores);
-    let capped = match n.float("softcap", 0.0) {
-        cap if cap > 0.0 => (masked / cap).tanh() * cap,
-        _ => masked,
+    let (bias, cap) = (attention_bias(n, scores), n.float("softcap", 0.0));
+    let limited = |x: Val<'b>| if cap > 0.0 { (x / cap).tanh() * cap } else { x };
+    // A cap after the mask lets hidden keys count. Yet ONNX defines the fourth result in that order.
+    let masked = scores + bias;
+    let capped = if n.has_output(3) { limited(masked) } else { limited(scores) + bias };
+    let sees_nothing = bias.with_rank(4).reduce(Reduction::Max, [3]).equal(f64::NEG_INFINITY);
+    let weights = match sees_nothing.is_known(|blind| blind.int() == 0) {
+        false if n.optional(3).or(n.optional(6)).is_some() => {
+            capped.softmax(3).except(sees_nothing, 0.0)
+        }
+        _ => capped.softmax(3),
     };
-    let weights = capped.softmax(3);
     let stage = n.ignore(&["softmax_precision"]).axis("qk_matmul_output_mode", 0, 4)?;
     Ok(vec![
         like_input(n, product(weights, values)),
@@ -72,14 +79,15 @@ fn attention_bias<'b>(n: &Node<'_, 'b>, scores: Val<'b>) -> Val<'b> {
         };
         mask.pad_axis(3, 0, missing.max(0), f64::NEG_INFINITY)
     });
+    let lengths = n.optional(6).map(|lengths| lengths.cast(DType::I32).placed(0, 4));
     if n.flag("is_causal", false) {
-        let (offsets, past) =
-            (scores.diagonal_offsets(), n.optional(4).map_or(Dim::ZERO, |past| past.dim(2)));
-        bias = bias + unless(offsets.at_most(offsets.like_dim(past)));
+        // The queries follow the past, or are the last tokens of a cache that is kept outside.
+        let offsets = scores.diagonal_offsets();
+        let past = offsets.like_dim(n.optional(4).map_or(Dim::ZERO, |past| past.dim(2)));
+        let first = lengths.map_or(past, |lengths| lengths - lengths.like_dim(scores.dim(2)));
+        bias = bias + unless(offsets.at_most(first));
     }
-    n.optional(6).map_or(bias, |lengths| {
-        bias + unless(scores.positions(3).less(lengths.cast(DType::I32).placed(0, 4)))
-    })
+    lengths.map_or(bias, |lengths| bias + unless(scores.positions(3).less(lengths)))
 }
 
 fn rotary_embedding<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {

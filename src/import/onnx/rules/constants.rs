@@ -1,6 +1,6 @@
 //! Operators that make a tensor from attributes or from sizes.
 
-use tosalize_dialects::{Constant, DType, Result, Tensor};
+use tosalize_dialects::{Constant, DType, Result, Tensor, ensure};
 use tosalize_legalize::Val;
 
 use super::dtype_or;
@@ -37,6 +37,7 @@ fn constant_of_shape<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
 }
 
 fn eye_like<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    ensure!(n.x().rank() == 2, "{} is not a matrix", n.x().ty());
     let diagonal = n.int("k", 0).clamp(i32::MIN.into(), i32::MAX.into());
     Ok(n.x().diagonal_offsets().equal(diagonal).cast(dtype_or(n, "dtype", n.x().dtype())?))
 }

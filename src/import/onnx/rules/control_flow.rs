@@ -20,11 +20,31 @@ pub const RULES: &[Rule] = &[
 fn conditional<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
     let (condition, then, otherwise) =
         (n.x().reshape(&[]), n.need("then_branch")?, n.need("else_branch")?);
-    let branch = |body: &Body| n.tensors(&n.scope.enter(body, vec![]));
-    Ok(match condition.truth() {
-        Some(known) => n.scope.enter(if known { then } else { otherwise }, vec![]),
-        None => Item::all(n.builder.cond_if(condition, || branch(then), || branch(otherwise))),
-    })
+    if let Some(known) = condition.truth() {
+        return Ok(n.scope.enter(if known { then } else { otherwise }, vec![]));
+    }
+    // A list leaves a branch as its tensors. `None` stands for a result that is no list.
+    let mut lengths = [vec![], vec![]];
+    let branch = |body: &Body, lengths: &mut Vec<Option<usize>>| {
+        let unpacked = |item: Item<'b>| {
+            let list = if let Item::List(values) = &item { Some(values.clone()) } else { None };
+            lengths.push(list.as_ref().map(Vec::len));
+            list.unwrap_or_else(|| n.tensors(&[item]))
+        };
+        n.scope.enter(body, vec![]).into_iter().flat_map(unpacked).collect()
+    };
+    let [first, second] = &mut lengths;
+    let results =
+        n.builder.cond_if(condition, || branch(then, first), || branch(otherwise, second));
+    if first != second {
+        return Err(cannot("the length of its result depends on the data"));
+    }
+    let mut results = results.into_iter();
+    let packed = |length: &Option<usize>| match *length {
+        Some(length) => Item::List(results.by_ref().take(length).collect()),
+        None => results.next().unwrap_or(n.builder.poison()).into(),
+    };
+    Ok(first.iter().map(packed).collect())
 }
 
 struct Loop<'l, 'n, 'b> {
@@ -42,7 +62,9 @@ fn general_loop<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
         n.optional(0).map(|trips| trips.reshape(&[])),
         n.optional(1).map_or(b.scalar(DType::Bool, true), |go| go.reshape(&[])),
     );
+    let never_starts = go.truth() == Some(false);
     let count = trips.and_then(Val::known_dims).map(|count| count[0].max(0));
+    let count = if never_starts { Some(Dim::ZERO) } else { count };
     let Ok(state) = initial.iter().map(Item::tensor).collect::<Result<Vec<_>>>() else {
         return own.unrolled(count, go, initial);
     };
@@ -55,9 +77,8 @@ fn general_loop<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
         turn.state
     });
     let is_regular = probed.is_some_and(|results| results == types[1..]);
-    match count.filter(|count| {
-        is_regular && never_breaks && go.truth() == Some(true) && !Dim::from(i32::MAX).below(*count)
-    }) {
+    let is_counted = count == Some(Dim::ZERO) || never_breaks && go.truth() == Some(true);
+    match count.filter(|&count| is_regular && is_counted && !Dim::from(i32::MAX).below(count)) {
         Some(count) => {
             let Turn { state, outputs } =
                 b.scan(count, &state, |index, state| own.turn(index, state).1);

@@ -61,7 +61,7 @@ pub const RULES: &[Rule] = &[
     binary("PRelu", 7, |x, slope| x.leaky_relu(slope)),
     one("Max", 6, |n| Ok(n.inputs_from(1).into_iter().fold(n.x(), Val::max))),
     one("Min", 6, |n| Ok(n.inputs_from(1).into_iter().fold(n.x(), Val::min))),
-    one("Sum", 6, |n| Ok(total(n).cast(n.x().dtype()))),
+    one("Sum", 6, sum),
     one("Mean", 6, |n| Ok((total(n) / n.record.inputs.len()).cast(n.x().dtype()))),
     one("BitCast", 26, |n| Ok(n.x().bit_cast(tensors::dtype(n.need("to")?)?)))
         .note("Not between f64 and integers. A NaN loses its payload."),
@@ -113,10 +113,12 @@ fn old_prelu<'b>(x: Val<'b>, slope: Val<'b>) -> Val<'b> {
 }
 
 fn total<'b>(n: &Node<'_, 'b>) -> Val<'b> {
-    match &n.inputs_from(1)[..] {
-        &[other] => n.x() + other,
-        others => others.iter().fold(n.x().widened(), |sum, term| sum + term.widened()),
-    }
+    n.inputs_from(1).iter().fold(n.x().widened(), |sum, term| sum + term.widened())
+}
+
+/// A single addition rounds once at any width.
+fn sum<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    Ok(if n.record.inputs.len() == 2 { n.x() + n.input(1) } else { total(n).cast(n.x().dtype()) })
 }
 
 /// The exponent may have any type.

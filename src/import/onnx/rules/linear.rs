@@ -16,11 +16,21 @@ pub const RULES: &[Rule] = &[
 ];
 
 fn gemm<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let (product, beta) =
-        (general_product(n, n.x(), n.input(1))?, n.ignore(&["broadcast"]).float("beta", 1.0));
-    let sum = n.optional(2).filter(|_| beta != 0.0).map_or(product, |c| product + scaled(c, beta));
-    ensure!(sum.rank() <= 2, "its third input must have at most 2 axes");
-    Ok(sum)
+    let (alpha, beta) = (n.float("alpha", 1.0), n.ignore(&["broadcast"]).float("beta", 1.0));
+    // A narrow float may be unable to hold a term until it is scaled.
+    let held = |x: Val<'b>| if [alpha, beta] == [1.0; 2] { x } else { x.widened() };
+    let product = general_product(n, held(n.x()), held(n.input(1)))?;
+    let Some(c) = n.optional(2).filter(|_| beta != 0.0) else {
+        return Ok(product.cast(n.x().dtype()));
+    };
+    let sum = product + scaled(held(c), beta);
+    ensure!(
+        n.builder.assuming(|guards| guards.same_shape(&sum.shape(), &product.shape())),
+        "its third input {} does not broadcast to the product {}",
+        c.ty(),
+        product.ty()
+    );
+    Ok(sum.cast(n.x().dtype()))
 }
 
 /// `alpha · a · b`, with each operand transposed if the node says so.

@@ -11,12 +11,14 @@ use crate::import::shared;
 pub const RULES: &[Rule] = &[
     many("BatchNormalization", 6, batch_norm),
     one("GroupNormalization", 18, group_norm),
+    one("ImageScaler", 1, image_scaler).note("From the experimental operators of early opsets."),
     one("InstanceNormalization", 6, instance_norm),
-    many("LayerNormalization", 17, layer_norm),
+    many("LayerNormalization", 1, layer_norm).note("Before opset 17, as ONNX Runtime writes it."),
     one("LpNormalization", 1, lp_norm),
     one("LRN", 1, local_response_norm),
     one("MeanVarianceNormalization", 9, mean_variance_norm),
     one("RMSNormalization", 23, rms_norm),
+    one("SimplifiedLayerNormalization", 1, rms_norm).note("ONNX Runtime's RMSNormalization."),
 ];
 
 fn epsilon(n: &Node) -> f64 {
@@ -57,6 +59,11 @@ fn affine<'b>(n: &Node<'_, 'b>, x: Val<'b>) -> Val<'b> {
     let [scale, bias] =
         [1, 2].map(|index| n.input(index).flatten().cast(x.dtype()).placed(1, x.rank()));
     x * scale + bias
+}
+
+fn image_scaler<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let (x, bias) = (n.x_of_rank(2)?, n.get("bias").unwrap_or(vec![0.0f64]));
+    Ok(x * n.float("scale", 1.0) + n.builder.vector(x.dtype(), bias).placed(1, x.rank()))
 }
 
 fn instance_norm<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {

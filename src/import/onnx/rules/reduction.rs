@@ -55,12 +55,14 @@ fn arg_max<'b>(n: &Node<'_, 'b>, x: Val<'b>) -> Result<Val<'b>> {
 }
 
 fn cumulative<'b>(n: &Node<'_, 'b>, kind: Reduction) -> Result<Val<'b>> {
-    Ok(n.x().cumulative(
-        kind,
-        axis_in(n.number(1)?, n.x().rank())?,
-        n.flag("exclusive", false),
-        n.flag("reverse", false),
-    ))
+    let (x, exclusive, reverse) =
+        (n.x_of_rank(1)?, n.flag("exclusive", false), n.flag("reverse", false));
+    let along = |axis| x.cumulative(kind, axis, exclusive, reverse);
+    if n.input(1).constant().is_some() {
+        return Ok(along(axis_in(n.number(1)?, x.rank())?));
+    }
+    let all: Vec<_> = (0..x.rank()).map(along).collect();
+    Ok(n.builder.stack(&all, 0).gather(0, n.input(1).reshape(&[])))
 }
 
 /// Before opset 13, a row takes in all the axes from `axis` on.
@@ -90,7 +92,7 @@ fn top_k<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
 fn likelihood_loss<'b>(n: &Node<'_, 'b>, log_probabilities: Val<'b>) -> Result<Val<'b>> {
     let (x, target) = (log_probabilities.widened(), n.input(1));
     ensure!(
-        target.rank() + 1 == x.rank(),
+        n.builder.assuming(|guards| guards.same_shape(&target.shape(), &x.pick(1, 0).shape())),
         "the target {} does not suit the scores {}",
         target.ty(),
         x.ty()
