@@ -1,0 +1,311 @@
+"""The modes, types and extremes that ONNX's own tests leave out, against onnxruntime.
+
+A case is some nodes in ONNX's text syntax, and the tensors that they read. Arrays become inputs
+and `const`s initializers. Each result whose name starts with `y` is an output.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from zlib import crc32
+
+import numpy as np
+import onnx
+import pytest
+from numpy import inf, nan
+from onnx import helper, numpy_helper, parser
+from toolchain import Arrays, Tosalize, check_legal
+
+MOST, LEAST = 2**31 - 1, -(2**31)
+YES, NO = np.array(True), np.array(False)
+
+
+@dataclass(frozen=True)
+class Const:
+    array: np.ndarray
+
+
+def const(values: object, dtype: str | None = None) -> Const:
+    return Const(np.asarray(values, dtype))
+
+
+def of(dtype: str, *values: float) -> np.ndarray:
+    return np.array(values, dtype)
+
+
+def noise(*shape: int, dtype: str = "f4", scale: float = 1, seed: int = 0) -> np.ndarray:
+    random = np.random.default_rng([seed, crc32(bytes(str(shape), "ascii"))])
+    return np.asarray(random.uniform(-scale, scale, shape)).astype(dtype)
+
+
+def case(
+    nodes: str, opset: int = 21, **tensors: np.ndarray | Const
+) -> tuple[onnx.ModelProto, Arrays]:
+    graph = parser.parse_graph(f"case () => () {{ {nodes} }}")
+    inputs = {name: value for name, value in tensors.items() if not isinstance(value, Const)}
+    for name, value in tensors.items():
+        if isinstance(value, Const):
+            graph.initializer.append(numpy_helper.from_array(value.array, name))
+        else:
+            dtype = helper.np_dtype_to_tensor_dtype(value.dtype)
+            graph.input.append(helper.make_tensor_value_info(name, dtype, value.shape))
+    results = (name for node in graph.node for name in node.output)
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in results if name[:1] == "y")
+    opsets = [helper.make_opsetid("", opset)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10), inputs
+
+
+def branches(then: str, otherwise: str, results: str = "r") -> str:
+    return (
+        f"If<then_branch = a () => ({results}) {{ {then} }},"
+        f" else_branch = b () => ({results}) {{ {otherwise} }}>(c)"
+    )
+
+
+def else_if_chain(depth: int) -> str:
+    rest = f"r{depth} = {else_if_chain(depth - 1)}" if depth > 1 else "r1 = Neg(x)"
+    return branches(f"r{depth} = Abs(x)", rest, f"r{depth}")
+
+
+def loop(nodes: str, state: str = "float[2,3] s", results: str = "t") -> str:
+    ports = f"(int64 i, bool go, {state}) => (bool on, {results})"
+    return f"Loop<body = b {ports} {{ on = Identity(go) {nodes} }}>"
+
+
+X, IMAGE = noise(2, 3), noise(1, 2, 7, 6)
+HEADS = {"q": noise(2, 4, 2, 4), "k": noise(2, 2, 3, 4), "v": noise(2, 2, 3, 4, seed=1)}
+GRU = {"x": noise(20, 2, 3), "w": const(noise(2, 9, 3)), "r": const(noise(2, 9, 3, seed=1))}
+SEVENTY = [f"a{index}" for index in range(1, 71)]
+
+NUMBERS = {
+    "f16_to_bf16_before_a_reduction": case(
+        "b = Cast<to=16>(x) f = Cast<to=1>(b) y = ReduceMax(f)", x=X.astype("f2")
+    ),
+    "bool_to_float_across_rank_7": case(
+        "a = Reshape(x, s) i = Cast<to=6>(a) b = Flatten<axis=0>(i) y = Cast<to=1>(b)",
+        x=X > 0,
+        s=const([1, 1, 1, 1, 1, 2, 3]),
+    ),
+    "truncation_through_i64": case(
+        "i = Cast<to=7>(x) y = Cast<to=1>(i) y2 = Reciprocal(y)", x=of("f4", 1.5, -0.5, -3e9, 1e12)
+    ),
+    "i32_through_f64": case("d = Cast<to=11>(x) y = Cast<to=6>(d)", x=of("i4", 2**24 + 1, MOST)),
+    "f16_mean_of_two": case("y = Mean(x, x)", x=of("f2", 60000)),
+    "f16_gemm_scaled_into_range": case("y = Gemm<alpha=0.01>(x, x)", x=np.full((8, 8), 200, "f2")),
+    "integer_mean_whose_sum_overflows": case(
+        "y = ReduceMean<axes=[1]>(x)",
+        17,
+        x=np.array([[MOST] * 3, [LEAST, LEAST, 5], [7, -2, 0], [-7, 2, 0], [1, 1, 2]], "i8"),
+    ),
+    "whole_powers_that_are_truncated": case(
+        "p = Pow(b, x) y = Cast<to=6>(p)", b=const(10, "f4"), x=of("f4", *range(-1, 10), 0.5)
+    ),
+    "subnormal_constant_divisor": case(
+        "y = Div(x, d)", x=of("f4", 0, 1e-20, 3), d=const([1e-40, 1e-40, 3e38], "f4")
+    ),
+    "divisor_beyond_i32": case(
+        "y = Div(x, d) y2 = Mod<fmod=1>(x, d)", x=of("i8", 5, MOST, LEAST), d=const(2**40)
+    ),
+    "comparison_with_a_tiny_f64": case(
+        "y = GreaterOrEqual(x, e) y2 = Equal(x, e)", x=of("f8", 0, 1e-30, -1), e=const(1e-300)
+    ),
+    "inverse_functions_at_the_extremes": case(
+        "y = Asinh(x) y2 = Acosh(x) y3 = Atanh(x) y4 = Atan(x) y5 = Acos(x) y6 = Softplus(x)",
+        x=of("f4", 0, 1, -1, 0.9999, 1.0001, 1e20, -3e38, inf, -inf, nan),
+    ),
+    "exact_float_remainder": case(
+        "y = Mod<fmod=1>(x, d)", x=of("f4", 3e38, -1e20, 7.3, 5), d=of("f4", 7.3, 3, inf, 0)
+    ),
+}
+
+WINDOWS = {
+    "pools_longer_than_the_level": case(
+        "y = AveragePool<kernel_shape=[8500], strides=[300], pads=[9, 9]>(x)"
+        "y2 = MaxPool<kernel_shape=[9000]>(x)",
+        x=noise(1, 2, 9000),
+    ),
+    "convolution_longer_than_the_level": case(
+        "y = Conv<strides=[1, 300], group=2, pads=[0, 5, 0, 0]>(x, w)",
+        x=noise(1, 4, 2, 9000),
+        w=const(noise(2, 2, 2, 8500, scale=0.01)),
+    ),
+    "grouped_transposed_convolution_in_3d": case(
+        "y = ConvTranspose<group=2, strides=[2, 1, 3], dilations=[1, 2, 1]>(x, w)",
+        x=noise(1, 4, 2, 3, 2),
+        w=noise(4, 3, 2, 2, 2),
+    ),
+    "transposed_convolution_to_a_shape": case(
+        'y = ConvTranspose<strides=[2, 3], output_shape=[14, 17], auto_pad="SAME_UPPER">(x, w)',
+        x=IMAGE,
+        w=const(noise(2, 3, 3, 3)),
+    ),
+    "u8_max_pool_with_positions": case(
+        "y, y2 = MaxPool<kernel_shape=[3, 2], dilations=[1, 2], strides=[2, 2], pads=[1, 0, 1, 1],"
+        " ceil_mode=1, storage_order=1>(x)",
+        x=(IMAGE * 127 + 128).astype("u1"),
+    ),
+    "antialiased_u8_rounds": case(
+        'y = Resize<mode="linear", antialias=1>(x, "", "", s)',
+        x=(IMAGE * 127 + 128).astype("u1"),
+        s=const([1, 2, 3, 6]),
+    ),
+    "resize_beyond_the_ratios_of_tosa": case(
+        'y = Resize(x, "", s) y2 = Resize<mode="linear">(y, "", "", t)',
+        x=IMAGE,
+        s=const([1, 1, 300, 1], "f4"),
+        t=const([1, 2, 5, 4]),
+    ),
+    "old_upsample": case('y = Upsample<mode="linear", scales=[1.0, 1.0, 1.5, 2.2]>(x)', 7, x=IMAGE),
+    "cubic_grid_far_outside": case(
+        'y = GridSample<mode="cubic", padding_mode="reflection">(x, g)',
+        x=IMAGE,
+        g=noise(1, 3, 3, 2, scale=4),
+    ),
+}
+
+MOVEMENT = {
+    "bool_scatter_with_reductions": case(
+        'y = ScatterElements<reduction="add">(x, i, u)'
+        'y2 = ScatterElements<reduction="mul">(x, i, u)',
+        x=of("?", 0, 1, 1, 0),
+        i=of("i8", 0, 0, 1, -3, 2),
+        u=of("?", 1, 0, 1, 0, 1),
+    ),
+    "running_total_on_a_run_time_axis": case("y = CumSum<reverse=1>(x, a)", x=X, a=np.array(-1)),
+    "range_from_a_run_time_start": case(
+        "e = Add(n, x) y = Range(x, e, d)", x=np.array(5), n=const(7), d=const(2)
+    ),
+    "top_k_by_sorting_with_ties": case(
+        "y, y2 = TopK<largest=0>(x, k)", x=noise(2, 37, dtype="i4", scale=4), k=const([20])
+    ),
+    "wrap_further_than_the_axis": case('y = Pad<mode="wrap">(x, p)', x=X, p=const([3, 0, 0, 7])),
+    "einsum_with_a_diagonal": case(
+        'y = Einsum<equation="...iij,jk,k->...ki">(x, w, v)',
+        x=noise(2, 3, 3, 2),
+        w=X,
+        v=noise(3),
+    ),
+    "equal_sizes_through_pending_transposes": case(
+        "a = Conv(x, w) b = DepthToSpace<blocksize=2>(a) c = Reshape(b, s) d = Gather<axis=2>(c, i)"
+        "e = Transpose<perm=[0, 3, 1, 2]>(d) f = Flatten(e) y = MatMul(f, m)"
+        "y2 = Softmax<axis=1>(d)",
+        x=noise(1, 4, 4, 4),
+        w=const(noise(4, 4, 1, 1)),
+        s=const([1, 4, 4, 4]),
+        i=const([3, 0, -2, 1]),
+        m=const(noise(64, 2)),
+    ),
+}
+
+LAYERS = {
+    "softcap_keeps_keys_hidden": case(
+        "y = Attention<softcap=2.0, is_causal=1>(q, k, v)", 23, **HEADS
+    ),
+    "query_that_sees_no_key": case(
+        "y = Attention(q, k, v, m)", 23, m=np.array([[0, 0, 0], [1, 0, 1]], "?"), **HEADS
+    ),
+    "causal_attention_on_an_outer_cache": case(
+        'y = Attention<is_causal=1>(q, k, v, "", "", "", n)', 24, n=of("i8", 3, 2), **HEADS
+    ),
+    "long_gru_with_lengths": case(
+        'y, y2 = GRU<hidden_size=3, direction="bidirectional", clip=0.8>(x, w, r, "", n)',
+        n=of("i4", 13, 0),
+        **GRU,
+    ),
+    "norms_as_onnxruntime_writes_them": case(
+        "y = LayerNormalization(x, g) y2 = SimplifiedLayerNormalization(x, g)", 14, x=X, g=noise(3)
+    ),
+    "image_scaler": case("y = ImageScaler<scale=0.5, bias=[1.0, 2.0]>(x)", 8, x=IMAGE),
+}
+
+CONTROL_FLOW = {
+    "empty_result_of_a_branch": case(
+        f"e, v = {branches('r = Abs(z) s = Abs(x)', 'r = Neg(z) s = Neg(x)', 'r, s')}"
+        "y = Concat<axis=0>(e, v)",
+        x=X,
+        z=noise(0, 3),
+        c=NO,
+    ),
+    "rank_7_captured": case(
+        f"z = Reshape(x, s) y = {branches('n = Neg(z) r = Flatten<axis=6>(n)', 'r = Abs(x)')}",
+        x=X,
+        s=const([1, 1, 1, 1, 1, 2, 3]),
+        c=YES,
+    ),
+    "seventy_captures": case(
+        "".join(f"a{index + 1} = Add(a{index}, a0) " for index in range(70))
+        + "y = "
+        + branches(f"r = Concat<axis=0>({', '.join(SEVENTY)})", "r = Tile(a0, n)"),
+        a0=X,
+        n=const([70, 1]),
+        c=YES,
+    ),
+    "eight_nested_branches": case(f"y = {else_if_chain(8)}", x=X, c=NO),
+    "list_from_a_branch": case(
+        f"s = {branches('r = SequenceConstruct(x, x)', 'n = Neg(x) r = SequenceConstruct(x, n)')}"
+        "y = ConcatFromSequence<axis=1>(s)",
+        x=X,
+        c=NO,
+    ),
+    "empty_state": case(
+        f"y, e = {loop('t = Add(s, x) u = Neg(r)', 'float[2,3] s, float[0] r', 't, u')}"
+        "(n, c, x, z)",
+        x=X,
+        z=noise(0),
+        n=np.array(3),
+        c=YES,
+    ),
+    "loop_that_never_starts": case(
+        f"y, all = {loop('t = Add(s, x) u = Neg(t)', results='t, u')}(n, c, x)",
+        x=X,
+        n=const(5),
+        c=const(False),
+    ),
+    "long_loop_with_scan_outputs": case(
+        f"y, y2 = {loop('r = Gather(w, i) t = Add(s, r) u = Neg(t)', results='t, u')}(n, c, x)",
+        x=X,
+        w=noise(40, 3),
+        n=const(40),
+        c=const(True),
+    ),
+}
+
+CASES = NUMBERS | WINDOWS | MOVEMENT | LAYERS | CONTROL_FLOW
+
+REFUSALS = {
+    "does not fit f32": case("a = Max(x, e) y = Log(a)", x=of("f8", 0, 1), e=const(1e-300)),
+    "constant 1e-300": case("y = Clip(x, e)", x=of("f8", 0, 1), e=const(1e-300)),
+    "does not broadcast": case("y = Gemm(x, w, c)", x=noise(1, 2), w=X, c=noise(4, 3)),
+    "is not a matrix": case("y = EyeLike(x)", x=IMAGE),
+    "does not suit": case("y = NegativeLogLikelihoodLoss(x, t)", x=X, t=of("i8", 1)),
+    "both branches": case(
+        f"s = {branches('r = SequenceConstruct(x)', 'r = SequenceConstruct(x, x)')}"
+        "y = SequenceLength(s)",
+        x=X,
+        c=NO,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_matches_onnxruntime(check_onnx: Callable[..., Path], name: str) -> None:
+    check_onnx(*CASES[name])
+
+
+@pytest.mark.parametrize("name", [*NUMBERS, "equal_sizes_through_pending_transposes"])
+def test_literal_form_matches_onnxruntime(check_onnx: Callable[..., Path], name: str) -> None:
+    check_onnx(*CASES[name], "--no-optimize")
+
+
+@pytest.mark.parametrize("cause", REFUSALS)
+def test_refuses_rather_than_guesses(tosalize: Tosalize, cause: str) -> None:
+    onnx.save(REFUSALS[cause][0], tosalize.folder / "model.onnx")
+    done = tosalize("legalize", "model.onnx", check=False)
+    assert done.returncode == 1
+    assert cause in done.stderr
+
+
+def test_vast_integer_product_stays_within_the_level(tosalize: Tosalize) -> None:
+    model, _ = case("y = MatMul(x, x)", x=np.zeros((900, 900), "i4"))
+    onnx.save(model, tosalize.folder / "model.onnx")
+    check_legal(tosalize.legalize(tosalize.folder / "model.onnx", "model.tosa"))
