@@ -12,6 +12,9 @@ use std::ops::{Add, Div, Mul, Neg, Rem, Sub};
 
 use polynomial::{Atom, Polynomial};
 
+/// How many atoms a comparison looks into. Each can double its work.
+const MOST_CASES: u32 = 4;
+
 /// An integer, or an expression over symbols. `/` rounds down, and `%` matches it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Dim(Repr);
@@ -108,16 +111,27 @@ impl Dim {
         }
     }
 
+    /// Whether it is proved not to be negative, by looking into `depth` of its atoms.
+    fn is_natural(self, depth: u32) -> bool {
+        match (self.bounds(), self.0) {
+            ((0.., _), _) => true,
+            ((_, 0..), Repr::Expression(polynomial)) if depth > 0 => {
+                polynomial.is_natural_by_cases(depth - 1)
+            }
+            _ => false,
+        }
+    }
+
     /// Whether `self <= other` for all values of the symbols. False may mean "not proved".
     pub fn at_most(self, other: impl Into<Dim>) -> bool {
         let other = other.into();
-        self.bounds().1 <= other.bounds().0 || (other - self).bounds().0 >= 0
+        self.bounds().1 <= other.bounds().0 || (other - self).is_natural(MOST_CASES)
     }
 
     /// Whether `self < other` for all values of the symbols. False may mean "not proved".
     pub fn below(self, other: impl Into<Dim>) -> bool {
         let other = other.into();
-        self.bounds().1 < other.bounds().0 || (other - self).bounds().0 > 0
+        self.bounds().1 < other.bounds().0 || (other - self - 1).is_natural(MOST_CASES)
     }
 
     /// Whether the two differ for all values of the symbols. False may mean "not proved".

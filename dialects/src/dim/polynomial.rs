@@ -170,6 +170,30 @@ impl Polynomial {
         (low.unwrap_or(i128::MIN), high.unwrap_or(i128::MAX))
     }
 
+    /// Whether it is never negative, as shown by putting in place of one division, minimum or
+    /// maximum what that lies between.
+    pub(super) fn is_natural_by_cases(&self, depth: u32) -> bool {
+        let lone = self.0.iter().filter_map(|(atoms, c)| {
+            <[Atom; 1]>::try_from(&atoms[..]).ok().map(|[atom]| (atom, *c))
+        });
+        let Some((atom, c)) = lone.max_by_key(|&(atom, _)| Dim::from(atom).complexity()) else {
+            return false;
+        };
+        let rest = Dim::from(self.clone()) - Dim::from(atom) * c;
+        let with = |value: Repr| (rest + Dim(value) * c).is_natural(depth);
+        match atom {
+            Atom::Div(a, Repr::Int(k @ 1..)) => {
+                let multiple = if c > 0 { Dim(a) - (k - 1) } else { Dim(a) };
+                (rest * k + multiple * c + (k - 1)).is_natural(depth)
+            }
+            Atom::Max(a, b) | Atom::Min(a, b) if matches!(atom, Atom::Max(..)) == (c > 0) => {
+                with(a) || with(b)
+            }
+            Atom::Max(a, b) | Atom::Min(a, b) => with(a) && with(b),
+            _ => false,
+        }
+    }
+
     pub(super) fn complexity(&self) -> usize {
         let of_atom = |atom: &Atom| match *atom {
             Atom::Symbol(_) => 1,

@@ -18,6 +18,14 @@ fn equal_sizes_compare_equal() {
 }
 
 #[test]
+fn comparisons_see_into_divisions_and_extremes() {
+    assert!(dim("2*(n/2)").at_most(dim("n")));
+    assert!(dim("n").below(dim("3*(n/3) + 3")));
+    assert!(dim("min(n, 7)").at_most(dim("max(n, m)")));
+    assert!(!dim("n").at_most(dim("2*(n/2)")));
+}
+
+#[test]
 fn overflow_and_runaway_growth_are_undefined() {
     assert!(!(Dim::from(1i64 << 32) * (1i64 << 32)).is_defined());
     assert!(!(dim("a") / 0).is_defined());
@@ -53,5 +61,11 @@ proptest! {
         prop_assert_eq!(expression.substitute(&sizes), Dim::from(value));
         prop_assert!(!expression.differs(value));
         prop_assert_eq!(dim(&expression.to_string()), expression);
+    }
+
+    #[test]
+    fn a_proved_order_holds_for_plain_integers((a, x) in expressions(), (b, y) in expressions()) {
+        prop_assert!(!a.at_most(b) || x <= y);
+        prop_assert!(!a.below(b) || x < y);
     }
 }
