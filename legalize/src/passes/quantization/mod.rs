@@ -71,6 +71,7 @@ pub fn fuse_quantization(graph: Graph, settings: &Settings) -> Outcome<Graph> {
 fn fuse(graph: &Graph, settings: &Settings) -> Outcome<Graph> {
     let (builder, uses, mut values) =
         (builder_for(graph, settings), graph.uses(), Values::new(graph));
+    let mut depths = vec![0u32; graph.node_count()];
     for port in &graph.inputs {
         values.set(
             port.value.node,
@@ -79,8 +80,17 @@ fn fuse(graph: &Graph, settings: &Settings) -> Outcome<Graph> {
     }
     for (id, node) in graph.nodes().filter(|&(id, node)| uses.is_live(id) && node.op != Op::Input) {
         builder.set_origin(&node.origin);
-        let operands: Vec<Followed> =
-            node.operands.iter().map(|&operand| values.get(operand)).collect();
+        let mut sources = node.operands.clone();
+        depths[id.index()] =
+            sources.iter().map(|source| depths[source.node.index()] + 1).max().unwrap_or(0);
+        // Vela computes the second operand of a sum first, and the longer branch of a residual
+        // block is the one that needs the fast memory to itself.
+        if node.op == Op::Nn(Nn::Map(Func::Add))
+            && sources.iter().all(|&source| values.get(source).form.is_some())
+        {
+            sources.sort_by_key(|source| depths[source.node.index()]);
+        }
+        let operands: Vec<Followed> = sources.iter().map(|&source| values.get(source)).collect();
         let plain: Vec<_> = operands.iter().map(|operand| operand.value).collect();
         let results = copy(&builder, node, &plain, &|region| fuse(region, settings))?;
         match (&node.op, &results[..]) {

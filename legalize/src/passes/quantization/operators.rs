@@ -186,7 +186,7 @@ fn total<'b>(x: &Fixed<'b>, axes: &[usize], is_mean: bool) -> Option<Fixed<'b>> 
     let count = x.q.count(axes.iter().copied()).int()? as f64;
     // An NPU sums a small image in place, but widens and transposes it for a reduction.
     let span = |axis: usize| {
-        Some(Span { size: x.q.dim(axis).size().filter(|&size| size <= 64)?, ..Span::default() })
+        Some(Span { size: x.q.dim(axis).size().filter(|&size| size <= 16)?, ..Span::default() })
     };
     let window = (axes == [1, 2] && x.q.rank() == 4).then(|| Some([span(1)?, span(2)?])).flatten();
     if let Some(mean) = window.and_then(|window| products::average(x, &window)) {
