@@ -13,6 +13,8 @@ mod order;
 mod rule;
 mod scope;
 mod shared;
+#[cfg(test)]
+mod support;
 pub mod tensorflow;
 
 pub use model::{Attribute, Body, Input, Model, Record, Size};

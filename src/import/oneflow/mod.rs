@@ -15,9 +15,11 @@ use tosalize_dialects::{Constant, DType, Listed, Result, Tensor, bail, ensure, p
 
 use super::json;
 use super::model::{Attribute, Body, Input, Model, Record, Size};
+use super::rule::Rule;
 use crate::files;
 use crate::formats::numpy;
 
+pub const RULES: &[&[Rule]] = &[rules::RULES, windows::RULES];
 /// Rules take their first inputs by position, and those are the arguments with these names.
 const FIRST_INPUTS: &[&str] =
     &["condition", "in", "x", "input", "input_tensor", "a", "b", "y", "weight", "indices"];
@@ -110,13 +112,7 @@ pub fn read(text: &[u8], weights: &Path) -> Result<Model> {
     } else {
         Layout::Nchw
     };
-    Ok(Model {
-        main,
-        inputs,
-        functions: HashMap::new(),
-        rules: &[rules::RULES, windows::RULES],
-        layout,
-    })
+    Ok(Model { main, inputs, functions: HashMap::new(), rules: RULES, layout })
 }
 
 /// The tensors of each argument, with the arguments that `first` names in front.

@@ -12,6 +12,7 @@ use prost::Message;
 use tosalize_dialects::nn::Layout;
 use tosalize_dialects::{Constant, Diagnostic, Result, problem};
 
+pub use self::rules::RULES;
 use self::tensors::Tensors;
 use super::model::{Attribute, Body, Function, Input, Model, Record, Size};
 
@@ -42,7 +43,7 @@ pub fn read(bytes: Bytes, path: &Path) -> Result<Model> {
             Function { body, defaults },
         );
     }
-    Ok(Model { main, inputs, functions, rules: rules::ALL, layout: Layout::Nchw })
+    Ok(Model { main, inputs, functions, rules: RULES, layout: Layout::Nchw })
 }
 
 /// A file that holds one TensorProto.

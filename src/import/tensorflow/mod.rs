@@ -15,6 +15,7 @@ use prost::Message;
 use tosalize_dialects::nn::Layout;
 use tosalize_dialects::{Constant, Result, bail, problem};
 
+pub use self::rules::RULES;
 use super::json;
 use super::model::{Attribute, Body, Function, Input, Model, Record, Size};
 
@@ -136,7 +137,7 @@ fn model(
     Ok(Model {
         inputs: placeholders.iter().map(input).collect(),
         functions: functions.collect(),
-        rules: rules::ALL,
+        rules: RULES,
         layout,
         main,
     })

@@ -27,7 +27,7 @@ use super::tensors;
 use crate::import::node::{Node, axes_in};
 use crate::import::rule::Rule;
 
-pub const ALL: &[&[Rule]] = &[
+pub const RULES: &[&[Rule]] = &[
     attention::RULES,
     constants::RULES,
     control_flow::RULES,

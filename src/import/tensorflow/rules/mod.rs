@@ -14,7 +14,7 @@ use super::tensors;
 use crate::import::node::{Node, axis_in};
 use crate::import::rule::Rule;
 
-pub const ALL: &[&[Rule]] = &[
+pub const RULES: &[&[Rule]] = &[
     arrays::RULES,
     control_flow::RULES,
     elementwise::RULES,
