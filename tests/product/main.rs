@@ -4,13 +4,18 @@ mod arrays;
 mod cli;
 mod damaged;
 mod formats;
+mod frameworks;
+mod importing;
 mod models;
+mod onnx;
+mod random_graphs;
 mod running;
+mod snapshots;
 mod verifying;
 
 use std::path::{Path, PathBuf};
 
-use tosalize::{Error, Format, Graph, Model, Options, Tensor, Tensors};
+use tosalize::{CheckOptions, Error, Format, Graph, Model, Options, Tensor, Tensors};
 
 /// The TOSA graphs in `tests/graphs`.
 const GRAPHS: [&str; 7] =
@@ -40,6 +45,16 @@ fn written(graph: &Graph, format: Format) -> Vec<u8> {
 
 fn named<const N: usize>(tensors: [(&str, Result<Tensor, Error>); N]) -> Tensors {
     tensors.into_iter().map(|(name, tensor)| (name.into(), tensor.unwrap())).collect()
+}
+
+/// On seeded inputs. A build without tract only legalizes the model.
+#[track_caller]
+fn assert_agrees_with_tract(model: &Model, options: &Options) {
+    let outcome = match cfg!(feature = "tract") {
+        true => tosalize::check(model.clone(), options, &CheckOptions::default()).map(drop),
+        false => tosalize::legalize(model.clone(), options).map(drop),
+    };
+    outcome.unwrap_or_else(|error| panic!("{error}"));
 }
 
 #[track_caller]

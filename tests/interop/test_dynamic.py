@@ -1,0 +1,63 @@
+"""A model that is legalized once with --dynamic runs at any size, here and in Arm's tools."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import parser
+from toolchain import assert_close, check_legal, run_in_reference_model, with_shapes_resolved
+
+CONSTANTS = """<
+    int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] last = {-1},
+    int64 origin = {0}, int64 step = {1}, int64[2] heads = {2, -1}, int64[2] ends = {1, 2},
+    int64[1] end = {9223372036854775807}, float[4] twice = {1, 1, 2, 2},
+    float[2, 2, 3, 1] filter = {1, 2, -3, 4, -5, 6, 7, 8, 9, -10, 11, 12}
+>"""
+SEQUENCES = "float[batch, length, 4]", [(1, 2, 4), (2, 5, 4), (3, 8, 4)]
+IMAGES = "float[batch, 2, height, width]", [(1, 2, 5, 4), (2, 2, 6, 7), (3, 2, 9, 8)]
+MODELS = {
+    "heads": (
+        SEQUENCES,
+        """front = Shape <end = 2> (x)   shape = Concat <axis = 0> (front, heads)
+           split = Reshape (x, shape)    y = Transpose <perm = [0, 2, 1, 3]> (split)""",
+    ),
+    "causal_attention": (
+        SEQUENCES,
+        """keys = Transpose <perm = [0, 2, 1]> (x)   scores = MatMul (x, keys)
+           seen = Trilu <upper = 0> (scores)   shares = Softmax (seen)   y = MatMul (shares, x)""",
+    ),
+    "positions": (
+        SEQUENCES,
+        """shape = Shape (x)   length = Gather (shape, step)   range = Range (origin, length, step)
+           row = Unsqueeze (range, last)   place = Cast <to = 1> (row)   y = Mul (x, place)""",
+    ),
+    "mean": (SEQUENCES, "y = ReduceMean <axes = [0, 1]> (x)"),
+    "running_sum": (SEQUENCES, "y = CumSum (x, step)"),
+    "slices": (
+        SEQUENCES,
+        "odd = Slice (x, one, end, one, two)   y = Concat <axis = 1> (odd, x)",
+    ),
+    "only_its_shape": (SEQUENCES, "shape = Shape (x)   y = Cast <to = 1> (shape)"),
+    "same_padding": (IMAGES, 'y = Conv <auto_pad = "SAME_UPPER", strides = [2, 2]> (x, filter)'),
+    "pools": (
+        IMAGES,
+        """most = MaxPool <kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1> (x)
+           y = AveragePool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (most)""",
+    ),
+    "upsampling": (IMAGES, 'y = Resize <mode = "linear"> (x, , twice)'),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_one_file_runs_at_three_sizes(tosalize, name):
+    (declared, shapes), nodes = MODELS[name]
+    head = f'<ir_version: 8, opset_import: ["" : 17]> m ({declared} x) => (float[] y)'
+    source = tosalize.folder / "model.onnx"
+    onnx.save(parser.parse_model(f"{head} {CONSTANTS} {{ {nodes} }}"), source)
+    graph = tosalize.legalize(source, "model.tosa", "--dynamic")
+    check_legal(graph, draft=True)
+    for shape in shapes:
+        inputs = {"x": np.random.default_rng(0).normal(size=shape).astype(np.float32)}
+        expected = {"y": onnxruntime.InferenceSession(source).run(None, inputs)[0]}
+        assert_close(tosalize.run(graph, inputs), expected)
+        assert_close(run_in_reference_model(with_shapes_resolved(graph, inputs), inputs), expected)

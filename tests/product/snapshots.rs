@@ -1,0 +1,111 @@
+//! The literal and the optimized form of small models, in `snapshots/`. A snapshot only shows
+//! change, so each graph is also run and compared with tract-onnx on the source model.
+
+use serde_json::json;
+use tosalize::{Format, Model, Options};
+
+use crate::onnx::{F32, I64, Onnx, U8};
+use crate::{assert_agrees_with_tract, written};
+
+/// Returns the options of each form, after recording it.
+pub fn record(name: &str, model: &Model) -> [Options; 2] {
+    [("literal", false), ("optimized", true)].map(|(form, optimize)| {
+        let mut options = Options::default();
+        options.optimize = optimize;
+        let graph = tosalize::legalize(model.clone(), &options).unwrap();
+        let text = String::from_utf8(written(&graph, Format::Outline)).unwrap();
+        insta::with_settings!({ snapshot_path => "../../snapshots", prepend_module_to_snapshot => false, omit_expression => true }, {
+            insta::assert_snapshot!(format!("{name}.{form}"), text);
+        });
+        options
+    })
+}
+
+fn snapshot(name: &str, model: Model) {
+    record(name, &model).iter().for_each(|options| assert_agrees_with_tract(&model, options));
+}
+
+fn image() -> Onnx {
+    Onnx::default().input("x", F32, "1 4 9 8")
+}
+
+#[test]
+fn convolution_without_bias() {
+    let attributes = json!({"pads": [1, 0, 2, 1], "strides": [2, 3]});
+    snapshot(
+        "convolution",
+        image().weight("w", &[6, 4, 3, 3]).node("y = Conv x w", attributes).returning("y"),
+    );
+}
+
+#[test]
+fn depthwise_and_grouped_convolutions() {
+    let model = image().weight("w", &[8, 1, 3, 3]).weight("v", &[4, 4, 1, 1]).weight("b", &[4]);
+    let model = model.node("d = Conv x w", json!({"group": 4, "dilations": [2, 1]}));
+    snapshot("groups", model.node("y = Conv d v b", json!({"group": 2})).returning("y"));
+}
+
+#[test]
+fn batch_norm_alone_and_after_a_convolution() {
+    let model =
+        image().weight("w", &[4, 4, 1, 1]).weight("s", &[4]).op("n = BatchNormalization x s s s s");
+    snapshot(
+        "batch_norm",
+        model.op("c = Conv n w").op("y = BatchNormalization c s s s s").returning("y"),
+    );
+}
+
+#[test]
+fn pools() {
+    let model = image()
+        .node("m = MaxPool x", json!({"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1}));
+    let average = json!({"kernel_shape": [3, 3], "pads": [1, 1, 1, 1], "count_include_pad": 1});
+    snapshot("pools", model.node("y = AveragePool m", average).returning("y"));
+}
+
+#[test]
+fn squeeze_and_excite_with_a_classifier() {
+    let model = image()
+        .weight("w", &[4, 4, 1, 1])
+        .weight("dense", &[3, 288])
+        .op("c = Conv x w")
+        .op("h = HardSwish c");
+    let model = model
+        .op("g = GlobalAveragePool h")
+        .op("e = Conv g w")
+        .op("s = Sigmoid e")
+        .op("m = Mul h s")
+        .op("f = Flatten m");
+    snapshot("classifier", model.node("y = Gemm f dense", json!({"transB": 1})).returning("y"));
+}
+
+#[test]
+fn unsigned_order_and_division() {
+    let model = Onnx::default().input("a", U8, "16").input("b", U8, "16");
+    snapshot(
+        "unsigned",
+        model
+            .op("less = Less a b")
+            .op("sum = Add a b")
+            .op("most = Max a b")
+            .returning("less sum most"),
+    );
+}
+
+#[test]
+fn attention_over_token_ids() {
+    let model =
+        Onnx::default().input("ids", I64, "1 5").weight("table", &[20, 8]).weight("s", &[8]);
+    let model = model
+        .op("e = Gather table ids")
+        .op("n = LayerNormalization e s s")
+        .node("t = Transpose n", json!({"perm": [0, 2, 1]}));
+    snapshot(
+        "attention",
+        model
+            .op("scores = MatMul n t")
+            .op("p = Softmax scores")
+            .op("y = MatMul p e")
+            .returning("y"),
+    );
+}
