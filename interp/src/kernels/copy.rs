@@ -3,11 +3,15 @@
 use tosalize_dialects::strided::collapse_together;
 
 use super::memory::{Memory, Place, distance};
+use super::simd::{MOST_LANES, Vector};
 use super::team::Team;
 
 const TASK_ELEMENTS: usize = 1 << 14;
 /// The side of the squares in which a matrix is transposed.
 const SQUARE: usize = 16;
+
+/// Longer rows of lanes are left to the system's copy.
+const SHORT_ROW: usize = 256;
 
 pub struct Transfer {
     /// Both have the same shape, with two axes or more.
@@ -39,7 +43,7 @@ impl Transfer {
         }
     }
 
-    pub(super) unsafe fn run(&self, memory: &Memory, team: &Team) {
+    pub(super) unsafe fn run<V: Vector>(&self, memory: &Memory, team: &Team) {
         let (to, size) = (&self.to.view, self.to.dtype.size());
         let outer = to.shape.len() - 2;
         let [rows, columns] = [to.shape[outer], to.shape[outer + 1]];
@@ -57,7 +61,7 @@ impl Transfer {
                     whole.at(distance(&place.view, outer, part / across / down), row, column, size)
                 };
                 let shape = [height.min(rows - row), width.min(columns - column)];
-                unsafe { matrix(&self.from).copy_to(matrix(&self.to), shape, size) };
+                unsafe { matrix(&self.from).copy_to::<V>(matrix(&self.to), shape, size) };
             }
         });
     }
@@ -77,28 +81,92 @@ impl Matrix {
         Matrix { start: self.start.wrapping_offset(elements * size as isize), ..self }
     }
 
-    pub unsafe fn copy_to(self, to: Matrix, shape: [usize; 2], size: usize) {
+    pub unsafe fn copy_to<V: Vector>(self, to: Matrix, shape: [usize; 2], size: usize) {
         unsafe {
             match size {
                 1 => self.copy_as::<u8>(to, shape),
                 2 => self.copy_as::<u16>(to, shape),
+                4 if (self.strides[1], to.strides[1]) == (1, 1) && shape[1] <= SHORT_ROW => {
+                    self.copy_lanes::<V>(to, shape)
+                }
+                4 if (self.strides[0], to.strides[1]) == (1, 1) && shape[0] > 1 => {
+                    self.transpose::<V>(to, shape)
+                }
+                4 if (self.strides[1], to.strides[0]) == (1, 1) && shape[0] > 1 => {
+                    self.transposed().transpose::<V>(to.transposed(), [shape[1], shape[0]])
+                }
                 4 => self.copy_as::<u32>(to, shape),
                 _ => self.copy_as::<u64>(to, shape),
             }
         }
     }
 
+    fn transposed(self) -> Matrix {
+        Matrix { strides: [self.strides[1], self.strides[0]], ..self }
+    }
+
+    #[inline(always)]
+    fn lane(self, row: usize, column: usize) -> *mut i32 {
+        self.at(0, row, column, 4).start.cast()
+    }
+
+    /// The rows of both sides are dense.
+    unsafe fn copy_lanes<V: Vector>(self, to: Matrix, [rows, columns]: [usize; 2]) {
+        V::enter(
+            #[inline(always)]
+            move || unsafe {
+                for row in 0..rows {
+                    for column in (0..columns).step_by(V::LANES) {
+                        let count = V::LANES.min(columns - column);
+                        V::load_first(self.lane(row, 0).add(column), count)
+                            .store_first(to.lane(row, 0).add(column), count);
+                    }
+                }
+            },
+        );
+    }
+
+    /// The columns of this side and the rows of the other are dense.
+    unsafe fn transpose<V: Vector>(self, to: Matrix, [rows, columns]: [usize; 2]) {
+        V::enter(
+            #[inline(always)]
+            move || unsafe {
+                for column in (0..columns).step_by(V::LANES) {
+                    for row in (0..rows).step_by(V::LANES) {
+                        let (height, width) =
+                            (V::LANES.min(rows - row), V::LANES.min(columns - column));
+                        let mut square = [V::int(0); MOST_LANES];
+                        for (index, vector) in square[..V::LANES].iter_mut().enumerate() {
+                            *vector = V::load_first(
+                                self.lane(row, column + index.min(width - 1)),
+                                height,
+                            );
+                        }
+                        swap_corners::<V, 1>(&mut square);
+                        swap_corners::<V, 2>(&mut square);
+                        swap_corners::<V, 4>(&mut square);
+                        swap_corners::<V, 8>(&mut square);
+                        for (index, vector) in square[..V::LANES].iter().enumerate() {
+                            if index < height {
+                                vector.store_first(to.lane(row + index, column), width);
+                            }
+                        }
+                    }
+                }
+            },
+        );
+    }
+
     unsafe fn copy_as<T: Copy>(self, to: Matrix, [rows, columns]: [usize; 2]) {
         let at = |matrix: Matrix, row, column| {
             matrix.at(0, row, column, size_of::<T>()).start.cast::<T>()
         };
-        let transposed = |Matrix { start, strides: [a, b] }| Matrix { start, strides: [b, a] };
         unsafe {
             match [self.strides[1], to.strides[1]] {
                 _ if columns < 8 && rows > columns => {
                     for row in (0..rows).step_by(SQUARE * SQUARE) {
                         let [from, to] =
-                            [self, to].map(|side| transposed(side.at(0, row, 0, size_of::<T>())));
+                            [self, to].map(|side| side.at(0, row, 0, size_of::<T>()).transposed());
                         from.copy_as::<T>(to, [columns, (rows - row).min(SQUARE * SQUARE)]);
                     }
                 }
@@ -123,6 +191,20 @@ impl Matrix {
                     }
                 }
             }
+        }
+    }
+}
+
+/// In each square of `2·SIDE` lanes, exchanges the upper right quarter with the lower left.
+#[inline(always)]
+fn swap_corners<V: Vector, const SIDE: usize>(square: &mut [V; MOST_LANES]) {
+    if SIDE < V::LANES {
+        let is_left = V::from_fn(|lane| (lane & SIDE) as i32).int_equal(V::int(0));
+        for pair in 0..V::LANES / 2 {
+            let upper = pair / SIDE * 2 * SIDE + pair % SIDE;
+            let (a, b) = (square[upper], square[upper + SIDE]);
+            square[upper] = V::select(is_left, a, b.exchange(SIDE));
+            square[upper + SIDE] = V::select(is_left, a.exchange(SIDE), b);
         }
     }
 }

@@ -5,11 +5,11 @@
 
 use std::ops::Range;
 
-use super::memory::{Lanes, Memory, Place};
-use super::nest::{Nest, strides};
+use super::memory::{Memory, Place};
+use super::nest::{Nest, Workspace, strides};
 use super::operation::{Operation, clamp};
 use super::program::{Instruction, Program, Source};
-use super::rows::Rows;
+
 use super::simd::Vector;
 
 const MOST_ADDENDS: usize = 2;
@@ -19,6 +19,8 @@ pub struct Epilogue {
     addends: Vec<Place>,
     clamp: Option<[f32; 2]>,
     is_float: bool,
+    /// Whether sums go straight to the output, and [`Epilogue::finish`] has nothing to do.
+    is_direct: bool,
     pub nest: Nest,
 }
 
@@ -46,20 +48,18 @@ impl Epilogue {
             program.instructions[reader] = Instruction { source: Source::Tile, operands: vec![] };
             program = program.ending_in(program.instructions.len() - 1);
         }
-        Epilogue { addends, clamp, is_float, nest: Nest::new(program.combined(), output, true) }
+        let only_stores = program.instructions.len() == 1;
+        let nest = Nest::new(program.combined(), output, true);
+        let output = &nest.output;
+        let is_direct = only_stores
+            && output.dtype.size() == 4
+            && output.shape().len() == 2
+            && output.has_dense_rows();
+        Epilogue { addends, clamp, is_float, is_direct, nest }
     }
 
     pub(super) fn reads(&self) -> impl Iterator<Item = &Place> {
         self.addends.iter().chain(&self.nest.inputs)
-    }
-
-    /// Whether sums go straight to the output, and [`Epilogue::finish`] has nothing to do.
-    pub(super) fn is_direct(&self) -> bool {
-        let output = &self.nest.output;
-        self.nest.is_store()
-            && output.dtype.size() == 4
-            && output.shape().len() == 2
-            && output.has_dense_rows()
     }
 
     /// The sink for the sums from `row` and `column` on. `tile` is room for them.
@@ -68,13 +68,13 @@ impl Epilogue {
             let pitch = strides(place)[0];
             let start =
                 memory.start::<i32>(place).wrapping_offset(row as isize * pitch + column as isize);
-            Rows { start, pitch, step: 1 }
+            Rows { start, pitch }
         };
         let mut sink = Sink { clamp: self.clamp, is_float: self.is_float, ..tile };
         for (addend, place) in sink.addends.iter_mut().zip(&self.addends) {
             *addend = Some(rows(place));
         }
-        if self.is_direct() {
+        if self.is_direct {
             let output = rows(&self.nest.output);
             (sink.start, sink.pitch) = (output.start.cast_mut(), output.pitch);
         }
@@ -88,10 +88,10 @@ impl Epilogue {
         rows: Range<usize>,
         columns: Range<usize>,
         sink: &Sink,
-        registers: &mut Lanes,
+        workspace: &mut Workspace,
     ) {
-        if !self.is_direct() {
-            unsafe { self.nest.run_part::<V>(memory, rows, columns, sink.rows(), registers) };
+        if !self.is_direct {
+            unsafe { self.nest.run_part::<V>(memory, rows, columns, sink.rows(), workspace) };
         }
     }
 }
@@ -101,6 +101,18 @@ fn as_matrix(place: &Place) -> Option<Place> {
     let matrix = place.view.reshaped(&[place.view.len() / columns, columns])?;
     Some(place.with_view(matrix))
         .filter(|matrix| matrix.dtype.size() == 4 && matrix.has_dense_rows())
+}
+
+/// Lanes in dense rows.
+#[derive(Clone, Copy)]
+pub(super) struct Rows {
+    pub start: *const i32,
+    /// From one row to the next.
+    pub pitch: isize,
+}
+
+impl Rows {
+    pub const NONE: Rows = Rows { start: std::ptr::null(), pitch: 0 };
 }
 
 /// Takes blocks of sums out of registers.
@@ -120,7 +132,7 @@ impl Sink {
     }
 
     pub fn rows(&self) -> Rows {
-        Rows { start: self.start, pitch: self.pitch, step: 1 }
+        Rows { start: self.start, pitch: self.pitch }
     }
 
     /// Only `last` lanes of each row's last vector count.
@@ -143,7 +155,7 @@ impl Sink {
             };
         }
         for &addend in &self.addends {
-            let Some(Rows { start, pitch, .. }) = addend else { break };
+            let Some(Rows { start, pitch }) = addend else { break };
             let start = start.wrapping_offset(row as isize * pitch).wrapping_add(column);
             let at = |r: usize, c: usize| {
                 start.wrapping_offset(r as isize * pitch).wrapping_add(c * V::LANES)

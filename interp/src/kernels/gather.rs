@@ -4,6 +4,7 @@ use tosalize_dialects::{Result, bail};
 
 use super::copy::Matrix;
 use super::memory::{Memory, Place, distance};
+use super::simd::Vector;
 use super::team::Team;
 use crate::reference::layout::checked_index;
 
@@ -16,7 +17,7 @@ pub struct Gather {
 }
 
 impl Gather {
-    pub(super) unsafe fn run(&self, memory: &Memory, team: &Team) -> Result<()> {
+    pub(super) unsafe fn run<V: Vector>(&self, memory: &Memory, team: &Team) -> Result<()> {
         let (values, indices) = (&self.values.view, &self.indices.view);
         let (batches, rows, width) = (indices.shape[0], indices.shape[1], self.output.shape()[2]);
         if (values.shape[0], values.shape[2], &self.output.shape()[..2])
@@ -47,7 +48,7 @@ impl Gather {
                 };
                 let (from, to) =
                     (line(&self.values, index(batch, row) as usize), line(&self.output, row));
-                unsafe { from.copy_to(to, [1, width], size) };
+                unsafe { from.copy_to::<V>(to, [1, width], size) };
                 (batch, row) = if row + 1 == rows { (batch + 1, 0) } else { (batch, row + 1) };
             }
         });

@@ -7,6 +7,8 @@ use std::ptr::NonNull;
 use tosalize_dialects::strided::View;
 use tosalize_dialects::{DType, Result, Tensor, bail, problem};
 
+use super::nest::Workspace;
+
 pub const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -189,7 +191,7 @@ impl<'a> Memory<'a> {
 /// One thread's working memory.
 #[derive(Default)]
 pub struct Scratch {
-    pub registers: Lanes,
+    pub workspace: Workspace,
     /// What a kernel hands to its epilogue.
     pub tile: Lanes,
     pub addresses: Vec<*const i32>,

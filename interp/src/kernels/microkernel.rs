@@ -5,8 +5,8 @@
 
 use std::ops::Range;
 
-use super::epilogue::Sink;
-use super::rows::Rows;
+use super::epilogue::{Rows, Sink};
+
 use super::simd::Vector;
 
 /// Some rows of the left side, by part of one panel.
@@ -78,10 +78,11 @@ impl Strip<'_> {
                     if let Some(earlier) = self.earlier {
                         for (r, sums) in sums.iter_mut().enumerate() {
                             for (c, sum) in sums.iter_mut().enumerate() {
-                                *sum = Rows { step: 1, ..earlier }.load(
-                                    row + r,
-                                    c * V::LANES,
-                                    V::LANES,
+                                *sum = V::load(
+                                    earlier
+                                        .start
+                                        .offset((row + r) as isize * earlier.pitch)
+                                        .add(c * V::LANES),
                                 );
                             }
                         }

@@ -15,6 +15,7 @@
 pub mod copy;
 pub mod epilogue;
 pub mod gather;
+mod machine;
 mod math;
 pub mod memory;
 mod microkernel;
@@ -23,11 +24,13 @@ pub mod operation;
 pub mod pack;
 pub mod product;
 pub mod program;
-mod rows;
+pub mod reduce;
 pub mod simd;
 pub mod slide;
+mod stages;
 pub mod team;
 pub mod window;
+mod winograd;
 
 use tosalize_dialects::{Result, bail};
 
@@ -52,7 +55,8 @@ impl Kernel {
             Kernel::Loop(nest) => nest.inputs.iter().collect(),
             Kernel::Pack(pack) => vec![&pack.from],
             Kernel::Product(product) => {
-                product.epilogue.reads().chain([&product.input, &product.weights]).collect()
+                let own = [&product.input, &product.weights].into_iter().chain(&product.winograd);
+                product.epilogue.reads().chain(own).collect()
             }
             Kernel::Window(window) => {
                 window.epilogue.reads().chain([&window.input]).chain(window.weights()).collect()
@@ -81,10 +85,10 @@ impl Kernel {
                 // SAFETY: see the module's description.
                 unsafe {
                     match kernel {
-                        Kernel::Copy(copy) => copy.run(memory, team),
-                        Kernel::Gather(gather) => gather.run(memory, team)?,
+                        Kernel::Copy(copy) => copy.run::<V>(memory, team),
+                        Kernel::Gather(gather) => gather.run::<V>(memory, team)?,
                         Kernel::Loop(nest) => nest.run::<V>(memory, team),
-                        Kernel::Pack(pack) => pack.run(memory, team),
+                        Kernel::Pack(pack) => pack.run::<V>(memory, team),
                         Kernel::Product(product) => product.run::<V>(memory, team),
                         Kernel::Window(window) => window.run::<V>(memory, team),
                     }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::copy::Matrix;
 use super::memory::{Memory, Place, distance};
-use super::simd::Isa;
+use super::simd::{Isa, Vector};
 use super::team::Team;
 
 /// The sizes of one packed matrix, in lanes.
@@ -60,7 +60,7 @@ pub struct Pack {
 }
 
 impl Pack {
-    pub(super) unsafe fn run(&self, memory: &Memory, team: &Team) {
+    pub(super) unsafe fn run<V: Vector>(&self, memory: &Memory, team: &Team) {
         let (panels, view) = (self.panels, &self.from.view);
         team.for_each(view.shape[0] * panels.count(), &|task, _| {
             let (batch, panel) = (task / panels.count(), task % panels.count());
@@ -77,7 +77,7 @@ impl Pack {
                 if columns.len() < pitch {
                     start.write_bytes(0, panels.depth * pitch);
                 }
-                from.at(distance(view, 1, batch), 0, columns.start, 4).copy_to(
+                from.at(distance(view, 1, batch), 0, columns.start, 4).copy_to::<V>(
                     to,
                     [panels.depth, columns.len()],
                     4,

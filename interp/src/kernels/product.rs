@@ -15,6 +15,7 @@ use super::pack::Panels;
 use super::simd::Vector;
 use super::slide::Slide;
 use super::team::Team;
+use super::winograd::Winograd;
 
 /// The most lanes of depth in one part.
 const PART_DEPTH: usize = 512;
@@ -34,6 +35,8 @@ pub struct Product {
     pub slides: [Slide; 3],
     /// Packed, either once or once for each of the batch.
     pub weights: Place,
+    /// The weights as [`Winograd`] takes them, where that is the faster way.
+    pub winograd: Option<Place>,
     pub panels: Panels,
     pub epilogue: Epilogue,
 }
@@ -54,6 +57,15 @@ struct Tiling {
 
 impl Product {
     pub(super) unsafe fn run<V: Vector>(&self, memory: &Memory, team: &Team) {
+        let is_done = self.winograd.as_ref().is_some_and(|weights| unsafe {
+            match self.input.dtype {
+                DType::F32 => Winograd::<true> { product: self, weights, memory }.run::<V>(team),
+                _ => Winograd::<false> { product: self, weights, memory }.run::<V>(team),
+            }
+        });
+        if is_done {
+            return;
+        }
         let (groups, tiling) = (self.weights.shape()[0], self.tiling::<V>(team.size()));
         let (bands, across) = (tiling.bands, self.panels.count().div_ceil(tiling.task_panels));
         // Neighbouring tasks go to one thread, so each reads only its share of the larger side.
@@ -172,7 +184,7 @@ impl Product {
                             rows.clone(),
                             columns,
                             &sink,
-                            &mut scratch.registers,
+                            &mut scratch.workspace,
                         );
                     }
                 }

@@ -1,7 +1,8 @@
 //! Fused elementwise programs: straight-line code in which each instruction defines one value.
 #![deny(unsafe_code)]
 
-use super::operation::{Operation, Reducer};
+use super::operation::Operation;
+use super::reduce::Reducer;
 
 /// The position of an instruction, which stands for its value.
 pub type Id = usize;
@@ -99,36 +100,21 @@ impl<Input: Clone> Program<Input> {
         kept
     }
 
-    /// Joins pairs of instructions that one pass over a tile can do, with the same results.
+    /// Moves each clamp of a RESCALE into the saturation that that does anyway.
     #[must_use]
     pub fn combined(mut self) -> Self {
-        use Operation::*;
         let last = self.instructions.len() - 1;
         for id in 0..=last {
-            let Instruction { source: Source::Apply(outer), operands } =
-                self.instructions[id].clone()
-            else {
-                continue;
-            };
-            for (position, &operand) in operands.iter().enumerate() {
-                let inner = &self.instructions[operand];
-                let Source::Apply(first) = inner.source else { continue };
-                let other = operands[(position + 1) % operands.len()];
-                let (operation, operands) = match (first, outer) {
-                    (Sigmoid, Mul) if inner.operands[0] == other => (Silu, vec![other]),
-                    (Mul, Add) => (MulAdd, [&inner.operands[..], &[other]].concat()),
-                    (Rescale { double_round, min, max, zero_point }, IntClamp(low, high)) => {
-                        let bound = |old: i32| (old + zero_point).max(low).min(high) - zero_point;
-                        let (min, max) = (bound(min), bound(max));
-                        (Rescale { double_round, min, max, zero_point }, inner.operands.clone())
-                    }
-                    _ => continue,
-                };
-                if self.readers(operand).len() == 1 {
-                    self.instructions[id] =
-                        Instruction { source: Source::Apply(operation), operands };
-                    break;
-                }
+            if let Source::Apply(Operation::IntClamp(low, high)) = self.instructions[id].source
+                && let operand = self.instructions[id].operands[0]
+                && let mut scaling = self.instructions[operand].clone()
+                && let Source::Apply(Operation::Rescale { min, max, zero_point, .. }) =
+                    &mut scaling.source
+                && self.readers(operand).len() == 1
+            {
+                [*min, *max] =
+                    [*min, *max].map(|old| (old + *zero_point).max(low).min(high) - *zero_point);
+                self.instructions[id] = scaling;
             }
         }
         self.ending_in(last)

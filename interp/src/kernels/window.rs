@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::epilogue::{Epilogue, Sink};
 use super::memory::{Memory, Place};
-use super::operation::Reducer;
+use super::reduce::Reducer;
 use super::simd::{Element, Vector};
 use super::slide::Slide;
 use super::team::Team;
@@ -157,7 +157,7 @@ impl Window {
                 }
             }
             unsafe {
-                self.epilogue.finish::<V>(memory, rows, columns, &sink, &mut scratch.registers)
+                self.epilogue.finish::<V>(memory, rows, columns, &sink, &mut scratch.workspace)
             };
         });
     }

@@ -160,12 +160,20 @@ impl Binder<'_> {
         let output = self.place(&fused.output)?;
         Ok(match &fused.head {
             None => Kernel::Loop(Nest::new(program.combined(), output, fused.by_rows)),
-            Some(Head::Product { input, window, weights }) => {
+            Some(Head::Product { input, window, weights, winograd }) => {
+                let winograd = winograd.as_ref().map(|weights| self.place(weights)).transpose()?;
                 let (input, weights) = (self.place(input)?, self.place(weights)?);
                 let epilogue = Epilogue::new(program, output, input.dtype.is_float());
                 let panels = Panels::new(self.isa, weights.shape()[1], epilogue.nest.columns());
                 let slides = self.slides(window, &input)?;
-                Kernel::Product(Box::new(Product { input, slides, weights, panels, epilogue }))
+                Kernel::Product(Box::new(Product {
+                    input,
+                    slides,
+                    weights,
+                    winograd,
+                    panels,
+                    epilogue,
+                }))
             }
             Some(Head::Window { input, window, zero_point, combine }) => {
                 let input = self.place(input)?;

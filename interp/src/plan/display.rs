@@ -105,11 +105,14 @@ fn heading(work: &Work) -> String {
         Work::Gather { values, indices, output } => format!("{output} <- {values} at {indices}"),
         Work::Call(call) => self::call(call),
         Work::Loop(fused) => match (&fused.head, &fused.output.shape[..]) {
-            (Some(Head::Product { input, window, weights }), [rows @ .., columns]) => {
+            (Some(Head::Product { input, window, weights, winograd }), [rows @ .., columns]) => {
                 let (sizes, flat) =
                     ([count(rows), weights.shape[1], *columns], Sweep::pointwise(Dim::ONE));
                 let window = sweeps(&window[usize::from(window[0] == flat)..]);
-                format!("{} of {input}{window} by b{}", extent(&sizes), weights.buffer)
+                let other =
+                    winograd.iter().map(|weights| format!(" or winograd by b{}", weights.buffer));
+                let other: String = other.collect();
+                format!("{} of {input}{window} by b{}{other}", extent(&sizes), weights.buffer)
             }
             (Some(Head::Window { input, window, combine, .. }), _) => match combine {
                 Combine::Weighted(weights) => format!("{input}{} by {weights}", sweeps(window)),

@@ -75,8 +75,19 @@ pub struct Loop {
 
 /// Computes the tile that a program starts from, with a row for each pixel.
 pub enum Head {
-    Product { input: Layout, window: [Sweep; 3], weights: Layout },
-    Window { input: Layout, window: [Sweep; 2], zero_point: i32, combine: Combine<Layout> },
+    Product {
+        input: Layout,
+        window: [Sweep; 3],
+        weights: Layout,
+        /// The weights again, for Winograd's algorithm.
+        winograd: Option<Layout>,
+    },
+    Window {
+        input: Layout,
+        window: [Sweep; 2],
+        zero_point: i32,
+        combine: Combine<Layout>,
+    },
 }
 
 /// How a window moves along one axis.
@@ -123,10 +134,12 @@ impl Work {
             Work::Call(call) => call.operands.iter().collect(),
             Work::Loop(fused) => {
                 let head = match &fused.head {
-                    Some(
-                        Head::Product { input, weights, .. }
-                        | Head::Window { input, combine: Combine::Weighted(weights), .. },
-                    ) => vec![input, weights],
+                    Some(Head::Product { input, weights, winograd, .. }) => {
+                        [input, weights].into_iter().chain(winograd).collect()
+                    }
+                    Some(Head::Window { input, combine: Combine::Weighted(weights), .. }) => {
+                        vec![input, weights]
+                    }
                     Some(Head::Window { input, .. }) => vec![input],
                     None => vec![],
                 };

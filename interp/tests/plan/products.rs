@@ -177,3 +177,58 @@ fn convolutions_that_are_cut_into_tasks() {
         convolution(Case::new(seed), Opcode::DepthwiseConv2d, &[3, 3], &[20, 30], [150, 1], true);
     }
 }
+
+#[test]
+fn convolutions_by_winograd() {
+    for seed in 0..16 {
+        let mut case = Case::new(seed);
+        let (outputs, sizes) = (
+            [7 + case.below(4), case.pick(&[7, 8, 33])],
+            [case.pick(&[64, 67]), case.pick(&[32, 37, 80])],
+        );
+        convolution(case, Opcode::Conv2d, &[3, 3], &outputs, sizes, true);
+    }
+}
+
+fn plain_convolution(
+    case: &mut Case,
+    x: Tensor,
+    weights: Tensor,
+    sums: DType,
+    zero_point: i32,
+) -> Value {
+    let zero_point = case.single(x.dtype(), zero_point);
+    let operands =
+        [case.given(x), case.fixed(weights), case.single(sums, 0), zero_point, zero_point];
+    let attrs = [
+        ("pad", ints(&[0; 4])),
+        ("stride", ints(&[1; 2])),
+        ("dilation", ints(&[1; 2])),
+        ("acc_type", Attr::DType(sums)),
+    ];
+    case.typed(sums, Opcode::Conv2d, &attrs, &operands)
+}
+
+#[test]
+fn an_infinite_input_gives_infinite_sums() {
+    let mut case = Case::new(0);
+    let x = Tensor::collect(
+        F32,
+        &[1, 9, 9, 32],
+        (0..81 * 32).map(|i| if i == 1300 { f64::INFINITY } else { 1.0 }),
+    );
+    let weights = Tensor::collect(F32, &[32, 3, 3, 32], (0..9 * 32 * 32).map(|i| 1 + i % 3));
+    let sums = plain_convolution(&mut case, x, weights, F32, 0);
+    case.check(&[sums]);
+}
+
+#[test]
+fn the_largest_integer_sums_are_exact() {
+    for channels in [916, 918] {
+        let mut case = Case::new(0);
+        let [x, weights] = [[1, 9, 9, channels], [32, 3, 3, channels]]
+            .map(|shape| Tensor::filled(I8, &shape, |bytes| bytes.fill(127)));
+        let sums = plain_convolution(&mut case, x, weights, I32, -128);
+        case.check(&[sums]);
+    }
+}

@@ -139,6 +139,9 @@ pub(crate) trait Vector: Copy {
     fn int_to_float(self) -> Self;
     /// Rounds half to even. A lane that does not fit gets any value.
     fn round_to_int(self) -> Self;
+    /// Adds the two `i16` in each lane apart.
+    fn add_pairs(self, other: Self) -> Self;
+    fn sub_pairs(self, other: Self) -> Self;
     /// `total` plus the dot product of the two `i16` in each lane.
     fn dot_pairs(self, other: Self, total: Self) -> Self;
     /// Lane `i` of the result is lane `i ^ distance`, for a power of two.

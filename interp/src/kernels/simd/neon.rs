@@ -64,6 +64,8 @@ impl Vector for Neon {
         shift_right(self, amounts: Self) -> Self = Self::of(vshlq_s32(self.bits(), vnegq_s32(amounts.bits())));
         int_to_float(self) -> Self = Self(vcvtq_f32_s32(self.bits()));
         round_to_int(self) -> Self = Self::of(vcvtnq_s32_f32(self.0));
+        add_pairs(self, other: Self) -> Self = Self(vreinterpretq_f32_s16(vaddq_s16(self.halves(), other.halves())));
+        sub_pairs(self, other: Self) -> Self = Self(vreinterpretq_f32_s16(vsubq_s16(self.halves(), other.halves())));
         dot_pairs(self, other: Self, total: Self) -> Self = {
             let low = vmull_s16(vget_low_s16(self.halves()), vget_low_s16(other.halves()));
             total.int_add(Self::of(vpaddq_s32(low, vmull_high_s16(self.halves(), other.halves()))))

@@ -66,6 +66,10 @@ impl Vector for Portable {
         shift_right(self, amounts: Self) -> Self = self.ints(amounts, |a, b| a.wrapping_shr(b as u32));
         int_to_float(self) -> Self = Self(from_fn(|i| self.lane(i) as f32));
         round_to_int(self) -> Self = Self::of(|i| self.0[i].round_ties_even() as i32);
+        add_pairs(self, other: Self) -> Self =
+            self.ints(other, |a, b| ((a >> 16) + (b >> 16)) << 16 | a.wrapping_add(b) & 0xffff);
+        sub_pairs(self, other: Self) -> Self =
+            self.ints(other, |a, b| ((a >> 16) - (b >> 16)) << 16 | a.wrapping_sub(b) & 0xffff);
         dot_pairs(self, other: Self, total: Self) -> Self = total.int_add(self.ints(other, |a, b| {
             (i32::from(a as i16) * i32::from(b as i16)).wrapping_add((a >> 16) * (b >> 16))
         }));

@@ -100,6 +100,8 @@ impl Vector for Avx512 {
 
         int_add(self, other: Self) -> Self = Self::of(_mm512_add_epi32(self.bits(), other.bits()));
         int_sub(self, other: Self) -> Self = Self::of(_mm512_sub_epi32(self.bits(), other.bits()));
+        add_pairs(self, other: Self) -> Self = Self::of(_mm512_add_epi16(self.bits(), other.bits()));
+        sub_pairs(self, other: Self) -> Self = Self::of(_mm512_sub_epi16(self.bits(), other.bits()));
         int_mul(self, other: Self) -> Self = Self::of(_mm512_mullo_epi32(self.bits(), other.bits()));
         int_max(self, other: Self) -> Self = Self::of(_mm512_max_epi32(self.bits(), other.bits()));
         int_min(self, other: Self) -> Self = Self::of(_mm512_min_epi32(self.bits(), other.bits()));
@@ -196,6 +198,8 @@ impl Vector for Avx2 {
 
         int_add(self, other: Self) -> Self = Self::of(_mm256_add_epi32(self.bits(), other.bits()));
         int_sub(self, other: Self) -> Self = Self::of(_mm256_sub_epi32(self.bits(), other.bits()));
+        add_pairs(self, other: Self) -> Self = Self::of(_mm256_add_epi16(self.bits(), other.bits()));
+        sub_pairs(self, other: Self) -> Self = Self::of(_mm256_sub_epi16(self.bits(), other.bits()));
         int_mul(self, other: Self) -> Self = Self::of(_mm256_mullo_epi32(self.bits(), other.bits()));
         int_max(self, other: Self) -> Self = Self::of(_mm256_max_epi32(self.bits(), other.bits()));
         int_min(self, other: Self) -> Self = Self::of(_mm256_min_epi32(self.bits(), other.bits()));

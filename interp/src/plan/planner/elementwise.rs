@@ -8,8 +8,8 @@ use tosalize_dialects::{DType, Graph, Node, Op, Scalar};
 
 use super::windows::reducer;
 use crate::kernels::operation::Operation::{self, *};
-use crate::kernels::operation::Reducer;
 use crate::kernels::program::{Id, Source};
+use crate::kernels::reduce::Reducer;
 use crate::plan::layout::Layout;
 use crate::reference::scale::with_flag;
 

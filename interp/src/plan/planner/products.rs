@@ -17,6 +17,8 @@ use crate::plan::schedule::{Head, Loop, Sweep, Work};
 
 /// With fewer channels than this, a line of the window is read as one long pixel.
 const FEW_CHANNELS: i64 = 16;
+/// Four times the largest sum over this many pairs of channels still fits an i32.
+const MOST_WINOGRAD_PAIRS: i64 = i32::MAX as i64 / (4 * 9 * 2 * 255 * 255);
 /// The most convolutions that one transposed convolution becomes.
 const MOST_PHASES: usize = 1024;
 
@@ -27,6 +29,39 @@ pub struct Staging {
     pub zero_point: i32,
     /// The zeros around each of the last axes.
     pub pads: Vec<[Dim; 2]>,
+}
+
+impl Staging {
+    fn for_product(operand: &Layout, zero_point: i32) -> Staging {
+        let channels = operand.shape[operand.rank() - 1];
+        match operand.dtype.is_float() {
+            true => Staging { dtype: DType::F32, zero_point, pads: vec![[Dim::ZERO; 2]] },
+            false => {
+                Staging { dtype: DType::I16, zero_point, pads: vec![[Dim::ZERO, channels % 2]] }
+            }
+        }
+    }
+}
+
+/// Sees all of a buffer of `i16` as pairs, and leaves floats as they are.
+fn as_lanes(staged: Layout) -> Layout {
+    match staged.shape.split_last() {
+        Some((&last, outer)) if staged.dtype == DType::I16 => {
+            Layout::dense(staged.buffer, DType::I32, &[outer, &[last / 2]].concat())
+        }
+        _ => staged,
+    }
+}
+
+/// Whether Winograd's algorithm applies, and has enough work to make up for its transforms.
+fn suits_winograd(input: &Layout, window: &[Sweep; 3], filters: &Layout) -> bool {
+    let is_plain = |sweep: &Sweep| sweep.taps == 3 && (sweep.stride, sweep.dilation) == (1, 1);
+    let (lanes, columns) = (input.shape[4], filters.shape[1]);
+    let is_small = (input.shape[0] * window[1].outputs * window[2].outputs).below(49)
+        || window[1..].iter().any(|sweep| sweep.outputs.below(4))
+        || lanes.min(columns).below(32);
+    let fits = input.dtype.is_float() || lanes.at_most(MOST_WINOGRAD_PAIRS);
+    filters.rank() == 5 && window[1..].iter().all(is_plain) && !is_small && fits
 }
 
 /// An operator's two zero points, if it has them and they are constants.
@@ -61,7 +96,46 @@ impl Planner<'_> {
     ) -> Head {
         let filters = self.layout(node.operands[1]);
         let window = sweeps(op, &filters.shape[1..filters.rank() - 1], &node.results[0].shape);
-        self.product(&with_rank(input, 5), window, &filters.repeated(0, Dim::ONE), zero_points)
+        let filters = filters.repeated(0, Dim::ONE);
+        let mut head = self.product(&with_rank(input, 5), window, &filters, zero_points);
+        if let Head::Product { input, window, winograd, .. } = &mut head
+            && !op.flag("local_bound")
+            && suits_winograd(input, window, &filters)
+        {
+            *winograd = Some(self.winograd_weights(&filters, zero_points[1]));
+        }
+        head
+    }
+
+    /// `G·g·Gᵀ` for each 3×3 filter `g`, where `G` is doubled for integers.
+    fn winograd_weights(&mut self, filters: &Layout, zero_point: i32) -> Layout {
+        const G: [[f64; 3]; 4] =
+            [[1.0, 0.0, 0.0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0.0, 0.0, 1.0]];
+        let filters = self.staged_filters(filters, zero_point);
+        let (dtype, scale, multiply, add) = match filters.dtype {
+            DType::F32 => (DType::F32, 1.0, Operation::Mul, Operation::Add),
+            _ => (DType::I32, 4.0, Operation::IntMul, Operation::IntAdd),
+        };
+        let (columns, channels) = (filters.shape[1], filters.shape[filters.rank() - 1]);
+        let filters =
+            self.reshaped(&filters, &[columns, 9.into(), channels]).transposed(&[1, 0, 2]);
+        let factors = (0..9 * 16)
+            .map(|index| G[index % 16 / 4][index / 48] * G[index % 4][index / 16 % 3] * scale);
+        let factors = self.constant(Tensor::collect(dtype, &[9 * 16, 1, 1], factors));
+        let (transformed, mut program) =
+            (self.fresh(filters.dtype, &[16.into(), columns, channels]), Program::default());
+        let mut total = None;
+        for tap in (0..9).map(Dim::from) {
+            let parts = [
+                filters.clone().sliced(0, tap, Dim::ONE, 1),
+                factors.clone().sliced(0, tap * 16, 16.into(), 1),
+            ];
+            let parts = parts.map(|part| program.load(part.broadcast(&transformed.shape)));
+            let term = program.apply(multiply, &parts);
+            total = Some(total.map_or(term, |total| program.apply(add, &[total, term])));
+        }
+        self.map(program, &transformed);
+        self.pack(&as_lanes(transformed))
     }
 
     /// The outputs whose position leaves the same remainder by the stride meet the same taps, and
@@ -137,17 +211,9 @@ impl Planner<'_> {
         filters: &Layout,
         zero_points: [i32; 2],
     ) -> Head {
-        let (is_float, channels, across) = (input.dtype.is_float(), input.shape[4], window[2]);
-        let (dtype, lanes) =
-            if is_float { (DType::F32, channels) } else { (DType::I16, channels.div_ceil(2)) };
-        let odd = [Dim::ZERO, if is_float { Dim::ZERO } else { lanes * 2 - channels }];
-        let as_lanes = |staged: Layout| match staged.shape.split_last() {
-            Some((_, outer)) if !is_float => {
-                Layout::dense(staged.buffer, DType::I32, &[outer, &[lanes]].concat())
-            }
-            _ => staged,
-        };
-
+        let (staging, across) = (Staging::for_product(input, zero_points[0]), window[2]);
+        let lanes =
+            if input.dtype.is_float() { input.shape[4] } else { input.shape[4].div_ceil(2) };
         let joins_taps = lanes.below(FEW_CHANNELS)
             && across.taps != 1
             && across.dilation == 1
@@ -158,11 +224,8 @@ impl Planner<'_> {
         } else {
             [Dim::ZERO; 2]
         };
-        let mut input =
-            as_lanes(self.stage(
-                input,
-                Staging { dtype, zero_point: zero_points[0], pads: vec![sides, odd] },
-            ));
+        let pads = [&[sides], &staging.pads[..]].concat();
+        let mut input = as_lanes(self.stage(input, Staging { pads, ..staging }));
         if joins_taps {
             input = if input.strides[3] == lanes { input } else { self.dense_copy(&input) };
             input = input.sliced(3, Dim::ZERO, across.outputs, across.stride as i64);
@@ -170,13 +233,16 @@ impl Planner<'_> {
             window[2] = Sweep::pointwise(across.outputs);
         }
 
-        let filters = match filters.dtype {
+        let filters = as_lanes(self.staged_filters(filters, zero_points[1]));
+        Head::Product { input, window, weights: self.pack(&filters), winograd: None }
+    }
+
+    fn staged_filters(&mut self, filters: &Layout, zero_point: i32) -> Layout {
+        match filters.dtype {
+            // Packing can read any view.
             DType::F32 => filters.clone(),
-            _ => as_lanes(
-                self.stage(filters, Staging { dtype, zero_point: zero_points[1], pads: vec![odd] }),
-            ),
-        };
-        Head::Product { input, window, weights: self.pack(&filters) }
+            _ => self.stage(filters, Staging::for_product(filters, zero_point)),
+        }
     }
 
     fn pack(&mut self, filters: &Layout) -> Layout {
