@@ -13,6 +13,9 @@ const SQUARE: usize = 16;
 /// Longer rows of lanes are left to the system's copy.
 const SHORT_ROW: usize = 256;
 
+/// With fewer rows or columns, single elements are moved faster than vectors.
+const NARROW: usize = 8;
+
 pub struct Transfer {
     /// Both have the same shape, with two axes or more.
     pub from: Place,
@@ -89,10 +92,14 @@ impl Matrix {
                 4 if (self.strides[1], to.strides[1]) == (1, 1) && shape[1] <= SHORT_ROW => {
                     self.copy_lanes::<V>(to, shape)
                 }
-                4 if (self.strides[0], to.strides[1]) == (1, 1) && shape[0] > 1 => {
+                4 if (self.strides[0], to.strides[1]) == (1, 1)
+                    && shape[0].min(shape[1]) >= NARROW =>
+                {
                     self.transpose::<V>(to, shape)
                 }
-                4 if (self.strides[1], to.strides[0]) == (1, 1) && shape[0] > 1 => {
+                4 if (self.strides[1], to.strides[0]) == (1, 1)
+                    && shape[0].min(shape[1]) >= NARROW =>
+                {
                     self.transposed().transpose::<V>(to.transposed(), [shape[1], shape[0]])
                 }
                 4 => self.copy_as::<u32>(to, shape),
@@ -163,7 +170,7 @@ impl Matrix {
         };
         unsafe {
             match [self.strides[1], to.strides[1]] {
-                _ if columns < 8 && rows > columns => {
+                _ if columns < NARROW && rows > columns => {
                     for row in (0..rows).step_by(SQUARE * SQUARE) {
                         let [from, to] =
                             [self, to].map(|side| side.at(0, row, 0, size_of::<T>()).transposed());
@@ -178,7 +185,7 @@ impl Matrix {
                         .fill(at(self, row, 0).read());
                 }),
                 _ => {
-                    let width = if rows < 8 { columns } else { SQUARE };
+                    let width = if rows < NARROW { columns } else { SQUARE };
                     for (row, column) in (0..rows)
                         .step_by(SQUARE)
                         .flat_map(|row| (0..columns).step_by(width).map(move |i| (row, i)))

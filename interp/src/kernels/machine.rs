@@ -4,6 +4,8 @@
 //! the first-level cache. So a chain of operators costs little more than their arithmetic, and no
 //! machine code has to be generated.
 
+use std::hint::black_box;
+
 use super::memory::Lanes;
 use super::operation::{Operation, apply};
 use super::simd::{Element, Vector};
@@ -11,6 +13,7 @@ use super::simd::{Element, Vector};
 /// The vectors in a block.
 pub const BLOCK: usize = 8;
 
+#[repr(u8)]
 pub enum Code {
     /// Makes a slot hold this block's part of a stream.
     Fetch {
@@ -49,8 +52,8 @@ pub struct Stream {
     pub is_padded: bool,
 }
 
-/// Where one vector of a tile is.
-#[derive(Clone, Copy)]
+/// Where one vector of a tile is. The default has no lanes, and fills up the last block.
+#[derive(Clone, Copy, Default)]
 struct Spot {
     row: isize,
     column: isize,
@@ -73,7 +76,7 @@ pub struct Operands<'a> {
     pub others: &'a [Operand; 2],
     slots: *const *const i32,
     /// Room for one block.
-    pub spare: *mut i32,
+    spare: *mut i32,
 }
 
 /// Calls `each` for the vectors of a block. It is not a loop, so that they are sure to stay in
@@ -101,10 +104,35 @@ impl Operands<'_> {
     }
 
     #[inline(always)]
+    pub unsafe fn vector<V: Vector>(&self, operand: Operand, index: usize) -> V {
+        match operand {
+            Operand::Constant(lane) => V::int(lane),
+            Operand::Slot(slot) => unsafe { V::load(self.address(slot).add(index * V::LANES)) },
+        }
+    }
+
+    #[inline(always)]
     pub unsafe fn read<V: Vector>(&self, operand: Operand) -> [V; BLOCK] {
         match operand {
             Operand::Constant(lane) => [V::int(lane); BLOCK],
             Operand::Slot(slot) => unsafe { load(self.address(slot)) },
+        }
+    }
+
+    /// Applies a long function in a loop. Unrolled, it would push the block out of the registers.
+    #[inline(always)]
+    pub unsafe fn by_vector<V: Vector>(
+        &self,
+        block: [V; BLOCK],
+        each: impl Fn(V, usize) -> V,
+    ) -> [V; BLOCK] {
+        unsafe {
+            store(block, self.spare);
+            for index in 0..black_box(BLOCK) {
+                let at = self.spare.add(index * V::LANES);
+                each(V::load(at), index).store(at);
+            }
+            load(self.spare)
         }
     }
 
@@ -117,7 +145,7 @@ impl Operands<'_> {
     ) -> [V; BLOCK] {
         unsafe {
             store(block, self.spare);
-            for index in 0..BLOCK * V::LANES {
+            for index in 0..black_box(BLOCK * V::LANES) {
                 let other = match self.others[0] {
                     Operand::Constant(lane) => lane,
                     Operand::Slot(slot) => self.address(slot).add(index).read(),
@@ -163,14 +191,18 @@ impl Machine {
         self.slots.resize(slots, std::ptr::null());
         let rooms = self.rooms.reserve((slots + 1) * BLOCK * V::LANES);
         let room = move |slot: usize| rooms.wrapping_add(slot * BLOCK * V::LANES);
-        let (spots, streams) = (&self.spots[..rows * across], self.streams.as_ptr());
+        let ((blocks, rest), streams) =
+            (self.spots[..rows * across].as_chunks(), self.streams.as_ptr());
+        let mut last = [Spot::default(); BLOCK];
+        last[..rest.len()].copy_from_slice(rest);
+        let (last, count) = (&last, (rows * across).div_ceil(BLOCK));
         let (spare, slots) = (room(slots), self.slots.as_mut_ptr());
         V::enter(
             #[inline(always)]
             move || unsafe {
                 const NONE: &[Operand; 2] = &[Operand::Constant(0); 2];
-                for spots in spots.chunks(BLOCK) {
-                    let part = Part::new::<V>(spots, columns);
+                for index in 0..count {
+                    let part = Part::new::<V>(blocks.get(index).unwrap_or(last), columns);
                     let mut block = [V::int(0); BLOCK];
                     for code in code {
                         match *code {
@@ -207,7 +239,7 @@ impl Machine {
 
 /// The part of a tile that one block covers.
 struct Part<'a> {
-    spots: &'a [Spot],
+    spots: &'a [Spot; BLOCK],
     /// Whether these are a whole block of full vectors, and whether they are that within one row.
     is_full: bool,
     is_in_row: bool,
@@ -217,16 +249,16 @@ struct Part<'a> {
 
 impl Part<'_> {
     #[inline(always)]
-    fn new<V: Vector>(spots: &[Spot], columns: usize) -> Part<'_> {
+    fn new<V: Vector>(spots: &[Spot; BLOCK], columns: usize) -> Part<'_> {
         let is_in_row = spots[0].column as usize + BLOCK * V::LANES <= columns;
-        let is_full = spots.len() == BLOCK && columns.is_multiple_of(V::LANES);
+        let is_full = spots[BLOCK - 1].lanes > 0 && columns.is_multiple_of(V::LANES);
         Part { spots, is_full, is_in_row, pitch: columns.next_multiple_of(V::LANES) as isize }
     }
 
     /// The block's lanes, if they lie side by side in the stream.
     #[inline(always)]
     fn in_place(&self, stream: &Stream) -> Option<*mut i32> {
-        let may_run_on = self.is_full || stream.is_padded && self.spots.len() == BLOCK;
+        let may_run_on = self.is_full || stream.is_padded && self.spots[BLOCK - 1].lanes > 0;
         let is_whole = self.is_in_row || may_run_on && stream.pitch == self.pitch;
         (is_whole && (stream.size, stream.step) == (4, 1))
             .then(|| stream.row_start::<i32>(&self.spots[0]).wrapping_offset(self.spots[0].column))
@@ -250,10 +282,6 @@ impl Part<'_> {
         let targets =
             || self.spots.iter().zip((0..).map(|index| room.wrapping_add(index * V::LANES)));
         unsafe {
-            // Stale lanes could be subnormal, which is slow.
-            if self.spots.len() < BLOCK {
-                store([V::int(0); BLOCK], room);
-            }
             match stream.step {
                 0 if self.is_in_row => store(
                     [V::int(stream.row_start::<E>(&self.spots[0]).read().into()); BLOCK],
@@ -264,6 +292,12 @@ impl Part<'_> {
                         V::int(stream.row_start::<E>(spot).read().into()).store(to);
                     }
                 }
+                1 if self.is_full => {
+                    for (spot, to) in targets() {
+                        E::load::<V>(stream.row_start::<E>(spot).offset(spot.column), V::LANES)
+                            .store(to);
+                    }
+                }
                 1 => {
                     for (spot, to) in targets() {
                         E::load::<V>(stream.row_start::<E>(spot).offset(spot.column), spot.lanes)
@@ -271,7 +305,8 @@ impl Part<'_> {
                     }
                 }
                 step => {
-                    for (spot, to) in targets() {
+                    for (spot, to) in targets().take(black_box(BLOCK)) {
+                        // Stale lanes could be subnormal, which is slow.
                         V::int(0).store(to);
                         let from = stream.row_start::<E>(spot).offset(spot.column * step);
                         for lane in 0..spot.lanes {
@@ -290,7 +325,7 @@ impl Part<'_> {
                 return store(block, lanes);
             }
             if self.is_full && (stream.size, stream.step) == (4, 1) {
-                let spots = &self.spots[..BLOCK];
+                let spots = self.spots;
                 block!(|index| block[index]
                     .store(stream.row_start::<i32>(&spots[index]).offset(spots[index].column)));
                 return;
@@ -306,7 +341,7 @@ impl Part<'_> {
 
     #[inline(always)]
     unsafe fn narrow<V: Vector, E: Element>(&self, mut from: *const i32, stream: Stream) {
-        for spot in self.spots {
+        for spot in self.spots.iter().take(black_box(BLOCK)) {
             unsafe {
                 let to = stream.row_start::<E>(spot).offset(spot.column * stream.step);
                 if stream.step == 1 {

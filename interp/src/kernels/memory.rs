@@ -1,6 +1,7 @@
 //! Buffers, and places in them.
 
 use std::alloc::{Layout, alloc_zeroed, dealloc};
+use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 
@@ -110,7 +111,9 @@ impl Drop for Block {
 /// The bytes that each buffer has during one run.
 #[derive(Default)]
 pub struct Memory<'a> {
-    buffers: Vec<Extent>,
+    buffers: Cow<'a, [Extent]>,
+    /// A buffer that starts elsewhere for one task.
+    moved: Option<(usize, *mut u8)>,
     borrows: PhantomData<&'a mut [u8]>,
 }
 
@@ -128,12 +131,12 @@ impl<'a> Memory<'a> {
     /// Adds a read-only buffer, and gives its number.
     pub fn push(&mut self, bytes: &'a [u8]) -> usize {
         let start = bytes.as_ptr().cast_mut();
-        self.buffers.push(Extent { start, length: bytes.len(), writable: false });
+        self.buffers.to_mut().push(Extent { start, length: bytes.len(), writable: false });
         self.buffers.len() - 1
     }
 
     pub fn push_mut(&mut self, bytes: &'a mut [u8]) -> usize {
-        self.buffers.push(Extent {
+        self.buffers.to_mut().push(Extent {
             start: bytes.as_mut_ptr(),
             length: bytes.len(),
             writable: true,
@@ -150,7 +153,15 @@ impl<'a> Memory<'a> {
             assert!(range.start <= range.end && range.end <= whole.length);
             Extent { start: whole.start.wrapping_add(range.start), length: range.len(), ..whole }
         };
-        Memory { buffers: parts.map(part).collect(), borrows: PhantomData }
+        Memory { buffers: parts.map(part).collect(), moved: None, borrows: PhantomData }
+    }
+
+    pub(super) fn with_start(&self, buffer: usize, start: *mut u8) -> Memory<'_> {
+        Memory {
+            buffers: Cow::Borrowed(&self.buffers),
+            moved: Some((buffer, start)),
+            borrows: PhantomData,
+        }
     }
 
     pub fn can_read(&self, place: &Place) -> bool {
@@ -164,7 +175,9 @@ impl<'a> Memory<'a> {
 
     /// The address of the place's first element.
     pub fn start<T>(&self, place: &Place) -> *mut T {
-        self.buffers[place.buffer].start.wrapping_add(place.view.offset * place.dtype.size()).cast()
+        let moved = self.moved.filter(|moved| moved.0 == place.buffer);
+        let start = moved.map_or(self.buffers[place.buffer].start, |moved| moved.1);
+        start.wrapping_add(place.view.offset * place.dtype.size()).cast()
     }
 
     pub fn read(&mut self, place: &Place) -> Tensor {
@@ -194,6 +207,8 @@ pub struct Scratch {
     pub workspace: Workspace,
     /// What a kernel hands to its epilogue.
     pub tile: Lanes,
+    /// What one kernel hands to the next.
+    pub band: Lanes,
     pub addresses: Vec<*const i32>,
 }
 

@@ -1,17 +1,19 @@
 //! Tuned kernels, written once over [`simd::Vector`] and chosen for the processor at run time.
 //!
 //! Kernels work on raw addresses, since threads write interleaved parts of one buffer. They are
-//! sound because of three things:
+//! sound because of these things:
 //!
 //! - A kernel touches only elements of the [`Place`]s that it lists, and [`Kernel::run`] checks that
 //!   each place lies inside its buffer.
 //! - What a kernel writes overlaps nothing that it reads, and each element belongs to one task.
+//! - The one exception is a band of attention scores, which is a thread's own memory.
 //! - All memory is initialized, and every bit pattern is a valid element.
 //!
 //! The order in which an element's terms are summed depends on the sizes and the instruction set
 //! alone, so results do not change with the number of threads.
 #![allow(unsafe_code)]
 
+pub mod attention;
 pub mod copy;
 pub mod epilogue;
 pub mod gather;
@@ -39,6 +41,7 @@ use simd::{Isa, Vector, Vectorized};
 use team::Team;
 
 pub enum Kernel {
+    Attention(Box<attention::Attention>),
     Copy(copy::Transfer),
     Gather(gather::Gather),
     Loop(nest::Nest),
@@ -50,14 +53,12 @@ pub enum Kernel {
 impl Kernel {
     fn reads(&self) -> Vec<&Place> {
         match self {
+            Kernel::Attention(attention) => attention.reads().collect(),
             Kernel::Copy(copy) => vec![&copy.from],
             Kernel::Gather(gather) => vec![&gather.values, &gather.indices],
             Kernel::Loop(nest) => nest.inputs.iter().collect(),
             Kernel::Pack(pack) => vec![&pack.from],
-            Kernel::Product(product) => {
-                let own = [&product.input, &product.weights].into_iter().chain(&product.winograd);
-                product.epilogue.reads().chain(own).collect()
-            }
+            Kernel::Product(product) => product.reads().collect(),
             Kernel::Window(window) => {
                 window.epilogue.reads().chain([&window.input]).chain(window.weights()).collect()
             }
@@ -66,6 +67,7 @@ impl Kernel {
 
     fn output(&self) -> &Place {
         match self {
+            Kernel::Attention(attention) => &attention.mix.epilogue.nest.output,
             Kernel::Copy(copy) => &copy.to,
             Kernel::Gather(gather) => &gather.output,
             Kernel::Loop(nest) => &nest.output,
@@ -85,6 +87,7 @@ impl Kernel {
                 // SAFETY: see the module's description.
                 unsafe {
                     match kernel {
+                        Kernel::Attention(attention) => attention.run::<V>(memory, team),
                         Kernel::Copy(copy) => copy.run::<V>(memory, team),
                         Kernel::Gather(gather) => gather.run::<V>(memory, team)?,
                         Kernel::Loop(nest) => nest.run::<V>(memory, team),

@@ -133,6 +133,17 @@ pub(super) unsafe fn apply<V: Vector>(
             })
         }};
     }
+    macro_rules! long {
+        (|$x:ident, $index:pat_param| $result:expr) => {
+            unsafe {
+                operands.by_vector(
+                    block,
+                    #[cfg_attr(not(debug_assertions), inline(always))]
+                    |$x: V, $index| $result,
+                )
+            }
+        };
+    }
     use Operation::*;
     match *operation {
         Add | Join(Reducer::Sum) => map!(|a, b| a.add(b)),
@@ -153,11 +164,11 @@ pub(super) unsafe fn apply<V: Vector>(
         Floor => map!(|x| x.floor()),
         Reciprocal => map!(|x| V::float(1.0).div(x)),
         Rsqrt => map!(|x| V::float(1.0).div(x.sqrt())),
-        Exp => map!(|x| math::exp(x)),
-        Log => map!(|x| math::log(x)),
-        Sigmoid => map!(|x| math::sigmoid(x)),
-        Tanh => map!(|x| math::tanh(x)),
-        Erf => map!(|x| math::erf(x)),
+        Exp => long!(|x, _| math::exp(x)),
+        Log => long!(|x, _| math::log(x)),
+        Sigmoid => long!(|x, _| math::sigmoid(x)),
+        Tanh => long!(|x, _| math::tanh(x)),
+        Erf => long!(|x, _| math::erf(x)),
         Sin => unsafe { operands.by_lane(block, on_floats(|x, _| libm::sinf(x))) },
         Cos => unsafe { operands.by_lane(block, on_floats(|x, _| libm::cosf(x))) },
         Pow => unsafe { operands.by_lane(block, on_floats(libm::powf)) },
@@ -184,7 +195,9 @@ pub(super) unsafe fn apply<V: Vector>(
             let spare = V::int(32 - bits as i32);
             map!(|x| x.shift_left(spare).shift_right(spare))
         }
-        Rescale { double_round, min, max, zero_point } => map!(|x, multiplier, shift| {
+        Rescale { double_round, min, max, zero_point } => long!(|x, index| {
+            let multiplier = operands.vector(operands.others[0], index);
+            let shift: V = operands.vector(operands.others[1], index);
             // The lanes past the end of a row are zero, which is no shift.
             let scaled = x.fixed_point(multiplier, shift.int_max(V::int(1)), double_round);
             scaled.int_max(V::int(min)).int_min(V::int(max)).int_add(V::int(zero_point))
@@ -192,8 +205,8 @@ pub(super) unsafe fn apply<V: Vector>(
         Select => map!(|condition, a, b| V::select(condition.int_equal(V::int(0)), b, a)),
         ToFloat => map!(|x| x.int_to_float()),
         ToInt => map!(|x| math::to_int(x)),
-        FromF16 => map!(|x| math::from_f16(x)),
-        ToF16 => map!(|x| math::to_f16(x)),
-        ToBf16 => map!(|x| math::to_bf16(x)),
+        FromF16 => long!(|x, _| math::from_f16(x)),
+        ToF16 => long!(|x, _| math::to_f16(x)),
+        ToBf16 => long!(|x, _| math::to_bf16(x)),
     }
 }

@@ -42,7 +42,7 @@ pub struct Product {
 }
 
 /// How the product is cut into tasks.
-struct Tiling {
+pub(super) struct Tiling {
     /// The rows that have the same weights.
     rows: usize,
     band_rows: usize,
@@ -56,6 +56,10 @@ struct Tiling {
 }
 
 impl Product {
+    pub(super) fn reads(&self) -> impl Iterator<Item = &Place> {
+        self.epilogue.reads().chain([&self.input, &self.weights]).chain(&self.winograd)
+    }
+
     pub(super) unsafe fn run<V: Vector>(&self, memory: &Memory, team: &Team) {
         let is_done = self.winograd.as_ref().is_some_and(|weights| unsafe {
             match self.input.dtype {
@@ -86,7 +90,7 @@ impl Product {
         });
     }
 
-    fn tiling<V: Vector>(&self, threads: usize) -> Tiling {
+    pub(super) fn tiling<V: Vector>(&self, threads: usize) -> Tiling {
         let (panels, groups, channels) =
             (self.panels, self.weights.shape()[0], self.input.shape()[4]);
         let rows = self.input.shape()[0] / groups
@@ -123,7 +127,7 @@ impl Product {
         Tiling { rows, band_rows, bands, task_panels, parts, streams_weights, zeros }
     }
 
-    unsafe fn task<V: Vector>(
+    pub(super) unsafe fn task<V: Vector>(
         &self,
         memory: &Memory,
         tiling: &Tiling,

@@ -7,6 +7,7 @@ use tosalize_dialects::{bail, element_count, problem};
 use super::layout::Layout;
 use super::schedule::{Buffer, Call, Callee, Head, Loop, Schedule, Sweep, Work};
 use crate::kernels::Kernel;
+use crate::kernels::attention::Attention;
 use crate::kernels::copy::Transfer;
 use crate::kernels::epilogue::Epilogue;
 use crate::kernels::gather::Gather;
@@ -120,6 +121,18 @@ impl Binder<'_> {
                 Kernel::Pack(Pack { from, to: self.place(to)?, panels })
             }
             Work::Loop(fused) => self.fused(fused)?,
+            Work::Attention(loops) => {
+                match [self.fused(&loops[0])?, self.fused(&loops[1])?, self.fused(&loops[2])?] {
+                    [Kernel::Product(scores), Kernel::Loop(softmax), Kernel::Product(mix)] => {
+                        Kernel::Attention(Box::new(Attention {
+                            scores: *scores,
+                            softmax,
+                            mix: *mix,
+                        }))
+                    }
+                    _ => unreachable!("attention is a loop between two products"),
+                }
+            }
         }))
     }
 

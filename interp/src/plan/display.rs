@@ -73,11 +73,13 @@ impl Plan {
 
     fn body(&self, work: &Work) -> Vec<String> {
         match work {
-            Work::Loop(fused) => {
-                let instructions = fused.program.instructions.iter().enumerate();
-                let lines =
-                    instructions.map(|(id, each)| format!("%{id} = {}", instruction(each, fused)));
-                lines.chain([format!("store {}", fused.output)]).collect()
+            Work::Loop(fused) => loop_body(fused),
+            Work::Attention(loops) => {
+                let lines = |(fused, kind)| {
+                    std::iter::once(format!("{kind} {}", loop_heading(fused)))
+                        .chain(indented(loop_body(fused)))
+                };
+                loops.iter().zip(["matmul", "loop", "matmul"]).flat_map(lines).collect()
             }
             Work::Call(call) => match call.callee {
                 Callee::Control(_, first) => {
@@ -104,27 +106,40 @@ fn heading(work: &Work) -> String {
         Work::Copy { from, to } | Work::Pack { from, to } => format!("{to} <- {from}"),
         Work::Gather { values, indices, output } => format!("{output} <- {values} at {indices}"),
         Work::Call(call) => self::call(call),
-        Work::Loop(fused) => match (&fused.head, &fused.output.shape[..]) {
-            (Some(Head::Product { input, window, weights, winograd }), [rows @ .., columns]) => {
-                let (sizes, flat) =
-                    ([count(rows), weights.shape[1], *columns], Sweep::pointwise(Dim::ONE));
-                let window = sweeps(&window[usize::from(window[0] == flat)..]);
-                let other =
-                    winograd.iter().map(|weights| format!(" or winograd by b{}", weights.buffer));
-                let other: String = other.collect();
-                format!("{} of {input}{window} by b{}{other}", extent(&sizes), weights.buffer)
-            }
-            (Some(Head::Window { input, window, combine, .. }), _) => match combine {
-                Combine::Weighted(weights) => format!("{input}{} by {weights}", sweeps(window)),
-                Combine::Reduce(reducer) => {
-                    format!("{input}{} {}", sweeps(window), lower_case(reducer))
-                }
-                Combine::Average => format!("{input}{} average", sweeps(window)),
-            },
-            (_, []) => "1".into(),
-            (_, shape) => extent(shape),
-        },
+        Work::Loop(fused) => loop_heading(fused),
+        Work::Attention(loops) => {
+            format!("{} in bands of b{}", extent(&loops[1].output.shape), loops[1].output.buffer)
+        }
     }
+}
+
+fn loop_heading(fused: &Loop) -> String {
+    match (&fused.head, &fused.output.shape[..]) {
+        (Some(Head::Product { input, window, weights, winograd }), [rows @ .., columns]) => {
+            let (sizes, flat) =
+                ([count(rows), weights.shape[1], *columns], Sweep::pointwise(Dim::ONE));
+            let window = sweeps(&window[usize::from(window[0] == flat)..]);
+            let other =
+                winograd.iter().map(|weights| format!(" or winograd by b{}", weights.buffer));
+            let other: String = other.collect();
+            format!("{} of {input}{window} by b{}{other}", extent(&sizes), weights.buffer)
+        }
+        (Some(Head::Window { input, window, combine, .. }), _) => match combine {
+            Combine::Weighted(weights) => format!("{input}{} by {weights}", sweeps(window)),
+            Combine::Reduce(reducer) => {
+                format!("{input}{} {}", sweeps(window), lower_case(reducer))
+            }
+            Combine::Average => format!("{input}{} average", sweeps(window)),
+        },
+        (_, []) => "1".into(),
+        (_, shape) => extent(shape),
+    }
+}
+
+fn loop_body(fused: &Loop) -> Vec<String> {
+    let instructions = fused.program.instructions.iter().enumerate();
+    let lines = instructions.map(|(id, each)| format!("%{id} = {}", instruction(each, fused)));
+    lines.chain([format!("store {}", fused.output)]).collect()
 }
 
 fn call(call: &Call) -> String {

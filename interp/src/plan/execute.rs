@@ -53,7 +53,10 @@ impl Instance {
         let mut ranges = vec![0..0; buffers.len()];
         let outputs = schedule.outputs.iter().map(|output| output.buffer);
         for buffer in schedule.steps.iter().flat_map(|step| step.work.buffers()).chain(outputs) {
-            ranges[buffer] = offsets[buffer]..offsets[buffer] + sizes.bytes(&buffers[buffer])?;
+            if buffers[buffer].storage != Storage::Band {
+                ranges[buffer] =
+                    offsets[buffer]..offsets[buffer] + sizes.bytes(&buffers[buffer])?;
+            }
         }
         let binder = Binder { sizes, isa: plan.isa, renumber: &|buffer| buffer };
         let actions = schedule

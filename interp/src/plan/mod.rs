@@ -4,6 +4,7 @@
 //! sizes may be symbolic. The steps that read only constants, such as packing weights, run at once.
 //! The first run with new sizes turns the other steps into kernels and lays the buffers out.
 
+mod attention;
 mod bind;
 mod display;
 mod execute;
@@ -69,6 +70,9 @@ impl Plan {
     pub fn with_options(graph: &Graph, options: Options) -> Result<Plan> {
         let (mut schedule, regions) = planner::schedule(graph, options.fuse);
         lifetimes::hoist_constant_steps(&mut schedule);
+        if options.fuse {
+            attention::join_attention(&mut schedule);
+        }
         let weights = Team::with(|team| Weights::new(&schedule, options.isa, team))?;
         let regions = regions.into_iter().map(|region| Plan::with_options(region, options));
         let regions = regions.collect::<Result<_>>()?;

@@ -34,6 +34,8 @@ pub enum Storage {
     Prepared,
     /// Exists from its first write to its last read.
     Temporary,
+    /// Exists within one step, a few rows at a time. It is the one kind that is written twice.
+    Band,
     /// Handed to the caller.
     Result,
 }
@@ -61,6 +63,8 @@ pub enum Work {
         to: Layout,
     },
     Loop(Box<Loop>),
+    /// A product, a loop and a product, which pass their rows on through a [`Storage::Band`].
+    Attention(Box<[Loop; 3]>),
     Call(Box<Call>),
 }
 
@@ -126,25 +130,30 @@ impl Sweep {
     }
 }
 
+impl Loop {
+    fn reads(&self) -> impl Iterator<Item = &Layout> {
+        let head = match &self.head {
+            Some(Head::Product { input, weights, winograd, .. }) => {
+                [input, weights].into_iter().chain(winograd).collect()
+            }
+            Some(Head::Window { input, combine: Combine::Weighted(weights), .. }) => {
+                vec![input, weights]
+            }
+            Some(Head::Window { input, .. }) => vec![input],
+            None => vec![],
+        };
+        head.into_iter().chain(&self.program.inputs)
+    }
+}
+
 impl Work {
     pub fn reads(&self) -> Vec<&Layout> {
         match self {
             Work::Copy { from, .. } | Work::Pack { from, .. } => vec![from],
             Work::Gather { values, indices, .. } => vec![values, indices],
             Work::Call(call) => call.operands.iter().collect(),
-            Work::Loop(fused) => {
-                let head = match &fused.head {
-                    Some(Head::Product { input, weights, winograd, .. }) => {
-                        [input, weights].into_iter().chain(winograd).collect()
-                    }
-                    Some(Head::Window { input, combine: Combine::Weighted(weights), .. }) => {
-                        vec![input, weights]
-                    }
-                    Some(Head::Window { input, .. }) => vec![input],
-                    None => vec![],
-                };
-                head.into_iter().chain(&fused.program.inputs).collect()
-            }
+            Work::Loop(fused) => fused.reads().collect(),
+            Work::Attention(loops) => loops.iter().flat_map(Loop::reads).collect(),
         }
     }
 
@@ -153,6 +162,7 @@ impl Work {
             Work::Copy { to, .. } | Work::Pack { to, .. } => to,
             Work::Gather { output, .. } => output,
             Work::Loop(fused) => &fused.output,
+            Work::Attention(loops) => &loops[2].output,
             Work::Call(call) => return &call.results,
         })
     }

@@ -2,7 +2,7 @@ use tosalize_dialects::DType::{self, *};
 use tosalize_dialects::tosa::{Attr, Opcode};
 use tosalize_dialects::{Tensor, Value};
 
-use crate::case::{Case, ints};
+use crate::case::{Case, axis, ints};
 
 /// The types of the input, the result and the accumulator.
 fn types(case: &mut Case) -> [DType; 3] {
@@ -230,5 +230,30 @@ fn the_largest_integer_sums_are_exact() {
             .map(|shape| Tensor::filled(I8, &shape, |bytes| bytes.fill(127)));
         let sums = plain_convolution(&mut case, x, weights, I32, -128);
         case.check(&[sums]);
+    }
+}
+
+#[test]
+fn attention_runs_in_bands() {
+    for seed in 0..24 {
+        let mut case = Case::new(seed);
+        let (heads, queries, keys, depth) = (
+            1 + case.below(3),
+            case.pick(&[1, 7, 101]),
+            case.pick(&[1, 30, 197, 530]),
+            case.pick(&[3, 20]),
+        );
+        let [q, k, v] = [[queries, depth], [depth, keys], [keys, depth]].map(|[rows, columns]| {
+            let tensor = case.random(F32, &[heads, rows, columns]);
+            case.given(tensor)
+        });
+        let (zero, mask) = (case.single(F32, 0), case.operand(F32, &[1, queries, keys]));
+        let scores = case.op(Opcode::MatMul, &[], &[q, k, zero, zero]);
+        let scores = case.op(Opcode::Add, &[], &[scores, mask]);
+        let greatest = case.op(Opcode::ReduceMax, &[axis(2)], &[scores]);
+        let shares = case.op(Opcode::Sub, &[], &[scores, greatest]);
+        let mixed = case.op(Opcode::MatMul, &[], &[shares, v, zero, zero]);
+        let result = epilogue(&mut case, mixed);
+        case.check(&[result]);
     }
 }

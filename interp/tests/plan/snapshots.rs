@@ -158,3 +158,21 @@ fn softmax_is_one_loop_over_rows() {
 }"#,
     );
 }
+
+#[test]
+fn attention_allocates_no_scores() {
+    snapshot(
+        "attention",
+        r#"graph(%q "q": f32[4, n, 16], %k "k": f32[4, 16, 32], %v "v": f32[4, 32, 16]) {
+  %zero = const [0.0] : f32[1]
+  %scores = tosa.matmul(%q, %k, %zero, %zero) : f32[4, n, 32]
+  %powers = tosa.exp(%scores) : f32[4, n, 32]
+  %total = tosa.reduce_sum(%powers) axis=2 : f32[4, n, 1]
+  %inverse = tosa.reciprocal(%total) : f32[4, n, 1]
+  %shift = const [0] : i8[1]
+  %shares = tosa.mul(%powers, %inverse, %shift) : f32[4, n, 32]
+  %y = tosa.matmul(%shares, %v, %zero, %zero) : f32[4, n, 16]
+  return %y "y"
+}"#,
+    );
+}
