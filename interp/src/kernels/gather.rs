@@ -1,6 +1,6 @@
 //! GATHER, which reads only the rows that it needs.
 
-use tosalize_dialects::{Result, bail};
+use tosalize_dialects::Result;
 
 use super::copy::Matrix;
 use super::memory::{Memory, Place, distance};
@@ -17,14 +17,15 @@ pub struct Gather {
 }
 
 impl Gather {
+    /// Whether the sizes of the operands fit one another.
+    pub(super) fn is_consistent(&self) -> bool {
+        let (values, indices) = (self.values.shape(), self.indices.shape());
+        values[0] == indices[0] && self.output.shape() == [indices[0], indices[1], values[2]]
+    }
+
     pub(super) unsafe fn run<V: Vector>(&self, memory: &Memory, team: &Team) -> Result<()> {
         let (values, indices) = (&self.values.view, &self.indices.view);
         let (batches, rows, width) = (indices.shape[0], indices.shape[1], self.output.shape()[2]);
-        if (values.shape[0], values.shape[2], &self.output.shape()[..2])
-            != (batches, width, &indices.shape[..])
-        {
-            bail!(Invalid, "the shapes of a GATHER do not agree");
-        }
         let index = |batch: usize, row: usize| unsafe {
             let skipped = batch as isize * indices.strides[0] + row as isize * indices.strides[1];
             memory.start::<i32>(&self.indices).offset(skipped).read()

@@ -77,6 +77,19 @@ impl Kernel {
         }
     }
 
+    /// Symbolic sizes can disagree if nothing has checked the operators' rules for their values.
+    fn is_consistent(&self) -> bool {
+        match self {
+            Kernel::Attention(attention) => {
+                attention.scores.is_consistent() && attention.mix.is_consistent()
+            }
+            Kernel::Gather(gather) => gather.is_consistent(),
+            Kernel::Product(product) => product.is_consistent(),
+            Kernel::Window(window) => window.is_consistent(),
+            Kernel::Copy(_) | Kernel::Loop(_) | Kernel::Pack(_) => true,
+        }
+    }
+
     /// Fails if a place reaches outside its buffer, or the output's buffer is read-only.
     pub fn run(&self, isa: Isa, memory: &Memory, team: &Team) -> Result<()> {
         struct Call<'a>(&'a Kernel, &'a Memory<'a>, &'a Team<'a>);
@@ -99,10 +112,11 @@ impl Kernel {
                 Ok(())
             }
         }
-        if !self.reads().into_iter().all(|place| memory.can_read(place))
+        if !self.is_consistent()
+            || !self.reads().into_iter().all(|place| memory.can_read(place))
             || !memory.can_write(self.output())
         {
-            bail!(Invalid, "an operator reaches outside a tensor");
+            bail!(Invalid, "the sizes of the operands do not fit one another");
         }
         isa.dispatch(Call(self, memory, team))
     }

@@ -13,7 +13,7 @@ use super::memory::{Memory, Place, Scratch};
 use super::microkernel::{Strip, block_rows};
 use super::pack::Panels;
 use super::simd::Vector;
-use super::slide::Slide;
+use super::slide::{Slide, totals};
 use super::team::Team;
 use super::winograd::Winograd;
 
@@ -58,6 +58,16 @@ pub(super) struct Tiling {
 impl Product {
     pub(super) fn reads(&self) -> impl Iterator<Item = &Place> {
         self.epilogue.reads().chain([&self.input, &self.weights]).chain(&self.winograd)
+    }
+
+    /// Whether the sizes of the operands fit one another.
+    pub(super) fn is_consistent(&self) -> bool {
+        let (batch, output) = (self.input.shape()[0], &self.epilogue.nest.output);
+        let [taps, pixels] = totals(&self.slides);
+        taps * self.input.shape()[4] == self.panels.depth
+            && batch * pixels * self.panels.columns == output.view.len()
+            && [1, batch].contains(&self.weights.shape()[0])
+            && self.panels.padded <= self.weights.shape()[2]
     }
 
     pub(super) unsafe fn run<V: Vector>(&self, memory: &Memory, team: &Team) {

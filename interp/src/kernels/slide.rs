@@ -40,3 +40,10 @@ impl Slide {
         reaching(0)..reaching(self.inputs as isize)
     }
 }
+
+/// The taps of a whole window, and the outputs of a whole image.
+pub fn totals(slides: &[Slide]) -> [usize; 2] {
+    slides
+        .iter()
+        .fold([1, 1], |[taps, outputs], slide| [taps * slide.taps, outputs * slide.outputs])
+}

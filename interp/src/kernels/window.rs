@@ -7,7 +7,7 @@ use super::epilogue::{Epilogue, Sink};
 use super::memory::{Memory, Place};
 use super::reduce::Reducer;
 use super::simd::{Element, Vector};
-use super::slide::Slide;
+use super::slide::{Slide, totals};
 use super::team::Team;
 use crate::reference::scale::reciprocal_scale;
 
@@ -49,6 +49,15 @@ struct Run<E> {
 impl Window {
     pub(super) fn weights(&self) -> Option<&Place> {
         if let Combine::Weighted(weights) = &self.combine { Some(weights) } else { None }
+    }
+
+    /// Whether the sizes of the operands fit one another.
+    pub(super) fn is_consistent(&self) -> bool {
+        let (batch, channels) = (self.input.shape()[0], self.input.shape()[3]);
+        let [taps, pixels] = totals(&self.slides);
+        channels == self.epilogue.nest.columns()
+            && batch * pixels * channels == self.epilogue.nest.output.view.len()
+            && self.weights().is_none_or(|weights| weights.view.len() == taps * channels)
     }
 
     pub(super) unsafe fn run<V: Vector>(&self, memory: &Memory, team: &Team) {

@@ -7,9 +7,10 @@
 //! Bᵀ·x = [x₀ - x₂, x₁ + x₂, x₂ - x₁, x₁ - x₃]      Aᵀ·x = [x₀ + x₁ + x₂, x₁ - x₂ - x₃]
 //! ```
 //!
-//! An output depends on its own window alone, so its rounding error is of the size of a direct
-//! sum's. Integers are exact: their weights are scaled by 4 to be whole. Only an infinity would come
-//! out wrong, as a NaN, so the caller starts again if any float is not finite.
+//! An output depends on its own window alone, so its rounding error is in proportion to the largest
+//! input there, as TOSA allows unless `local_bound` is set. Integers are exact: their weights are
+//! scaled by 4 to be whole. Only an infinity would come out wrong, as a NaN, so the caller starts
+//! again with direct sums if any float is not finite.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};

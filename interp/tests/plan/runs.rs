@@ -106,6 +106,22 @@ fn inputs_that_do_not_fit_are_refused() {
 }
 
 #[test]
+fn sizes_that_break_an_operators_rule_are_refused() {
+    let mut plan = plan(
+        r#"graph(%a "a": f32[1, 2, n], %b "b": f32[1, m, 2]) {
+          %zero = const [0.0] : f32[1]
+          %c = tosa.matmul(%a, %b, %zero, %zero) : f32[1, 2, 2]
+          return %c "c"
+        }"#,
+    );
+    let inputs = [[1, 2, 40], [1, 3, 2]].map(|shape| Case::new(0).random(F32, &shape));
+    assert_eq!(
+        run(&mut plan, &inputs).unwrap_err(),
+        "the sizes of the operands do not fit one another"
+    );
+}
+
+#[test]
 fn an_index_out_of_range_and_an_overflow_stop_the_run() {
     let mut plan = plan(
         r#"graph(%i "i": i32[1, 1]) {
