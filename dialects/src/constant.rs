@@ -3,7 +3,6 @@
 //! Weights stay in the mapped model file. Permuting, slicing or scaling one records a recipe, and
 //! any range of its elements can be produced on its own, so a writer never holds a whole tensor.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
@@ -21,8 +20,8 @@ const SMALL: usize = 64;
 const MOST_STEPS: usize = 24;
 const CHUNK_ELEMENTS: usize = 1 << 15;
 /// A chunk holds this many rows if it can, since a transposed matrix is read in bands of rows.
-const CHUNK_ROWS: usize = 32;
-const MOST_CHUNK_ELEMENTS: usize = 1 << 20;
+const CHUNK_ROWS: usize = 64;
+const MOST_CHUNK_ELEMENTS: usize = 1 << 21;
 
 /// Computes flat elements from equally long, flat runs of the operands.
 type Formula = dyn Fn(&[Tensor]) -> Tensor + Send + Sync;
@@ -111,6 +110,13 @@ impl Constant {
                 Some(view) => (bytes.clone(), view),
                 None => (self.tensor().bytes().clone(), View::dense(&self.shape)),
             },
+            // A broadcast would compute each element once for every place that it is repeated in.
+            Source::Computed(..)
+                if self.len() <= MOST_CHUNK_ELEMENTS
+                    && change(View::dense(&self.shape)).len() > self.len() =>
+            {
+                (self.tensor().bytes().clone(), View::dense(&self.shape))
+            }
             Source::Computed(operands, formula) => {
                 let operands: Vec<_> =
                     operands.iter().map(|each| each.reshaped(&self.shape).viewed(change)).collect();
@@ -161,13 +167,14 @@ impl Constant {
         let first = (!self.is_empty()).then(|| distinct.read(0..1).get(0))?;
         let same = |part: Tensor| part.scalars().all(|value| value == first);
         let head = distinct.read(0..distinct.len().min(SMALL));
-        (same(head) && distinct.ranges().all(|range| same(distinct.read(range)))).then_some(first)
+        (same(head) && distinct.ranges(CHUNK_ELEMENTS).all(|range| same(distinct.read(range))))
+            .then_some(first)
     }
 
     /// Whether every element passes the test.
     pub fn all(&self, test: impl Fn(Scalar) -> bool) -> bool {
         let distinct = self.unbroadcast();
-        distinct.ranges().all(|range| distinct.read(range).scalars().all(&test))
+        distinct.ranges(CHUNK_ELEMENTS).all(|range| distinct.read(range).scalars().all(&test))
     }
 
     /// All the elements.
@@ -176,7 +183,7 @@ impl Constant {
             Source::Computed(..) if self.len() > CHUNK_ELEMENTS => {
                 Tensor::filled(self.dtype, &self.shape, |out| {
                     let size = self.dtype.size();
-                    for range in self.ranges() {
+                    for range in self.ranges(CHUNK_ELEMENTS) {
                         let part = &mut out[range.start * size..range.end * size];
                         part.copy_from_slice(self.read(range).bytes());
                     }
@@ -187,17 +194,20 @@ impl Constant {
     }
 
     /// The elements' bytes in order, in pieces that each hold an even count, but for the last.
-    pub fn chunks(&self) -> Box<dyn Iterator<Item = Cow<'_, [u8]>> + '_> {
-        match &*self.source {
-            Source::Stored(bytes) => Box::new(bytes.chunks(MOST_CHUNK_ELEMENTS).map(Cow::from)),
-            _ => Box::new(self.ranges().map(|range| self.read(range).bytes().to_vec().into())),
-        }
+    pub fn chunks(&self) -> impl Iterator<Item = Bytes> {
+        let (size, is_stored) = (self.dtype.size(), matches!(*self.source, Source::Stored(_)));
+        self.ranges(if is_stored { MOST_CHUNK_ELEMENTS } else { CHUNK_ELEMENTS }).map(
+            move |range| match &*self.source {
+                Source::Stored(bytes) => bytes.slice(range.start * size..range.end * size),
+                _ => self.read(range).bytes().clone(),
+            },
+        )
     }
 
-    fn ranges(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+    fn ranges(&self, least: usize) -> impl Iterator<Item = Range<usize>> + use<> {
         let (length, row) = (self.len(), self.shape.last().map_or(1, |&size| size.max(1)));
         let band = row.saturating_mul(CHUNK_ROWS).min(MOST_CHUNK_ELEMENTS);
-        let step = CHUNK_ELEMENTS.next_multiple_of(band);
+        let step = least.next_multiple_of(band);
         (0..length).step_by(step).map(move |start| start..length.min(start + step))
     }
 

@@ -57,8 +57,46 @@ pub fn map(func: Func, operands: &[Tensor], dtype: DType, shape: &[usize]) -> Re
         let products = a.elements::<f32>().iter().zip(b.elements::<f32>()).map(|(a, b)| a * b);
         return Ok(Tensor::from_vec(dtype, shape, products.collect()));
     }
+    if let Some(looked_up) = map_through_table(func, operands, dtype, shape) {
+        return Ok(looked_up);
+    }
     let input = operands[0].dtype();
     reference::elementwise::map(operands, dtype, shape, |x| scalar::apply(func, input, x))
+}
+
+/// A function of many 8-bit weights and of single values has only 256 results.
+fn map_through_table(
+    func: Func,
+    operands: &[Tensor],
+    dtype: DType,
+    shape: &[usize],
+) -> Option<Tensor> {
+    let (x, others) = operands.split_first()?;
+    let is_uniform = |other: &Tensor| {
+        let (bytes, size) = (other.bytes(), other.dtype().size());
+        bytes[size..] == bytes[..bytes.len() - size]
+    };
+    if x.dtype().bits() != 8
+        || x.len() <= 256
+        || x.shape() != shape
+        || !others.iter().all(is_uniform)
+    {
+        return None;
+    }
+    let mut arguments = vec![Tensor::from_vec(x.dtype(), &[256], (0..=u8::MAX).collect())];
+    arguments.extend(others.iter().map(|other| Tensor::scalar(other.dtype(), other.get(0))));
+    let table = map(func, &arguments, dtype, &[256]).ok()?;
+    fn look_up<T: bytemuck::Pod + Send>(table: &Tensor, x: &Tensor) -> Tensor {
+        let entries = &table.elements::<T>()[..256];
+        let results = x.bytes().iter().map(|&byte| entries[usize::from(byte)]);
+        Tensor::from_vec(table.dtype(), x.shape(), results.collect())
+    }
+    Some(match dtype.size() {
+        1 => look_up::<u8>(&table, x),
+        2 => look_up::<u16>(&table, x),
+        4 => look_up::<u32>(&table, x),
+        _ => look_up::<u64>(&table, x),
+    })
 }
 
 fn reduce_axes(kind: Reduction, input: &Tensor, axes: &[usize]) -> Result<Tensor> {
@@ -125,5 +163,31 @@ pub(crate) fn check_overflow(op: &Nn, wide: &[DType], operands: &[Tensor]) -> Re
             "the {} result {value} overflows the 32 bits that TOSA 1.0 has",
             ty.dtype
         ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_gives_what_the_kernel_does() {
+        let shape = [1000];
+        let x = Tensor::collect(DType::U8, &shape, (0..1000).map(|index| index * 7));
+        let filled = |dtype, value: f64| Tensor::collect(dtype, &shape, [value; 1000]);
+        let cases = [
+            (Func::Xor, vec![x.clone(), filled(DType::U8, 128.0)], DType::U8),
+            (Func::Cast { to: DType::F16 }, vec![x.clone()], DType::F16),
+            (
+                Func::Dequantize,
+                vec![x, filled(DType::F32, 0.3), filled(DType::U8, 9.0)],
+                DType::F32,
+            ),
+        ];
+        for (func, operands, dtype) in cases {
+            let each = |x: &[Scalar]| scalar::apply(func, DType::U8, x);
+            let expected = reference::elementwise::map(&operands, dtype, &shape, each).unwrap();
+            assert_eq!(map_through_table(func, &operands, dtype, &shape), Some(expected));
+        }
     }
 }

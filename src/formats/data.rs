@@ -1,6 +1,7 @@
 //! The bytes of constants in TOSA files: as in memory, except that i4 and i48 are packed.
 
-use std::borrow::Cow;
+use std::sync::mpsc;
+use std::{io, thread};
 
 use bytes::Bytes;
 use tosalize_dialects::{Constant, DType, Listed, Result, Tensor, element_count, ensure};
@@ -19,12 +20,27 @@ pub fn encoded_length(constant: &Constant) -> usize {
     length(constant.dtype(), constant.len())
 }
 
-pub fn encode(constant: &Constant) -> impl Iterator<Item = Cow<'_, [u8]>> {
+pub fn encode(constant: &Constant) -> impl Iterator<Item = Bytes> {
     let nibbles = |pair: &[u8]| pair[0] & 0xf | pair.get(1).map_or(0, |high| high << 4);
     constant.chunks().map(move |chunk| match constant.dtype() {
         DType::I4 => chunk.chunks(2).map(nibbles).collect(),
         DType::I48 => chunk.chunks(8).flat_map(|value| &value[..I48_BYTES]).copied().collect(),
         _ => chunk,
+    })
+}
+
+/// Gives `consume` the chunks of all the constants in order. Another thread permutes and scales the
+/// next ones meanwhile.
+pub fn encode_ahead<'c>(
+    constants: impl Iterator<Item = &'c Constant> + Send,
+    consume: impl FnOnce(&mut dyn Iterator<Item = Bytes>) -> io::Result<()>,
+) -> io::Result<()> {
+    const CHUNKS_AHEAD: usize = 4;
+    let (sender, receiver) = mpsc::sync_channel(CHUNKS_AHEAD);
+    thread::scope(|scope| {
+        let produce = move || constants.flat_map(encode).try_for_each(|chunk| sender.send(chunk));
+        thread::Builder::new().spawn_scoped(scope, produce)?;
+        consume(&mut receiver.into_iter())
     })
 }
 

@@ -28,17 +28,23 @@ pub fn write(document: &Document, most_bytes: usize, out: &mut dyn Write) -> io:
         file = Layout::of(document, ALWAYS_INLINE_BYTES);
     }
     out.write_all(&file.head)?;
-    let mut position = file.head.len();
-    for (start, blob) in &file.blobs {
-        let length = data::encoded_length(&blob.data);
-        let length_field = (length as u32).to_le_bytes();
-        let prefix = if blob.is_vector { &length_field[..] } else { &[] };
-        out.write_all(&[0; ALIGNMENT][..start - prefix.len() - position])?;
-        out.write_all(prefix)?;
-        data::encode(&blob.data).try_for_each(|chunk| out.write_all(&chunk))?;
-        position = start + length;
-    }
-    Ok(())
+    data::encode_ahead(file.blobs.iter().map(|(_, blob)| &blob.data), |chunks| {
+        let mut position = file.head.len();
+        for (start, blob) in &file.blobs {
+            let length = data::encoded_length(&blob.data);
+            let length_field = (length as u32).to_le_bytes();
+            let prefix = if blob.is_vector { &length_field[..] } else { &[] };
+            out.write_all(&[0; ALIGNMENT][..start - prefix.len() - position])?;
+            out.write_all(prefix)?;
+            position = *start;
+            while position < start + length {
+                let chunk = chunks.next().ok_or(io::ErrorKind::UnexpectedEof)?;
+                out.write_all(&chunk)?;
+                position += chunk.len();
+            }
+        }
+        Ok(())
+    })
 }
 
 /// Bytes that follow the built part.
