@@ -6,11 +6,11 @@
 use std::collections::HashMap;
 
 use tosalize_dialects::strided::View;
-use tosalize_dialects::{Diagnostic, Result, bail, problem};
+use tosalize_dialects::{DType, Diagnostic, Result, Tensor as Dense, bail, problem};
 
 use super::{Subject, tract};
 use crate::outline::Outline;
-use crate::{Graph, IoLayout, Options, Tensor, Tensors};
+use crate::{Graph, IoLayout, Options, Port, Quantization, Tensor, Tensors};
 
 const TO_NCHW: [usize; 4] = [0, 3, 1, 2];
 const TO_NHWC: [usize; 4] = [0, 2, 3, 1];
@@ -19,10 +19,14 @@ impl Subject<'_> {
     pub(super) fn second_opinion(&self, graph: &Graph, inputs: &Tensors) -> Result<Tensors> {
         let names: Vec<_> = graph.outputs().iter().map(|port| port.name.clone()).collect();
         let outputs = tract::run(self.model, &self.source_inputs(graph, inputs), &names)?;
-        Ok(outputs
-            .into_iter()
-            .map(|(name, tensor)| (name, self.permuted(tensor, TO_NHWC)))
-            .collect())
+        let converted = graph.outputs().iter().map(|port| {
+            let tensor = self.permuted(outputs[&port.name].clone(), TO_NHWC);
+            let quantized = |own: Quantization, x: f64| {
+                (x / f64::from(own.scale)).round() + f64::from(own.zero_point)
+            };
+            (port.name.clone(), requantized(&tensor, port, port.dtype, quantized).unwrap_or(tensor))
+        });
+        Ok(converted.collect())
     }
 
     /// The mismatch at the first node that leads to `output` and diverges.
@@ -74,6 +78,7 @@ impl Subject<'_> {
             ..self.options.clone()
         };
         (options.io_layout, options.dump_passes) = (IoLayout::Source, None);
+        options.quantized_io = false;
         options.sample(inputs);
         let (graph, tolerance) = self.legalized(&options).ok()?;
         let found = graph.run(inputs, &self.check.run).ok()?;
@@ -87,7 +92,10 @@ impl Subject<'_> {
             inputs.iter().map(|(name, x)| (name.clone(), self.permuted(x.clone(), TO_NCHW))),
         );
         for port in graph.inputs() {
-            converted.entry(port.name.clone()).and_modify(|x| x.0 = x.0.cast(port.dtype));
+            let Some(x) = converted.get_mut(&port.name) else { continue };
+            let real =
+                |own: Quantization, q: f64| (q - f64::from(own.zero_point)) * f64::from(own.scale);
+            *x = requantized(x, port, DType::F32, real).unwrap_or(Tensor(x.0.cast(port.dtype)));
         }
         converted
     }
@@ -98,6 +106,18 @@ impl Subject<'_> {
             false => tensor,
         }
     }
+}
+
+/// Converts between a port's integers and the source model's floats, if the port is quantized.
+fn requantized(
+    tensor: &Tensor,
+    port: &Port,
+    dtype: DType,
+    convert: impl Fn(Quantization, f64) -> f64,
+) -> Option<Tensor> {
+    let quantization = port.quantization?;
+    let values = tensor.0.scalars().map(|value| convert(quantization, value.float()));
+    Some(Tensor(Dense::collect(dtype, tensor.shape(), values)))
 }
 
 #[cfg(all(test, feature = "tract"))]
