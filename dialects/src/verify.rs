@@ -120,12 +120,12 @@ impl Verifier {
             None => {}
         }
         if matches!(op.code, Opcode::Variable | Opcode::VariableRead | Opcode::VariableWrite) {
-            self.variable(op, types.collect(), guards)?;
+            self.variable(op, types.collect())?;
         }
         Ok(needs)
     }
 
-    fn variable(&mut self, op: &TosaOp, types: Vec<&Type>, guards: &mut Guards) -> Result<()> {
+    fn variable(&mut self, op: &TosaOp, types: Vec<&Type>) -> Result<()> {
         let name = op.text("name");
         if op.code == Opcode::Variable {
             let ty =
@@ -138,8 +138,7 @@ impl Verifier {
             .get(name)
             .ok_or_else(|| problem!(Invalid, "{name:?} is not declared"))?;
         for ty in types {
-            let fits = ty.dtype == declared.dtype && guards.same_shape(&ty.shape, &declared.shape);
-            ensure!(fits, "{name:?} is declared as {declared}, and used as {ty}");
+            ensure!(ty == declared, "{name:?} is declared as {declared}, and used as {ty}");
         }
         Ok(())
     }
