@@ -176,7 +176,8 @@ impl Verifier {
         self.at_lowest_level(|level| {
             node.results.iter().try_for_each(|ty| level.check_tensor(ty))?;
             if !node.regions.is_empty() {
-                level.check("the nesting depth", depth + 1, level.max_nesting())?;
+                // As in tosa-opt, the graph itself counts as a level.
+                level.check("the nesting depth", depth + 2, level.max_nesting())?;
             }
             level.check_operator(op, operands, node.results.len())
         })
