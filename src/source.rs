@@ -78,6 +78,7 @@ pub fn refuse_impostors(bytes: &[u8]) -> Result<()> {
         _ if is_page.iter().any(|tag| start.starts_with(tag)) => {
             ("this is a saved web page (HTML)", "download the raw file that the page links to")
         }
+        _ if bytes.starts_with(b"\x1f\x8b") => ("this is a gzip archive", "unpack it first"),
         _ => return Ok(()),
     };
     Err(Diagnostic::new(tosalize_dialects::ErrorKind::Invalid, what).remedy(remedy))

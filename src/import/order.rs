@@ -57,8 +57,8 @@ pub fn needed<'m>(body: &'m Body, outputs: &'m [String]) -> Result<Order<'m>> {
 }
 
 fn producers(body: &Body) -> Result<FxHashMap<&str, usize>> {
-    let given: FxHashSet<_> =
-        body.inputs.iter().chain(body.constants.iter().map(|(name, _)| name)).collect();
+    let mut given = distinct(&body.inputs)?;
+    given.extend(distinct(body.constants.iter().map(|(name, _)| name))?);
     let mut producers = FxHashMap::default();
     for (index, node) in body.nodes.iter().enumerate() {
         for name in node.outputs.iter().filter(|name| !name.is_empty()) {
@@ -69,4 +69,12 @@ fn producers(body: &Body) -> Result<FxHashMap<&str, usize>> {
         }
     }
     Ok(producers)
+}
+
+fn distinct<'m>(names: impl IntoIterator<Item = &'m String>) -> Result<FxHashSet<&'m String>> {
+    let mut seen = FxHashSet::default();
+    match names.into_iter().find(|&name| !name.is_empty() && !seen.insert(name)) {
+        Some(name) => Err(problem!(Invalid, "the tensor {name:?} is defined more than once")),
+        None => Ok(seen),
+    }
 }

@@ -175,6 +175,13 @@ MOVEMENT = {
     "range_from_a_run_time_start": case(
         "e = Add(n, x) y = Range(x, e, d)", x=np.array(5), n=const(7), d=const(2)
     ),
+    "positions_too_many_to_fold": case(
+        "r = Range(a, b, d) y = Gather(r, i)",
+        a=const(0),
+        b=const(1_200_000),
+        d=const(1),
+        i=of("i8", 0, 65536, -1),
+    ),
     "top_k_by_sorting_with_ties": case(
         "y, y2 = TopK<largest=0>(x, k)", x=noise(2, 37, dtype="i4", scale=4), k=const([20])
     ),
@@ -276,6 +283,14 @@ REFUSALS = {
     "does not fit f32": case("a = Max(x, e) y = Log(a)", x=of("f8", 0, 1), e=const(1e-300)),
     "constant 1e-300": case("y = Clip(x, e)", x=of("f8", 0, 1), e=const(1e-300)),
     "does not broadcast": case("y = Gemm(x, w, c)", x=noise(1, 2), w=X, c=noise(4, 3)),
+    "to the shape of f32[2, 1]": case("y = PRelu(x, s)", x=noise(2, 1), s=noise(5)),
+    "the sizes 2 and 3": case('y = Einsum<equation="ab,ab->">(x, w)', x=X, w=noise(3, 2)),
+    "the updates are": case("y = ScatterND(x, i, u)", x=X, i=const([[0], [1]]), u=noise(3, 2)),
+    "takes floats": case("y = LeakyRelu(x)", x=of("i4", -100)),
+    "divided by zero": case("y = Div(x, d)", x=of("i4", 1, 2), d=const([1, 0], "i4")),
+    "the nesting depth": case(
+        f"y = {else_if_chain(6).replace('Neg(x)', 'Gather(x, i)')}", x=X, i=of("i4", 1, 0), c=NO
+    ),
     "is not a matrix": case("y = EyeLike(x)", x=IMAGE),
     "does not suit": case("y = NegativeLogLikelihoodLoss(x, t)", x=X, t=of("i8", 1)),
     "both branches": case(
@@ -285,6 +300,13 @@ REFUSALS = {
         c=NO,
     ),
 }
+
+
+def refusal(tosalize: Tosalize, model: bytes) -> str:
+    (tosalize.folder / "model.onnx").write_bytes(model)
+    done = tosalize("legalize", "model.onnx", check=False)
+    assert done.returncode == 1
+    return done.stderr
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -299,13 +321,32 @@ def test_literal_form_matches_onnxruntime(check_onnx: Callable[..., Path], name:
 
 @pytest.mark.parametrize("cause", REFUSALS)
 def test_refuses_rather_than_guesses(tosalize: Tosalize, cause: str) -> None:
-    onnx.save(REFUSALS[cause][0], tosalize.folder / "model.onnx")
-    done = tosalize("legalize", "model.onnx", check=False)
-    assert done.returncode == 1
-    assert cause in done.stderr
+    assert cause in refusal(tosalize, REFUSALS[cause][0].SerializeToString())
 
 
 def test_vast_integer_product_stays_within_the_level(tosalize: Tosalize) -> None:
     model, _ = case("y = MatMul(x, x)", x=np.zeros((900, 900), "i4"))
     onnx.save(model, tosalize.folder / "model.onnx")
     check_legal(tosalize.legalize(tosalize.folder / "model.onnx", "model.tosa"))
+
+
+def test_refuses_a_tensor_that_is_declared_twice(tosalize: Tosalize) -> None:
+    for field in ("input", "initializer"):
+        model, _ = case("y = Add(x, k)", x=X, k=const(X))
+        declarations = getattr(model.graph, field)
+        declarations.append(declarations[0])
+        assert "more than once" in refusal(tosalize, model.SerializeToString())
+
+
+def test_refuses_a_model_that_ends_before_its_opsets(tosalize: Tosalize) -> None:
+    model, _ = case("y = Softmax(x)", x=IMAGE)
+    del model.opset_import[:]
+    assert "no opset" in refusal(tosalize, model.SerializeToString())
+
+
+@pytest.mark.parametrize(
+    ("start", "kind"),
+    [(b"\x1f\x8b", "gzip"), (b"PK\3\4", "zip"), (b"\x89HDF", "HDF5"), (b"\0\0\0\0TFL3", "TFLite")],
+)
+def test_names_other_kinds_of_file(tosalize: Tosalize, start: bytes, kind: str) -> None:
+    assert kind in refusal(tosalize, start + bytes(64))

@@ -1,5 +1,7 @@
 //! Einstein summation, as matrix products of one pair of operands at a time.
 
+use std::collections::BTreeMap;
+
 use tosalize_dialects::{Dim, Result, ensure, problem};
 
 use crate::Val;
@@ -32,6 +34,7 @@ pub fn einsum<'b>(equation: &str, operands: &[Val<'b>]) -> Result<Val<'b>> {
         Ok(Term(x, labels))
     };
     let terms = inputs.split(',').zip(operands).map(labelled).collect::<Result<Vec<_>>>()?;
+    check_sizes(&terms)?;
     let output = output_labels(output, &terms)?;
     let mut rest: Vec<_> = terms.into_iter().rev().map(Term::without_repeats).collect();
     let mut total = rest.pop().ok_or_else(|| problem!(Invalid, "the equation has no operands"))?;
@@ -56,6 +59,18 @@ fn parse(text: &str, ellipsis: usize) -> Result<Vec<Label>> {
         .chain(middle)
         .chain(after.chars().map(Label::Letter))
         .collect())
+}
+
+/// Summed axes are merged before they meet, which would hide sizes that are merely swapped.
+fn check_sizes(terms: &[Term]) -> Result<()> {
+    let mut sizes = BTreeMap::new();
+    for Term(x, labels) in terms {
+        for (label, size) in labels.iter().zip(x.shape()).filter(|&(_, size)| size != 1) {
+            let first: Dim = *sizes.entry(label).or_insert(size);
+            ensure!(!first.differs(size), "one label stands for the sizes {first} and {size}");
+        }
+    }
+    Ok(())
 }
 
 /// Without an arrow, the output has the ellipsis and then the letters that occur once, in order.

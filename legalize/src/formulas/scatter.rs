@@ -4,7 +4,7 @@
 
 use rustc_hash::FxHashSet;
 use tosalize_dialects::nn::{Nn, Reduction};
-use tosalize_dialects::{DType, Dim, problem};
+use tosalize_dialects::{DType, Dim, Listed, problem};
 
 use crate::Val;
 
@@ -54,6 +54,14 @@ impl<'b> Val<'b> {
         combine: Option<Reduction>,
     ) -> Val<'b> {
         let (data, index) = self.flat_coordinates(indices, 0);
+        let wanted = [&index.shape()[..], data.shape().get(1..).unwrap_or_default()].concat();
+        if !self.builder.assuming(|guards| guards.same_shape(&updates.shape(), &wanted)) {
+            let (found, wanted) = (updates.ty(), Listed(&wanted));
+            return self.builder.fail(problem!(
+                Invalid,
+                "the updates are {found}, and must have the shape {wanted}"
+            ));
+        }
         let data = data.merge(1..data.rank().max(1)).unsqueeze(0);
         let updates = updates.reshape(&[Dim::ONE, index.len(), data.dim(2)]);
         data.scatter_rows(index.flatten().unsqueeze(0), updates, combine).reshape(&self.shape())

@@ -74,7 +74,7 @@ fn narrow<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
             let to = held_in(constant.dtype());
             let changes = to != constant.dtype()
                 && constant.all(|value| fits(value, to))
-                && !constant.all(vanishes);
+                && !constant.uniform().is_some_and(vanishes);
             return changes.then(|| b.constant(constant.clone()).cast(to));
         }
         Op::Dims(dims) => {
@@ -157,7 +157,7 @@ fn against_wide_constant<'b>(op: &Nn, operands: &[Val<'b>], side: usize) -> Opti
         false => (Scalar::lowest(dtype), Scalar::highest(dtype)),
     };
     // A float beyond the range rounds to an infinity, and one that vanishes is kept off zero.
-    let is_tiny = wide.is_known(vanishes);
+    let is_tiny = wide.uniform().is_some_and(vanishes);
     let nearest = match dtype.is_float() {
         true if is_tiny => wide.sign().cast(dtype) * f32::MIN_POSITIVE,
         true => wide.cast(dtype),

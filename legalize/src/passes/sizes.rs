@@ -25,9 +25,15 @@ fn compute<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
                 .reshape(&ty.shape)
                 .cast(ty.dtype),
         ),
-        &Op::Nn(Nn::Iota { length }) => Some(b.iota(MOST_POSITIONS).narrow(0, 0, length)),
+        &Op::Nn(Nn::Iota { length }) => Some(positions(b, length).narrow(0, 0, length)),
         _ => None,
     }
+}
+
+/// A fixed length comes here if it was too long to fold, and is counted in rows.
+fn positions(b: &Builder, length: Dim) -> Val<'_> {
+    let rows = length.size().map_or(1, |length| length.div_ceil(MOST_POSITIONS));
+    (b.iota(rows).unsqueeze(1) * MOST_POSITIONS + b.iota(MOST_POSITIONS)).flatten()
 }
 
 fn value_of(b: &Builder, dim: Dim) -> Val<'_> {

@@ -21,10 +21,15 @@ const NEWEST_OPSET: i64 = 26;
 
 /// External data is looked for beside `path`.
 pub fn read(bytes: Bytes, path: &Path) -> Result<Model> {
+    refuse_other_formats(&bytes)?;
     let model = proto::Model::decode(bytes).map_err(undecodable)?;
     let graph = model
         .graph
         .ok_or_else(|| problem!(Invalid, "the file has no graph: it is not an ONNX model"))?;
+    if model.opsets.is_empty() {
+        let problem = problem!(Invalid, "the model names no opset: it is incomplete or truncated");
+        return Err(problem.remedy("download or export it again"));
+    }
     let mut reader = Reader { tensors: Tensors::beside(path), versions: HashMap::new() };
     reader.use_opsets(&model.opsets)?;
     let inputs = graph.inputs.iter().map(input).collect();
@@ -54,12 +59,26 @@ pub fn read_tensor(bytes: Bytes, path: &Path) -> Result<Constant> {
     Tensors::beside(path).read(tensor)
 }
 
+fn refuse_other_formats(bytes: &[u8]) -> Result<()> {
+    let what = match bytes {
+        [b'P', b'K', 3, 4, ..] => "a zip archive, such as a PyTorch or Keras checkpoint",
+        [0x89, b'H', b'D', b'F', ..] => "an HDF5 file, such as a Keras model",
+        [_, _, _, _, b'T', b'F', b'L', b'3', ..] => "a TFLite model",
+        _ => return Ok(()),
+    };
+    Err(problem!(Invalid, "this is {what}, not an ONNX model").remedy("export the model to ONNX"))
+}
+
 fn undecodable(error: prost::DecodeError) -> Diagnostic {
     // prost puts the whole path of fields in front of the cause.
     match error.to_string().rsplit(": ").next().unwrap_or_default() {
         "recursion limit reached" => problem!(Limit, "subgraphs nest deeper than the limit of 30"),
-        cause => problem!(Invalid, "this is not an ONNX model, or it is damaged ({cause})")
-            .remedy("download or export it again"),
+        cause => {
+            // Two of its messages end in the number of a wire type.
+            let cause = if cause.parse::<u64>().is_ok() { "it is not protobuf" } else { cause };
+            problem!(Invalid, "this is not an ONNX model, or it is damaged ({cause})")
+                .remedy("download or export it again")
+        }
     }
 }
 

@@ -134,7 +134,13 @@ impl<'b> Loop<'_, '_, 'b> {
             .map_or(Ok(i64::MAX), |_| count.and_then(Dim::int).map_or_else(|| n.number(0), Ok))?;
         let mut columns = vec![vec![]; self.body.outputs.len() - 1 - self.carried];
         for index in (0..trips).take_while(|_| !b.has_failed()) {
-            if !go.truth().ok_or_else(|| cannot("the shape of its result depends on how often it runs, which depends on the data"))? {
+            let unknown = || match index {
+                0 => n.not_static(1),
+                _ => cannot(
+                    "the shape of its result depends on how often it runs, which depends on the data",
+                ),
+            };
+            if !go.truth().ok_or_else(unknown)? {
                 break;
             }
             if index == MOST_UNROLLED as i64 {

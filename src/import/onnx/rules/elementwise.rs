@@ -1,10 +1,10 @@
 //! Operators on each element.
 
 use tosalize_dialects::nn::Func;
-use tosalize_dialects::{DType, Result, Scalar, ensure, problem};
+use tosalize_dialects::{DType, Result, Scalar, ensure};
 use tosalize_legalize::Val;
 
-use super::{as_float, tensors};
+use super::{as_float, float_input, shaped_like, tensors};
 use crate::import::node::{Node, axis_in};
 use crate::import::rule::{Binary, Rule, binary, one, unary};
 
@@ -23,7 +23,6 @@ pub const RULES: &[Rule] = &[
     unary("Erf", 9, |x| as_float(x, Val::erf)),
     unary("Exp", 6, |x| x.exp()),
     unary("Floor", 6, |x| x.floor()),
-    unary("HardSwish", 14, |x| x.hard_swish()),
     unary("IsNaN", 9, |x| x.is_nan()),
     unary("Log", 6, |x| x.log()),
     unary("Mish", 18, |x| x.mish()),
@@ -37,13 +36,12 @@ pub const RULES: &[Rule] = &[
     unary("Sin", 7, |x| x.sin()),
     unary("Sinh", 9, |x| x.sinh()),
     unary("Softplus", 1, |x| x.softplus()),
-    unary("Softsign", 1, |x| x.softsign()),
     unary("Sqrt", 6, |x| x.sqrt()),
     unary("Tan", 7, |x| x.tan()),
     unary("Tanh", 6, |x| x.tanh()),
     one("Add", 6, |n| broadcasting(n, |a, b| a + b)),
     one("And", 1, |n| broadcasting(n, |a, b| a & b)),
-    one("Div", 6, |n| broadcasting(n, |a, b| a / b)),
+    one("Div", 6, |n| broadcasting(checked_divisor(n)?, |a, b| a / b)),
     one("Equal", 1, |n| broadcasting(n, |a, b| a.equal(b))),
     one("Greater", 1, |n| broadcasting(n, |a, b| a.greater(b))),
     one("Less", 1, |n| broadcasting(n, |a, b| a.less(b))),
@@ -58,7 +56,7 @@ pub const RULES: &[Rule] = &[
     binary("GreaterOrEqual", 12, |a, b| a.at_least(b)),
     binary("LessOrEqual", 12, |a, b| a.at_most(b)),
     binary("PRelu", 6, old_prelu),
-    binary("PRelu", 7, |x, slope| x.leaky_relu(slope)),
+    one("PRelu", 7, |n| shaped_like(n.x(), n.x().leaky_relu(n.input(1)))),
     one("Max", 6, |n| Ok(n.inputs_from(1).into_iter().fold(n.x(), Val::max))),
     one("Min", 6, |n| Ok(n.inputs_from(1).into_iter().fold(n.x(), Val::min))),
     one("Sum", 6, sum),
@@ -77,17 +75,22 @@ pub const RULES: &[Rule] = &[
             &[("none", Val::gelu), ("tanh", Val::gelu_by_tanh)],
         )?(n.x()))
     }),
-    one("HardSigmoid", 6, |n| Ok(n.x().hard_sigmoid(n.float("alpha", 0.2), n.float("beta", 0.5)))),
+    one("HardSigmoid", 6, |n| {
+        Ok(float_input(n)?.hard_sigmoid(n.float("alpha", 0.2), n.float("beta", 0.5)))
+    }),
+    one("HardSwish", 14, |n| Ok(float_input(n)?.hard_swish())),
     one("IsInf", 10, is_inf),
-    one("LeakyRelu", 6, |n| Ok(n.x().leaky_relu(n.float("alpha", 0.01)))),
+    one("LeakyRelu", 6, |n| Ok(float_input(n)?.leaky_relu(n.float("alpha", 0.01)))),
     one("Mod", 10, |n| {
+        let n = checked_divisor(n)?;
         Ok(if n.flag("fmod", false) { n.x() % n.input(1) } else { n.x().modulo(n.input(1)) })
     }),
     one("Selu", 6, |n| Ok(n.x().selu(n.float("alpha", 1.673_263_2), n.float("gamma", 1.050_701)))),
     one("Shrink", 9, shrink),
+    one("Softsign", 1, |n| Ok(float_input(n)?.softsign())),
     one("Swish", 24, |n| Ok(n.x() * (n.x() * n.float("alpha", 1.0)).sigmoid())),
     one("ThresholdedRelu", 10, |n| {
-        Ok(n.x().widened().greater(n.float("alpha", 1.0)).select(n.x(), 0))
+        Ok(float_input(n)?.widened().greater(n.float("alpha", 1.0)).select(n.x(), 0))
     }),
     one("Where", 9, |n| Ok(n.x().select(n.input(1), n.input(2)))),
 ];
@@ -101,6 +104,16 @@ fn broadcasting<'b>(n: &Node<'_, 'b>, operator: Binary) -> Result<Val<'b>> {
         }
         _ => Ok(operator(a, b)),
     }
+}
+
+/// TOSA leaves the quotient undefined, and Arm's reference model crashes on it.
+fn checked_divisor<'a, 'n, 'b>(n: &'a Node<'n, 'b>) -> Result<&'a Node<'n, 'b>> {
+    let known = n.input(1).constant().filter(|divisor| divisor.dtype().is_integer());
+    ensure!(
+        known.is_none_or(|divisor| divisor.all(|value| value.int() != 0)),
+        "an integer is divided by zero"
+    );
+    Ok(n)
 }
 
 /// A vector of slopes has one for each channel.
@@ -188,10 +201,7 @@ fn clip<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
 }
 
 fn is_inf<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let x = n.x().widened();
-    if !x.dtype().is_float() {
-        return Err(problem!(Invalid, "it takes floats, not {}", x.dtype()));
-    }
+    let x = float_input(n)?.widened();
     Ok(x.equal(f64::INFINITY) & n.flag("detect_positive", true)
         | x.equal(f64::NEG_INFINITY) & n.flag("detect_negative", true))
 }

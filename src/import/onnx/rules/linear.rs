@@ -4,7 +4,7 @@ use tosalize_dialects::{Result, ensure};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::einsum;
 
-use super::as_float;
+use super::{as_float, shaped_like};
 use crate::import::node::Node;
 use crate::import::rule::{Rule, binary, one, unary};
 
@@ -23,14 +23,7 @@ fn gemm<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     let Some(c) = n.optional(2).filter(|_| beta != 0.0) else {
         return Ok(product.cast(n.x().dtype()));
     };
-    let sum = product + scaled(held(c), beta);
-    ensure!(
-        n.builder.assuming(|guards| guards.same_shape(&sum.shape(), &product.shape())),
-        "its third input {} does not broadcast to the product {}",
-        c.ty(),
-        product.ty()
-    );
-    Ok(sum.cast(n.x().dtype()))
+    shaped_like(product, (product + scaled(held(c), beta)).cast(n.x().dtype()))
 }
 
 /// `alpha · a · b`, with each operand transposed if the node says so.

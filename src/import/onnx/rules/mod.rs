@@ -20,7 +20,7 @@ mod sequences;
 mod shapes;
 mod signal;
 
-use tosalize_dialects::{DType, Dim, Result};
+use tosalize_dialects::{DType, Dim, Result, ensure};
 use tosalize_legalize::Val;
 
 use super::tensors;
@@ -66,6 +66,19 @@ fn list(n: &Node, name: &str, input: usize) -> Result<Option<Vec<Dim>>> {
 fn axes(n: &Node, input: usize, rank: usize) -> Result<Option<Vec<usize>>> {
     let given = n.get("axes").map(Ok).or_else(|| n.optional(input).map(|_| n.numbers(input)));
     given.map(|axes| axes_in(&axes?, rank)).transpose()
+}
+
+/// The first input of a formula whose coefficients an integer type would truncate.
+fn float_input<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    ensure!(n.x().dtype().is_float(), "it takes floats, not {}", n.x().dtype());
+    Ok(n.x())
+}
+
+/// The result of an operator whose other inputs broadcast one way only, to the shape of `x`.
+fn shaped_like<'b>(x: Val<'b>, y: Val<'b>) -> Result<Val<'b>> {
+    let is_same = y.builder.assuming(|guards| guards.same_shape(&x.shape(), &y.shape()));
+    ensure!(is_same, "one of its inputs does not broadcast to the shape of {}", x.ty());
+    Ok(y)
 }
 
 /// Computes a float formula on any type of number, and truncates the result for an integer.

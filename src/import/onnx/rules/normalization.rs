@@ -3,7 +3,7 @@
 use tosalize_dialects::{DType, Result, bail};
 use tosalize_legalize::Val;
 
-use super::dtype_or;
+use super::{dtype_or, float_input, shaped_like};
 use crate::import::node::{Node, axes_in};
 use crate::import::rule::{Rule, many, one};
 use crate::import::shared;
@@ -62,7 +62,7 @@ fn affine<'b>(n: &Node<'_, 'b>, x: Val<'b>) -> Val<'b> {
 }
 
 fn image_scaler<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let (x, bias) = (n.x_of_rank(2)?, n.get("bias").unwrap_or(vec![0.0f64]));
+    let (x, bias) = (float_input(n)?, n.get("bias").unwrap_or(vec![0.0f64]));
     Ok(x * n.float("scale", 1.0) + n.builder.vector(x.dtype(), bias).placed(1, x.rank()))
 }
 
@@ -89,14 +89,18 @@ fn layer_norm<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
     let inverse_deviation = (variance + epsilon(n)).rsqrt();
     let scaled = (x - mean) * inverse_deviation * n.input(1).widened();
     let y = n.optional(2).map_or(scaled, |bias| scaled + bias.widened());
-    Ok(vec![y.cast(n.x().dtype()), mean.cast(stashed), inverse_deviation.cast(stashed)])
+    Ok(vec![
+        shaped_like(x, y)?.cast(n.x().dtype()),
+        mean.cast(stashed),
+        inverse_deviation.cast(stashed),
+    ])
 }
 
 fn rms_norm<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     let (x, scale) = (n.ignore(&["stash_type"]).x().widened(), n.input(1));
     let normalized =
         x * ((x * x).mean(n.axis("axis", -1, x.rank())?..x.rank()) + epsilon(n)).rsqrt();
-    Ok(scale.in_f32(|scale| normalized.cast(scale.dtype()) * scale))
+    shaped_like(x, scale.in_f32(|scale| normalized.cast(scale.dtype()) * scale))
 }
 
 fn lp_norm<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {

@@ -1,6 +1,6 @@
 //! Operators that move elements by a rule that is known when compiling.
 
-use tosalize_dialects::{Dim, Listed, Result, ensure, problem};
+use tosalize_dialects::{DType, Dim, Listed, Result, ensure, problem};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::Border;
 
@@ -50,23 +50,18 @@ fn center_crop_pad<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
 }
 
 fn dropout<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
-    let (x, is_zero) = (n.ignore(&["ratio", "seed", "is_test"]).x(), |value: Val| {
-        value.is_known(|value| value.float() == 0.0)
-    });
-    match (n.optional(1).is_some_and(is_zero), n.optional(2)) {
-        (false, Some(training)) if training.constant().is_none() => Err(n.not_static(2)),
-        (false, Some(training)) if !is_zero(training) => {
-            Err(cannot("in training mode its result is random, and TOSA has no random numbers"))
-        }
-        _ => Ok(vec![
-            x,
-            n.builder.full(
-                if n.version() < 10 { x.dtype() } else { tosalize_dialects::DType::Bool },
-                &x.shape(),
-                1,
-            ),
-        ]),
+    let x = n.ignore(&["ratio", "seed", "is_test"]).x();
+    let [ratio, training] = [1, 2].map(|index| n.optional(index));
+    let is_zero = |value: Val| value.is_known(|value| value.float() == 0.0);
+    if !ratio.is_some_and(is_zero) && !training.is_none_or(is_zero) {
+        let is_open = |&index: &usize| n.optional(index).is_some_and(|x| x.constant().is_none());
+        return Err([2, 1].into_iter().find(is_open).map_or_else(
+            || cannot("in training mode its result is random, and TOSA has no random numbers"),
+            |index| n.not_static(index),
+        ));
     }
+    let mask = if n.version() < 10 { x.dtype() } else { DType::Bool };
+    Ok(vec![x, n.builder.full(mask, &x.shape(), 1)])
 }
 
 fn flatten<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
