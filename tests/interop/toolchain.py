@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 import numpy as np
+from ml_dtypes import bfloat16, float8_e4m3fn
 
 Arrays = dict[str, np.ndarray]
 
@@ -25,6 +26,7 @@ EXTENSIONS = [
 ]
 VALIDATE = "--tosa-validate=strict-op-spec-alignment validate-function-signature"
 NUMPY_TYPES = {"BOOL": "?", "INT8": "i1", "INT16": "i2", "INT32": "i4", "FP16": "f2", "FP32": "f4"}
+NUMPY_TYPES |= {"BF16": bfloat16, "FP8E4M3": float8_e4m3fn, "FP8E5M2": "u1"}
 SECONDS = 600
 
 Finished = subprocess.CompletedProcess[str]
@@ -161,7 +163,8 @@ def assert_close(found: Arrays, expected: Arrays, rtol: float = 1e-4, atol: floa
     for name, want in expected.items():
         have = recast(found[name], want.dtype)
         assert have.shape == want.shape, name
-        if want.dtype.kind == "f":
+        if want.dtype.kind in "fV":
+            have, want = have.astype("f8"), want.astype("f8")
             np.testing.assert_allclose(have, want, rtol=rtol, atol=atol, err_msg=name)
         else:
             np.testing.assert_array_equal(have, want, err_msg=name)
