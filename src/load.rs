@@ -72,6 +72,10 @@ pub fn import(model: &Model, options: &Options) -> Result<Imported, Vec<Diagnost
             Ok(Imported::Tosa(graph))
         }
         framework => {
+            let options = &match framework {
+                Source::Onnx(_) | Source::OneFlow(_) => options.clone(),
+                _ => front_end::tensorflow::with_plain_names(options),
+            };
             let records = read(framework, model, options)
                 .map_err(one)?
                 .expect("the other sources are frameworks");

@@ -226,3 +226,179 @@ fn a_binary_graph_gives_the_same_bytes_as_its_json() {
     .unwrap();
     assert_eq!(written(&binary, Format::Flatbuffer), written(&text, Format::Flatbuffer));
 }
+
+fn image(shape: &[usize]) -> Value {
+    node("x", "Placeholder", &[], json!({"dtype": "DT_FLOAT", "shape": shape}))
+}
+
+fn floats(name: &str, shape: &[usize], values: &[f32]) -> Value {
+    let dim: Vec<_> = shape.iter().map(|size| json!({"size": size})).collect();
+    let tensor = json!({"dtype": "DT_FLOAT", "tensorShape": {"dim": dim}, "floatVal": values});
+    node(name, "Const", &[], json!({"value": {"tensor": tensor}}))
+}
+
+fn counting(shape: &[usize]) -> Vec<f32> {
+    (0..shape.iter().product::<usize>()).map(|index| index as f32).collect()
+}
+
+/// One operator on 0, 1, 2 and so on, with integer constants as its other inputs.
+fn applied(op: &str, shape: &[usize], constants: &[Value], attr: Value) -> Vec<f64> {
+    let names = &["x", "a", "b", "c"][..=constants.len()];
+    let mut nodes = vec![image(shape), node("y", op, names, attr)];
+    nodes.extend(names[1..].iter().zip(constants).map(|(name, value)| int(name, value.clone())));
+    run(&read(json!({"node": nodes}).to_string()).unwrap(), shape, counting(shape))
+}
+
+#[test]
+fn a_convolution_between_space_to_batch_and_back_is_one_dilated_convolution() {
+    let nodes = [
+        image(&[1, 3, 5, 1]),
+        int("block", json!([2, 3])),
+        int("pads", json!([0, 1, 1, 0])),
+        int("crops", json!([0, 1, 0, 0])),
+        floats("filter", &[2, 2, 1, 1], &[1.0, 10.0, 100.0, 1000.0]),
+        node("blocks", "SpaceToBatchND", &["x", "block", "pads"], json!({})),
+        node("conv", "DepthwiseConv2dNative", &["blocks", "filter"], json!({"padding": "VALID"})),
+        node("y", "BatchToSpaceND", &["conv", "block", "crops"], json!({})),
+    ];
+    let graph = read(json!({"node": nodes}).to_string()).unwrap();
+    assert!(!operators(&graph).contains(&"transpose".into()));
+    assert_eq!(run(&graph, &[1, 3, 5, 1], counting(&[15])), [12020.0, 14030.0, 15141.0]);
+}
+
+#[test]
+fn options_take_tensorflows_own_name_for_a_first_result() {
+    let open = node("x", "Placeholder", &[], json!({"dtype": "DT_FLOAT", "shape": [-1]}));
+    let nodes = [open, node("y", "Neg", &["x"], json!({})), node("z", "Abs", &["y"], json!({}))];
+    let mut options = Options::default();
+    options.outputs.push("y:0".into());
+    options.shapes.insert("x:0".into(), vec![2]);
+    let model = Model::from_bytes(json!({"node": nodes}).to_string().into_bytes());
+    assert_eq!(
+        run(&tosalize::legalize(model, &options).unwrap(), &[2], vec![1.0, 2.0]),
+        [-1.0, -2.0]
+    );
+}
+
+#[test]
+fn windows_take_their_sizes_from_inputs_and_give_their_patches() {
+    let sizes = [json!([1, 2, 2, 1]), json!([1, 1, 2, 1])];
+    assert_eq!(
+        applied("MaxPoolV2", &[1, 2, 3, 1], &sizes, json!({"padding": "SAME"})),
+        [4.0, 5.0, 4.0, 5.0]
+    );
+    let window = json!({"ksizes": [1, 2, 2, 1], "rates": [1, 1, 2, 1], "padding": "VALID"});
+    assert_eq!(
+        applied("ExtractImagePatches", &[1, 2, 4, 1], &[], window),
+        [0.0, 2.0, 4.0, 6.0, 1.0, 3.0, 5.0, 7.0]
+    );
+}
+
+#[test]
+fn rolls_buckets_and_diagonals_follow_their_definitions() {
+    let shifts = [json!([1, -4]), json!([0, -1])];
+    assert_eq!(applied("Roll", &[2, 3], &shifts, json!({})), [4.0, 5.0, 3.0, 1.0, 2.0, 0.0]);
+    assert_eq!(
+        applied("Bucketize", &[4], &[], json!({"boundaries": [1.0, 2.5]})),
+        [0.0, 1.0, 1.0, 2.0]
+    );
+    assert_eq!(applied("MatrixDiagPartV3", &[3, 2], &[json!(0), json!(0)], json!({})), [0.0, 3.0]);
+}
+
+#[test]
+fn bicubic_resizing_repeats_the_edge_or_leaves_the_outside_out() {
+    let resized = |attr| applied("ResizeBicubic", &[1, 1, 2, 1], &[json!([1, 4])], attr);
+    assert_eq!(resized(json!({})), [0.0, 0.5, 1.0, 1.09375]);
+    // The cubic weighs the distances 1/4, 3/4 and 5/4 as 111, 29 and −9.
+    let expected = [-9.0 / 102.0, 29.0 / 140.0, 111.0 / 140.0, 111.0 / 102.0];
+    let found = resized(json!({"half_pixel_centers": true}));
+    assert!(found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-6), "{found:?}");
+}
+
+/// The graph's results for `x` = 1, 2, 3.
+fn results(nodes: &[Value]) -> Vec<f64> {
+    let graph = read(json!({"node": ([&[x(3)], nodes].concat())}).to_string()).unwrap();
+    run(&graph, &[3], vec![1.0, 2.0, 3.0])
+}
+
+#[test]
+fn a_constant_mask_selects_and_one_of_run_time_is_refused() {
+    let found = |mask| node("found", "Where", &[mask], json!({}));
+    let picked = node("y", "GatherNd", &["x", "found"], json!({}));
+    assert_eq!(results(&[int("mask", json!([1, 0, 1])), found("mask"), picked]), [1.0, 3.0]);
+    let refusal = read(json!({"node": [x(3), found("x")]}).to_string()).unwrap_err();
+    assert_says(refusal, &["depends on the data"]);
+}
+
+#[test]
+fn sums_by_index_drop_what_tensorflow_drops() {
+    let sums = |op, inputs: &[&str], ids| {
+        results(&[int("ids", ids), int("size", json!(2)), node("y", op, inputs, json!({}))])
+    };
+    assert_eq!(sums("UnsortedSegmentSum", &["x", "ids", "size"], json!([1, -1, 1])), [0.0, 4.0]);
+    assert_eq!(sums("DenseBincount", &["ids", "size", "x"], json!([0, 0, 2])), [3.0, 0.0]);
+}
+
+#[test]
+fn an_update_is_moved_to_lie_inside_its_tensor() {
+    let update = node("y", "XlaDynamicUpdateSlice", &["x", "new", "start"], json!({}));
+    assert_eq!(
+        results(&[floats("new", &[2], &[8.0, 9.0]), int("start", json!([2])), update]),
+        [1.0, 8.0, 9.0]
+    );
+}
+
+#[test]
+fn a_list_grows_to_an_index_that_is_known() {
+    let nodes = [
+        int("none", json!(0)),
+        int("one", json!(1)),
+        int("unknown", json!(-1)),
+        int("order", json!([1, 0])),
+        node("list", "TensorListReserve", &["unknown", "none"], json!({})),
+        node(
+            "set",
+            "TensorListSetItem",
+            &["list", "one", "x"],
+            json!({"resize_if_index_out_of_bounds": true}),
+        ),
+        node("y", "TensorListGather", &["set", "order", "unknown"], json!({})),
+    ];
+    assert_eq!(results(&nodes), [1.0, 2.0, 3.0, 0.0, 0.0, 0.0]);
+}
+
+/// One OneFlow operator on 0, 1, 2 and so on.
+fn applied_in_oneflow(op: &str, shape: &[usize], attr: Value) -> Vec<f64> {
+    let ops = json!([
+        {"name": "x", "inputConf": {"blobConf": {"shape": {"dim": shape}, "dataType": "kFloat"}}},
+        {"name": "op", "userConf": {"opTypeName": op, "input": {"x": {"s": ["x/out"]}}, "output": {"y": {"s": ["op/y"]}}, "attr": attr}},
+        {"name": "y", "outputConf": {"in": "op/y"}},
+    ]);
+    run(&read(json!({"net": {"op": ops}}).to_string()).unwrap(), shape, counting(shape))
+}
+
+#[test]
+fn oneflows_nearest_pixel_is_exact_where_f32_falls_short() {
+    for (from, to) in [(26, 22), (14, 46), (3, 7)] {
+        let found = applied_in_oneflow(
+            "upsample_nearest_2d",
+            &[1, 1, 1, from],
+            json!({"output_size": [1, to]}),
+        );
+        assert_eq!(found, (0..to).map(|index| (index * from / to) as f64).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn oneflow_clips_flips_and_expands() {
+    let bounds =
+        json!({"floating_min": 0.5, "floating_max": 1.5, "integral_min": 0, "integral_max": 0});
+    assert_eq!(applied_in_oneflow("clip_by_scalar", &[3], bounds), [0.5, 1.0, 1.5]);
+    assert_eq!(
+        applied_in_oneflow("expand", &[2, 1], json!({"expand_shape": [-1, 2]})),
+        [0.0, 0.0, 1.0, 1.0]
+    );
+    assert_eq!(applied_in_oneflow("flip", &[2, 2], json!({"dims": [1]})), [1.0, 0.0, 3.0, 2.0]);
+    let found = applied_in_oneflow("softplus", &[2], json!({"beta": 2.0, "threshold": 1.0}));
+    assert!((found[0] - 2f64.ln() / 2.0).abs() < 1e-6 && found[1] == 1.0, "{found:?}");
+}

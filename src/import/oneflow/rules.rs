@@ -36,8 +36,10 @@ pub const RULES: &[Rule] = &[
     unary("logical_not", 1, |x| !x.cast(DType::Bool)),
     unary("mish", 1, |x| x.mish()),
     unary("negative", 1, |x| -x),
+    unary("ones_like", 1, |x| x.like(1).broadcast_to(&x.shape())),
     unary("reciprocal", 1, |x| x.reciprocal()),
     unary("relu", 1, |x| x.relu()),
+    unary("round", 1, |x| x.round()),
     unary("rsqrt", 1, |x| x.rsqrt()),
     unary("selu", 1, |x| x.selu(1.673_263_242_354_377_3, 1.050_700_987_355_480_5)),
     unary("sigmoid", 1, |x| x.sigmoid()),
@@ -52,6 +54,8 @@ pub const RULES: &[Rule] = &[
     unary("square", 1, |x| x * x),
     unary("tan", 1, |x| x.tan()),
     unary("tanh", 1, |x| x.tanh()),
+    unary("to_contiguous", 1, |x| x),
+    unary("zero_like", 1, |x| x.like(0).broadcast_to(&x.shape())),
     binary("broadcast_add", 1, |a, b| a + b),
     binary("broadcast_div", 1, |a, b| a / b),
     binary("broadcast_equal", 1, |a, b| a.equal(b)),
@@ -70,9 +74,14 @@ pub const RULES: &[Rule] = &[
     binary("broadcast_sub", 1, |a, b| a - b),
     binary("elementwise_maximum", 1, |a, b| a.max(b)),
     binary("elementwise_minimum", 1, |a, b| a.min(b)),
+    binary("pow", 1, |a, b| a.pow(b)),
     binary("prelu", 1, |x, slope| {
         x.leaky_relu(slope.flatten().placed(x.rank().clamp(1, 2) - 1, x.rank()))
     }),
+    binary("scalar_add_by_tensor", 1, |a, b| a + b.reshape(&[])),
+    binary("scalar_div_by_tensor", 1, |a, b| a / b.reshape(&[])),
+    binary("scalar_mul_by_tensor", 1, |a, b| a * b.reshape(&[])),
+    binary("scalar_sub_by_tensor", 1, |a, b| a - b.reshape(&[])),
     one("scalar_add", 1, |n| with_scalar(n, |a, b| a + b)),
     one("scalar_div", 1, |n| with_scalar(n, |a, b| a / b)),
     one("scalar_logical_equal", 1, |n| with_scalar(n, |a, b| a.equal(b))),
@@ -88,19 +97,26 @@ pub const RULES: &[Rule] = &[
     one("bias_add", 1, |n| Ok(n.x() + n.input(1).placed(axis(n, "axis")?, n.x().rank()))),
     one("broadcast_matmul", 1, matmul),
     one("cast", 1, |n| Ok(n.ignore(&["pin_memory"]).x().cast(dtype(n.need("dtype")?)?))),
+    one("clip_by_scalar", 1, |n| Ok(n.x().clamp(bound(n, "min")?, bound(n, "max")?))),
+    one("clip_by_scalar_max", 1, |n| Ok(n.x().min(bound(n, "max")?))),
+    one("clip_by_scalar_min", 1, |n| Ok(n.x().max(bound(n, "min")?))),
     one("concat", 1, |n| {
         Ok(n.builder.concat(&n.ignore(&["max_dim_size"]).inputs_from(0), axis(n, "axis")?))
     }),
+    one("constant", 1, constant),
     one("elu", 1, |n| Ok(n.x().elu(n.float("alpha", 1.0)))),
+    one("expand", 1, expand),
     one("expand_dims", 1, |n| Ok(n.x().unsqueeze(axis_in(n.need("axis")?, n.x().rank() + 1)?))),
     one("flatten", 1, |n| {
         Ok(n.x()
             .merge(n.axis("start_dim", 0, n.x().rank())?..n.axis("end_dim", -1, n.x().rank())? + 1))
     }),
+    one("flip", 1, |n| Ok(axes(n, "dims")?.into_iter().fold(n.x(), Val::reverse))),
     one("gather", 1, |n| Ok(n.x().gather(axis(n, "axis")?, n.input(1)))),
     one("hardtanh", 1, |n| Ok(n.x().clamp(n.float("min_val", -1.0), n.float("max_val", 1.0)))),
     many("layer_norm", 1, layer_norm),
     one("leaky_relu", 1, |n| Ok(n.x().leaky_relu(n.need::<f64>("alpha")?))),
+    one("masked_fill", 1, |n| Ok(n.x().except(n.input(1).cast(DType::Bool), operand(n)))),
     one("matmul", 1, matmul),
     one("narrow", 1, |n| {
         Ok(n.x().narrow(axis(n, "dim")?, n.need::<usize>("start")?, n.need::<usize>("length")?))
@@ -120,7 +136,9 @@ pub const RULES: &[Rule] = &[
     one("replication_pad2d", 1, |n| extend(n, Border::Edge)),
     one("reshape", 1, |n| n.x().reshape_inferring(&dims(n, "shape")?)),
     one("slice", 1, slice),
+    one("softplus", 1, softplus),
     one("squeeze", 1, |n| n.x().squeeze_checked(Some(axes(n, "axes")?))),
+    one("stack", 1, stack),
     one("transpose", 1, |n| Ok(n.x().transpose(&axes(n, "perm")?))),
     one("var", 1, variance),
     one("where", 1, |n| Ok(n.x().cast(DType::Bool).select(n.input(1), n.input(2)))),
@@ -148,13 +166,46 @@ pub fn plus<'b>(n: &Node<'_, 'b>, x: Val<'b>, argument: &str) -> Val<'b> {
 }
 
 fn with_scalar<'b>(n: &Node<'_, 'b>, operator: Binary) -> Result<Val<'b>> {
+    Ok(operator(n.x(), n.x().like(operand(n))))
+}
+
+fn operand(n: &Node) -> Scalar {
     let (int, float) = (n.get::<i64>("int_operand"), n.get::<f64>("float_operand"));
-    let operand =
-        match (n.flag("has_int_operand", float.is_none()), n.flag("has_float_operand", true)) {
-            (false, true) => Scalar::from(float.unwrap_or(0.0)),
-            _ => Scalar::from(int.unwrap_or(0)),
-        };
-    Ok(operator(n.x(), n.x().like(operand)))
+    match (n.flag("has_int_operand", float.is_none()), n.flag("has_float_operand", true)) {
+        (false, true) => Scalar::from(float.unwrap_or(0.0)),
+        _ => Scalar::from(int.unwrap_or(0)),
+    }
+}
+
+fn bound(n: &Node, end: &str) -> Result<Scalar> {
+    let [int, float] = ["integral", "floating"].map(|kind| format!("{kind}_{end}"));
+    Ok(match n.ignore(&[&int, &float]).x().dtype().is_float() {
+        true => n.need::<f64>(&float)?.into(),
+        false => n.need::<i64>(&int)?.into(),
+    })
+}
+
+fn constant<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let values = [Scalar::from(n.int("integer_value", 0)), n.float("floating_value", 0.0).into()];
+    let value = values[usize::from(n.ignore(&["nd_sbp"]).need::<bool>("is_floating_value")?)];
+    Ok(n.builder.scalar(dtype(n.need("dtype")?)?, value).broadcast_to(&dims(n, "shape")?))
+}
+
+/// A size of −1 stays as it is.
+fn expand<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let sizes =
+        dims(n, "expand_shape")?.into_iter().map(|size| if size == -1 { Dim::ONE } else { size });
+    Ok(n.x().broadcast_to(&sizes.collect::<Vec<_>>()))
+}
+
+fn softplus<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let (beta, threshold) = (n.float("beta", 1.0), n.float("threshold", 20.0));
+    Ok(n.x().in_f32(|x| ((x * beta).softplus() / beta).except((x * beta).greater(threshold), x)))
+}
+
+fn stack<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let axis = axis_in(n.ignore(&["max_dim_size"]).need("axis")?, n.x().rank() + 1)?;
+    Ok(n.builder.stack(&n.inputs_from(0), axis))
 }
 
 fn matmul<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {

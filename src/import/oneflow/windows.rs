@@ -174,9 +174,16 @@ fn upsample<'b>(n: &Node<'_, 'b>, filter: Filter) -> Result<Val<'b>> {
         let (to, scale) = sizes
             .get(axis - 2)
             .map_or(((from * scale).floor(), scale), |&size| (size as f64, size as f64 / from));
-        let step =
-            if corners { number(from - 1.0) / (to - 1.0).max(1.0) } else { number(1.0 / scale) };
-        let centres = !corners && !matches!(filter, Filter::Nearest(_));
+        let is_nearest = matches!(filter, Filter::Nearest(_));
+        let step = match 1.0 / scale {
+            _ if corners => number(from - 1.0) / (to - 1.0).max(1.0),
+            // OneFlow multiplies in f64. A step that is rounded down would miss whole positions.
+            step if is_nearest && f64::from(step as f32) < step => {
+                number((step as f32).next_up().into())
+            }
+            step => number(step),
+        };
+        let centres = !corners && !is_nearest;
         Ok(AxisResize {
             axis,
             length: Dim::from(to as i64),

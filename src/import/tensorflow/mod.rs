@@ -18,6 +18,7 @@ use tosalize_dialects::{Constant, Result, bail, problem};
 pub use self::rules::RULES;
 use super::json;
 use super::model::{Attribute, Body, Function, Input, Model, Record, Size};
+use crate::Options;
 
 const MOST_RESULTS: usize = 1 << 16;
 /// The operators of loops that are cycles in the graph. They are refused, by their own rule.
@@ -72,6 +73,17 @@ pub fn read_tfjs(text: &[u8], path: &Path) -> Result<Model> {
         .map(|output| output.name.clone())
         .collect();
     model(file.model_topology, tfjs::weights(&file.weights_manifest, path)?, outputs)
+}
+
+/// TensorFlow's own name for the tensor `x` is `x:0`, and the options take either.
+pub fn with_plain_names(options: &Options) -> Options {
+    let plain = |name: &String| name.strip_suffix(":0").unwrap_or(name).to_owned();
+    Options {
+        outputs: options.outputs.iter().map(plain).collect(),
+        shapes: options.shapes.iter().map(|(name, shape)| (plain(name), shape.clone())).collect(),
+        bound: options.bound.iter().map(|(name, tensor)| (plain(name), tensor.clone())).collect(),
+        ..options.clone()
+    }
 }
 
 /// Without `outputs`, they are the results of the nodes that nothing consumes.
@@ -190,7 +202,7 @@ fn body(
     let inputs: Vec<_> = nodes.iter().map(data).collect();
     let outputs = outputs.iter().map(resolve).collect();
     let record = |(node, inputs): (proto::Node, Vec<String>)| {
-        let kept = node.attr.into_iter().filter(|(name, _)| !is_hint(name));
+        let kept = node.attr.into_iter().filter(|(name, _)| !is_hint(&node.op, name));
         let mut attributes: Vec<_> = kept.map(|(name, value)| (name, attribute(value))).collect();
         if let Some(constant) = weights.remove(&node.name) {
             attributes = vec![("value".into(), Attribute::Tensor(constant.into()))];
@@ -212,8 +224,9 @@ fn body(
     Body { nodes: nodes.into_iter().zip(inputs).map(record).collect(), outputs, ..Body::default() }
 }
 
-fn is_hint(name: &str) -> bool {
-    name.starts_with('_') || name.starts_with('T') && name != "Truncate" || HINTS.contains(&name)
+fn is_hint(operator: &str, name: &str) -> bool {
+    let decides = name == "Truncate" || (operator, name) == ("BatchMatMulV3", "Tout");
+    name.starts_with('_') || name.starts_with('T') && !decides || HINTS.contains(&name)
 }
 
 fn tensor_name(node: &str, index: usize) -> String {

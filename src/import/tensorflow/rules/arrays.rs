@@ -7,12 +7,11 @@ use tosalize_legalize::formulas::Border;
 
 use super::windows::layout;
 use super::{axis_at, dtype_or};
-use crate::import::node::{Node, axes_in};
+use crate::import::node::{Node, axes_in, axis_in};
 use crate::import::rule::{Rule, items, many, one, unary};
 use crate::import::shared::range;
 
 pub const RULES: &[Rule] = &[
-    one("BatchToSpaceND", 1, batch_to_space),
     one("BroadcastArgs", 1, |n| {
         shape(
             n,
@@ -56,13 +55,13 @@ pub const RULES: &[Rule] = &[
     one("ReverseV2", 1, |n| {
         Ok(axes_in(&n.numbers(1)?, n.x().rank())?.into_iter().fold(n.x(), Val::reverse))
     }),
+    one("Roll", 1, roll),
     one("Shape", 1, |n| shape(n, n.x(), DType::I32)),
     many("ShapeN", 1, |n| n.inputs_from(0).into_iter().map(|x| shape(n, x, DType::I32)).collect()),
     one("Size", 1, |n| {
         Ok(n.builder.dims(dtype_or(n, "out_type", DType::I32)?, &[], &[n.x().len()]))
     }),
     unary("Snapshot", 1, |x| x),
-    one("SpaceToBatchND", 1, space_to_batch),
     one("SpaceToDepth", 1, |n| channels_first(n, Val::space_to_depth)),
     many("Split", 1, split),
     many("SplitV", 1, split_by_sizes),
@@ -88,7 +87,7 @@ fn shape<'b>(n: &Node<'_, 'b>, x: Val<'b>, dtype: DType) -> Result<Val<'b>> {
     Ok(n.builder.dims(dtype_or(n, "out_type", dtype)?, &[x.rank()], &x.shape()))
 }
 
-fn pairs(n: &Node, input: usize) -> Result<Vec<[Dim; 2]>> {
+pub fn pairs(n: &Node, input: usize) -> Result<Vec<[Dim; 2]>> {
     let amounts = n.dims(input)?;
     ensure!(
         amounts.len() % 2 == 0 && !amounts.iter().any(|amount| amount.below(0)),
@@ -108,39 +107,24 @@ fn channels_first<'b>(n: &Node<'_, 'b>, formula: fn(Val<'b>, usize) -> Val<'b>) 
     Ok(formula(n.x().move_axis(channels, 1), n.size("block_size", None)?).move_axis(1, channels))
 }
 
-/// The block's sizes, and the pads or crops of every axis.
-fn blocks(n: &Node) -> Result<(Vec<Dim>, Vec<[Dim; 2]>)> {
-    let (block, mut pads) = (n.dims(1)?, pairs(n, 2)?);
-    ensure!(
-        pads.len() == block.len()
-            && block.len() < n.x().rank()
-            && block.iter().all(|size| Dim::ZERO.below(*size)),
-        "its block does not suit {}",
-        n.x().ty()
-    );
-    pads.insert(0, [Dim::ZERO; 2]);
-    pads.resize(n.x().rank(), [Dim::ZERO; 2]);
-    Ok((block, pads))
-}
-
-fn space_to_batch<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let (block, pads) = blocks(n)?;
-    let to_front = |x: Val<'b>, index: usize| {
-        let axis = 2 * index + 1;
-        x.regroup(axis..axis + 1, &[x.dim(axis) / block[index], block[index]])
-            .move_axis(axis + 1, index)
-    };
-    Ok((0..block.len()).fold(n.x().pad(&pads, 0), to_front).merge(0..block.len() + 1))
-}
-
-fn batch_to_space<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let (x, (block, crops)) = (n.x(), blocks(n)?);
-    let batch = x.dim(0) / block.iter().copied().product::<Dim>();
-    let from_front =
-        |x: Val<'b>, _| x.move_axis(0, block.len() + 1).merge(block.len()..block.len() + 2);
-    let image =
-        (0..block.len()).fold(x.regroup(0..1, &[&block[..], &[batch]].concat()), from_front);
-    Ok(image.pad(&crops.iter().map(|pair| pair.map(|crop| -crop)).collect::<Vec<_>>(), 0))
+fn roll<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let (shifts, axes) = (n.input(1).flatten(), n.numbers(2)?);
+    ensure!(shifts.len() == axes.len() as i64, "its shifts and axes differ in length");
+    axes.into_iter().enumerate().try_fold(n.x(), |x, (index, axis)| {
+        let axis = axis_in(axis, x.rank())?;
+        let (size, shift) = (x.dim(axis), shifts.pick(0, index));
+        let shift = shift.modulo(shift.like_dim(size.max(1)));
+        Ok(match shift.known_dims().as_deref() {
+            Some(&[shift]) => n.builder.concat(
+                &[x.narrow(axis, size - shift, shift), x.narrow(axis, 0, size - shift)],
+                axis,
+            ),
+            _ => x.take(
+                axis,
+                Border::Wrap.inside(n.builder.iota(size) - shift.cast(DType::I32), size),
+            ),
+        })
+    })
 }
 
 fn split<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {

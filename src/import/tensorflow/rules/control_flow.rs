@@ -11,7 +11,7 @@ use crate::import::rule::{Rule, items, one, refused};
 
 const CYCLE: &str = "it is part of a loop or a branch made of Switch and Merge; freeze the graph with lower_control_flow=False to keep those as While and If";
 const VARIABLE: &str = "it is a variable; freeze the graph with convert_variables_to_constants_v2";
-const SHAPE: &str = "the shape of its result depends on the data, and TOSA's shapes cannot";
+pub const SHAPE: &str = "the shape of its result depends on the data, and TOSA's shapes cannot";
 const RANDOM: &str = "its result is random, and TOSA has no random numbers";
 
 pub const RULES: &[Rule] = &[
@@ -23,7 +23,8 @@ pub const RULES: &[Rule] = &[
     items("StatelessIf", 1, conditional),
     items("StatelessWhile", 1, while_loop),
     one("TensorListFromTensor", 1, |n| list(n, || element_type(n, 1))),
-    one("TensorListGetItem", 1, |n| Ok(list(n, || element_type(n, 2))?.gather(0, n.input(1)))),
+    one("TensorListGather", 1, items_at),
+    one("TensorListGetItem", 1, items_at),
     one("TensorListLength", 1, |n| {
         Ok(n.builder.dims(
             DType::I32,
@@ -49,7 +50,6 @@ pub const RULES: &[Rule] = &[
     refused("Unique", SHAPE),
     refused("VarHandleOp", VARIABLE),
     refused("VariableV2", VARIABLE),
-    refused("Where", SHAPE),
 ];
 
 fn call<'b>(n: &Node<'_, 'b>, Callee(name): Callee, inputs: Vec<Item<'b>>) -> Vec<Item<'b>> {
@@ -244,8 +244,11 @@ fn list<'b>(n: &Node<'_, 'b>, element: impl FnOnce() -> Result<Type>) -> Result<
     }
 }
 
+fn items_at<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    Ok(list(n, || element_type(n, 2))?.gather(0, n.input(1)))
+}
+
 fn set_item<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    ensure!(!n.flag("resize_if_index_out_of_bounds", false), "TOSA has no lists that grow");
     let (index, item) = (n.input(1).reshape(&[Dim::ONE]), n.input(2));
     let list = list(n, || Ok(item.ty()))?;
     ensure!(
@@ -253,5 +256,9 @@ fn set_item<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
             && n.builder.assuming(|guards| guards.same_shape(&list.shape()[1..], &item.shape())),
         "the elements of a list must have one shape"
     );
-    Ok(list.scatter_nd(index, item, None))
+    let length = match n.flag("resize_if_index_out_of_bounds", false) {
+        true => list.dim(0).max(n.dim(1)? + 1),
+        false => list.dim(0),
+    };
+    Ok(list.resized(0, length).scatter_nd(index, item, None))
 }

@@ -1,18 +1,26 @@
 //! Operators that pick or place elements by index.
 
 use tosalize_dialects::nn::Reduction;
-use tosalize_dialects::{DType, Dim, Result, ensure};
+use tosalize_dialects::{DType, Dim, Result, Tensor, bail, ensure};
 use tosalize_legalize::Val;
+use tosalize_legalize::formulas::Border;
 
 use super::axis_at;
+use super::control_flow::SHAPE;
 use crate::import::node::{Node, axis_in};
-use crate::import::rule::{Rule, binary, one};
+use crate::import::rule::{Rule, binary, cannot, one};
+
+const MAIN_DIAGONAL: &str = "Only the main diagonal.";
 
 pub const RULES: &[Rule] = &[
+    one("DenseBincount", 1, bin_count),
     one("Gather", 1, |n| Ok(n.ignore(&["validate_indices"]).x().gather(0, n.input(1)))),
     binary("GatherNd", 1, |x, indices| x.gather_nd(indices, 0)),
     one("GatherV2", 1, gather),
     one("MatrixBandPart", 1, band_part),
+    one("MatrixDiagPartV3", 1, diagonal).note(MAIN_DIAGONAL),
+    one("MatrixDiagV3", 1, diagonal_matrix).note(MAIN_DIAGONAL),
+    one("MatrixSetDiagV3", 1, |n| with_diagonal(n, 2, n.x(), n.input(1))).note(MAIN_DIAGONAL),
     one("OneHot", 1, one_hot),
     one("ReverseSequence", 1, reverse_sequence),
     one("ScatterNd", 1, |n| {
@@ -38,6 +46,9 @@ pub const RULES: &[Rule] = &[
     }),
     one("TensorScatterUpdate", 1, |n| Ok(n.x().scatter_nd(n.input(1), n.input(2), None)))
         .note("Run-time indices must not repeat."),
+    one("UnsortedSegmentSum", 1, segment_sum),
+    one("Where", 1, coordinates).note("Of a constant."),
+    one("XlaDynamicUpdateSlice", 1, update_slice),
 ];
 
 fn gather<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
@@ -55,6 +66,41 @@ fn band_part<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     let within =
         |distance: Val<'b>, most: Val<'b>| most.less(0) | distance.cast(most.dtype()).at_most(most);
     Ok((within(-offsets, n.input(1)) & within(offsets, n.input(2))).select(n.x(), 0))
+}
+
+/// The rows and the columns of the matrices in `x`, if an input names their main diagonal.
+fn matrix_sizes(n: &Node, offsets: usize, x: Val) -> Result<[Dim; 2]> {
+    if n.ignore(&["align"]).numbers(offsets)?.iter().any(|&offset| offset != 0) {
+        bail!(Unsupported, "only the main diagonal is supported");
+    }
+    ensure!(x.rank() >= 2, "{} is not a matrix", x.ty());
+    Ok([x.dim(x.rank() - 2), x.dim(x.rank() - 1)])
+}
+
+fn diagonal<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let [x, _, _padding] = n.inputs();
+    let ([rows, columns], axis) = (matrix_sizes(n, 1, x)?, x.rank().saturating_sub(2));
+    let steps = n.builder.iota(rows.min(columns));
+    Ok(x.merge(axis..axis + 2).take(axis, steps * steps.like_dim(columns + 1)))
+}
+
+fn with_diagonal<'b>(
+    n: &Node<'_, 'b>,
+    offsets: usize,
+    x: Val<'b>,
+    diagonal: Val<'b>,
+) -> Result<Val<'b>> {
+    let [rows, _] = matrix_sizes(n, offsets, x)?;
+    let last = x.rank() - 1;
+    Ok(x.except(x.diagonal_offsets().equal(0), diagonal.resized(last - 1, rows).unsqueeze(last)))
+}
+
+/// A size of −1 is that of the diagonal.
+fn diagonal_matrix<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let (diagonal, mut shape) = (n.x_of_rank(1)?, n.x().shape().to_vec());
+    let length = shape.pop().unwrap_or(Dim::ZERO);
+    shape.extend([n.dim(2)?, n.dim(3)?].map(|size| if size == -1 { length } else { size }));
+    with_diagonal(n, 1, n.input(4).broadcast_to(&shape), diagonal)
 }
 
 fn one_hot<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
@@ -129,4 +175,62 @@ fn strided_slice<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
         }
     }
     Ok(x)
+}
+
+/// Empty weights stand for ones.
+fn bin_count<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let (x, weights) = (n.x_of_rank(1)?, n.input(2));
+    let (hits, last) = (x.one_hot(x.rank(), n.dim(1)?), x.rank() - 1);
+    let counts = match n.flag("binary_output", false) {
+        true => hits.reduce(Reduction::Max, [last]).cast(weights.dtype()),
+        false if weights.len() == 0 => hits.cast(weights.dtype()).sum([last]),
+        false => hits.select(weights.unsqueeze(x.rank()), 0).sum([last]),
+    };
+    Ok(counts.squeeze(&[last]))
+}
+
+/// Negative segments go to an extra one in front, which is dropped.
+fn segment_sum<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let ([x, segments], count) = (n.inputs(), n.dim(2)?);
+    ensure!(segments.rank() <= x.rank(), "its segments do not suit {}", x.ty());
+    let zeros =
+        n.builder.full(x.dtype(), &[&[count + 1], &x.shape()[segments.rank()..]].concat(), 0);
+    let rows = (segments.max(-1) + 1).unsqueeze(segments.rank());
+    Ok(zeros.scatter_nd(rows, x, Some(Reduction::Sum)).narrow(0, 1, count))
+}
+
+/// Of the elements that are not zero.
+fn coordinates<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    n.x().constant().ok_or_else(|| cannot(SHAPE))?;
+    let mask = n.constant(0)?.tensor();
+    let (shape, values) = (mask.shape(), mask.floats());
+    let found: Vec<_> = (0..values.len()).filter(|&index| values[index] != 0.0).collect();
+    let coordinates = found.iter().flat_map(|&index| {
+        (0..shape.len())
+            .map(move |axis| index / shape[axis + 1..].iter().product::<usize>() % shape[axis])
+    });
+    Ok(n.builder.constant(Tensor::collect(DType::I64, &[found.len(), shape.len()], coordinates)))
+}
+
+/// The start is moved so that the update lies inside.
+fn update_slice<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let [x, mut update, starts] = n.inputs();
+    let fits = |axis| n.builder.assuming(|guards| guards.at_most(update.dim(axis), x.dim(axis)));
+    ensure!(
+        update.rank() == x.rank() && starts.len() == x.rank() as i64 && (0..x.rank()).all(fits),
+        "its update and start do not suit {}",
+        x.ty()
+    );
+    let mut covered = n.builder.scalar(DType::Bool, true);
+    for axis in 0..x.rank() {
+        let (size, start) = (update.dim(axis), starts.pick(0, axis));
+        if size != x.dim(axis) {
+            let start = start.min(start.like_dim(x.dim(axis) - size)).max(0).cast(DType::I32);
+            let offsets = n.builder.iota(x.dim(axis)) - start;
+            let inside = Border::Edge.inside(offsets, size);
+            update = update.take(axis, inside);
+            covered = covered & inside.equal(offsets).placed(axis, x.rank());
+        }
+    }
+    Ok(covered.select(update, x))
 }

@@ -1,6 +1,7 @@
 //! What each TensorFlow operator means, by family.
 
 mod arrays;
+mod batches;
 mod control_flow;
 mod elementwise;
 mod indexing;
@@ -16,6 +17,7 @@ use crate::import::rule::Rule;
 
 pub const RULES: &[&[Rule]] = &[
     arrays::RULES,
+    batches::RULES,
     control_flow::RULES,
     elementwise::RULES,
     indexing::RULES,

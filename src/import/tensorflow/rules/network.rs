@@ -5,8 +5,8 @@ use tosalize_dialects::{DType, Result, bail, ensure};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::einsum;
 
-use super::elementwise;
 use super::windows::layout;
+use super::{dtype_or, elementwise};
 use crate::import::node::Node;
 use crate::import::rule::{Meaning, Rule, many, one, unary};
 use crate::import::shared::{batch_moments, batch_norm};
@@ -14,6 +14,7 @@ use crate::import::shared::{batch_moments, batch_norm};
 pub const RULES: &[Rule] = &[
     one("BatchMatMul", 1, |n| Ok(product(n, ["adj_x", "adj_y"]))),
     one("BatchMatMulV2", 1, |n| Ok(product(n, ["adj_x", "adj_y"]))),
+    one("BatchMatMulV3", 1, widening_product),
     one("BiasAdd", 1, |n| add_bias(n, n.x(), n.input(1))),
     one("BiasAddV1", 1, |n| add_bias(n, n.x(), n.input(1))),
     one("Einsum", 1, |n| einsum(n.need("equation")?, &n.inputs_from(0))),
@@ -32,10 +33,21 @@ pub const RULES: &[Rule] = &[
 ];
 
 fn product<'b>(n: &Node<'_, 'b>, flags: [&str; 2]) -> Val<'b> {
-    let [a, b] = [0, 1].map(|side| {
-        if n.flag(flags[side], false) { n.input(side).transposed() } else { n.input(side) }
-    });
+    let [a, b] = factors(n, flags);
     a.matmul(b)
+}
+
+fn widening_product<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let ([a, b], dtype) = (factors(n, ["adj_x", "adj_y"]), dtype_or(n, "Tout", n.x().dtype())?);
+    Ok(a.cast(dtype).matmul(b.cast(dtype)))
+}
+
+fn factors<'b>(n: &Node<'_, 'b>, flags: [&str; 2]) -> [Val<'b>; 2] {
+    [0, 1].map(
+        |side| {
+            if n.flag(flags[side], false) { n.input(side).transposed() } else { n.input(side) }
+        },
+    )
 }
 
 fn add_bias<'b>(n: &Node<'_, 'b>, x: Val<'b>, bias: Val<'b>) -> Result<Val<'b>> {

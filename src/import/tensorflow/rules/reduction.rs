@@ -13,6 +13,7 @@ pub const RULES: &[Rule] = &[
     one("Any", 1, |n| reduce(n, Reduction::Max)),
     one("ArgMax", 1, |n| arg_max(n, n.x())),
     one("ArgMin", 1, |n| arg_max(n, n.x().order_reversed())),
+    one("Bucketize", 1, bucketize),
     one("Cumprod", 1, |n| cumulative(n, Reduction::Product)),
     one("Cumsum", 1, |n| cumulative(n, Reduction::Sum)),
     unary("L2Loss", 1, |x| x.in_f32(|x| (x * x).flatten().sum([0]).reshape(&[]) * 0.5)),
@@ -39,6 +40,12 @@ fn reduce<'b>(n: &Node<'_, 'b>, kind: Reduction) -> Result<Val<'b>> {
 fn arg_max<'b>(n: &Node<'_, 'b>, x: Val<'b>) -> Result<Val<'b>> {
     let axis = axis_at(n, 1, x.rank())?;
     Ok(x.arg_max(axis).squeeze(&[axis]).cast(dtype_or(n, "output_type", DType::I64)?))
+}
+
+fn bucketize<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let (x, last) = (n.x().cast(DType::F32), n.x().rank());
+    let boundaries = n.builder.vector(DType::F32, n.need::<Vec<f64>>("boundaries")?);
+    Ok((!x.unsqueeze(last).less(boundaries)).cast(DType::I32).sum([last]).squeeze(&[last]))
 }
 
 fn cumulative<'b>(n: &Node<'_, 'b>, kind: Reduction) -> Result<Val<'b>> {

@@ -4,7 +4,7 @@ use tosalize_dialects::nn::{Layout, Nn, Pooling, Span};
 use tosalize_dialects::{DType, Dim, Result, bail, ensure};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::{
-    AxisResize, Coordinates, Extra, Filter, Kernel, Rounding, same_padding,
+    AxisResize, Border, Coordinates, Extra, Filter, Kernel, Rounding, same_padding,
 };
 
 use super::network::fused;
@@ -21,9 +21,12 @@ pub const RULES: &[Rule] = &[
     one("Conv3D", 1, |n| convolution(n, n.input(1))),
     one("Conv3DBackpropInputV2", 1, transposed_convolution),
     one("DepthwiseConv2dNative", 1, depthwise),
+    one("ExtractImagePatches", 1, patches),
     one("FusedDepthwiseConv2dNative", 1, |n| fused(n, depthwise(n)?)),
     one("MaxPool", 1, |n| pool(n, Pooling::Max)),
     one("MaxPool3D", 1, |n| pool(n, Pooling::Max)),
+    one("MaxPoolV2", 1, max_pool_by_inputs),
+    one("ResizeBicubic", 1, bicubic),
     one("ResizeBilinear", 1, |n| resize(n, n.x().cast(DType::F32), true)),
     one("ResizeNearestNeighbor", 1, |n| resize(n, n.x(), false)),
     one("_FusedConv2D", 1, |n| {
@@ -47,15 +50,18 @@ pub fn layout(n: &Node) -> Result<Layout> {
 
 /// The entries for the spatial axes, from a list that has one for every axis, or only those.
 fn spatial(n: &Node, name: &str, rank: usize) -> Result<Vec<usize>> {
-    let axes = layout(n)?.spatial_axes(rank);
-    if n.get::<Vec<i64>>(name).is_some_and(|values| values.len() == axes.len()) {
-        return n.sizes(name, axes.len());
+    if n.get::<Vec<i64>>(name).is_some_and(|values| values.len() + 2 == rank) {
+        return n.sizes(name, rank - 2);
     }
-    let values = n.sizes(name, rank)?;
-    if (0..rank).any(|axis| values[axis] != 1 && !axes.contains(&axis)) {
+    spatial_part(n, name, &n.sizes(name, rank)?)
+}
+
+fn spatial_part(n: &Node, name: &str, values: &[usize]) -> Result<Vec<usize>> {
+    let axes = layout(n)?.spatial_axes(values.len());
+    if (0..values.len()).any(|axis| values[axis] != 1 && !axes.contains(&axis)) {
         bail!(
             Unsupported,
-            "the attribute {name:?} is {values:?}, and must be 1 along the batch and the channels"
+            "{name:?} is {values:?}, and must be 1 along the batch and the channels"
         );
     }
     Ok(values[axes].to_vec())
@@ -64,8 +70,16 @@ fn spatial(n: &Node, name: &str, rank: usize) -> Result<Vec<usize>> {
 /// The window that slides over an input of this shape.
 fn window(n: &Node, input: &[Dim], kernel: &[usize]) -> Result<Vec<Span>> {
     let rank = kernel.len() + 2;
+    padded(n, input, [kernel, &spatial(n, "strides", rank)?, &spatial(n, "dilations", rank)?])
+}
+
+fn padded(
+    n: &Node,
+    input: &[Dim],
+    [kernel, strides, dilations]: [&[usize]; 3],
+) -> Result<Vec<Span>> {
+    let rank = kernel.len() + 2;
     ensure!(input.len() == rank, "its input has {} axes, and must have {rank}", input.len());
-    let (strides, dilations) = (spatial(n, "strides", rank)?, spatial(n, "dilations", rank)?);
     let (mode, pads) =
         (n.need::<&str>("padding")?, n.get::<Vec<usize>>("explicit_paddings").unwrap_or_default());
     let span = |(index, axis): (usize, usize)| {
@@ -164,17 +178,59 @@ fn pool<'b>(n: &Node<'_, 'b>, kind: Pooling) -> Result<Val<'b>> {
     Ok(x.pool(kind, layout(n)?, &window(n, &x.shape(), &spatial(n, "ksize", x.rank())?)?))
 }
 
-fn resize<'b>(n: &Node<'_, 'b>, x: Val<'b>, bilinear: bool) -> Result<Val<'b>> {
-    let (sizes, corners, centres) =
-        (n.dims(1)?, n.flag("align_corners", false), n.flag("half_pixel_centers", false));
-    ensure!(x.rank() == 4 && sizes.len() == 2, "it needs an image of rank 4 and two sizes");
-    let axes = [1, 2].map(|axis| {
-        let [from, to] = [x.dim(axis), sizes[axis - 1]]
+fn max_pool_by_inputs<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let sizes = |input: usize, name: &str| {
+        let values = n.numbers(input)?.into_iter().map(|value| checked_size(name, value));
+        let values = values.collect::<Result<Vec<_>>>()?;
+        ensure!(values.len() == 4, "{name:?} has {} values, and needs 4", values.len());
+        spatial_part(n, name, &values)
+    };
+    let window = padded(n, &n.x().shape(), [&sizes(1, "ksize")?, &sizes(2, "strides")?, &[1, 1]])?;
+    Ok(n.x().pool(Pooling::Max, layout(n)?, &window))
+}
+
+fn patches<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let [kernel, strides, rates] = ["ksizes", "strides", "rates"].map(|name| spatial(n, name, 4));
+    let window = padded(n, &n.x().shape(), [&kernel?, &strides?, &rates?])?;
+    Ok(n.x().frames(2, &window[1], 0).frames(1, &window[0], 0).move_axis(2, 3).merge(3..6))
+}
+
+/// For the rows and the columns: the axis, its new size, and the step between the points to read.
+fn steps<'b>(n: &Node<'_, 'b>) -> Result<[(usize, Dim, Val<'b>); 2]> {
+    let (sizes, corners) = (n.dims(1)?, n.flag("align_corners", false));
+    ensure!(n.x().rank() == 4 && sizes.len() == 2, "it needs an image of rank 4 and two sizes");
+    Ok([1, 2].map(|axis| {
+        let [from, to] = [n.x().dim(axis), sizes[axis - 1]]
             .map(|size| n.builder.scalar(DType::F32, 0).like_dim(size));
-        let step = if corners { (from - 1.0) / (to - 1.0).max(1.0) } else { from / to };
+        (
+            axis,
+            sizes[axis - 1],
+            if corners { (from - 1.0) / (to - 1.0).max(1.0) } else { from / to },
+        )
+    }))
+}
+
+fn resize<'b>(n: &Node<'_, 'b>, x: Val<'b>, bilinear: bool) -> Result<Val<'b>> {
+    let (corners, centres) = (n.flag("align_corners", false), n.flag("half_pixel_centers", false));
+    let axes = steps(n)?.map(|(axis, length, step)| {
         let coordinates = Coordinates::Steps { step, ahead: centres, back: centres && bilinear };
-        AxisResize { axis, length: sizes[axis - 1], scale: None, coordinates }
+        AxisResize { axis, length, scale: None, coordinates }
     });
     let nearest = Filter::Nearest(if corners { Rounding::HalfUp } else { Rounding::Down });
     Ok(x.resize(&axes, if bilinear { Filter::plain(Kernel::Linear) } else { nearest }))
+}
+
+/// TensorFlow takes the weights from a table with 1,024 entries to a pixel. With half-pixel centres
+/// it has another cubic, and leaves out what lies beyond the image.
+fn bicubic<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let centres = n.flag("half_pixel_centers", false);
+    let (half, cubic) = if centres { (0.5, -0.5) } else { (0.0, -0.75) };
+    Ok(steps(n)?.into_iter().fold(n.x().cast(DType::F32), |x, (axis, length, step)| {
+        let points = (n.builder.iota(length).cast(DType::F32) + half) * step - half;
+        let taps = Kernel::Cubic(cubic).taps((points * 1024.0).round() / 1024.0, 1.0);
+        let inside = taps.are_inside(x.dim(axis)).select(taps.weights, 0.0);
+        let weights = if centres { inside / inside.sum([1]) } else { taps.weights };
+        let values = x.take(axis, Border::Edge.inside(taps.positions, x.dim(axis)));
+        (values * weights.placed(axis, 5)).sum([axis + 1]).squeeze(&[axis + 1])
+    }))
 }
