@@ -84,10 +84,6 @@ impl<'n> Node<'n, '_> {
         value
     }
 
-    pub fn is<T: FromAttribute<'n>>(&self, name: &str) -> bool {
-        self.find(name).and_then(T::from).is_some()
-    }
-
     pub fn need<T: FromAttribute<'n>>(&self, name: &str) -> Result<T> {
         self.get(name).ok_or_else(|| problem!(Invalid, "the attribute {name:?} is missing"))
     }

@@ -14,7 +14,10 @@ pub fn parse<T: DeserializeOwned>(text: &[u8], what: &str) -> Result<T> {
 
 pub fn as_number<T: FromStr>(value: &Value) -> Result<T, String> {
     let parsed = match value {
-        Value::Number(number) => number.to_string().parse().ok(),
+        // Protobuf takes 1.0 and 1e2 for integers.
+        Value::Number(number) => {
+            number.to_string().parse().ok().or_else(|| number.as_f64()?.to_string().parse().ok())
+        }
         Value::String(text) => text.parse().ok(),
         _ => None,
     };

@@ -340,6 +340,30 @@ fn sums_by_index_drop_what_tensorflow_drops() {
 }
 
 #[test]
+fn a_count_whose_least_and_greatest_length_agree_has_that_length() {
+    let nodes = [
+        int("four", json!(4)),
+        int("axis", json!(0)),
+        floats("weights", &[0], &[]),
+        node("ids", "Cast", &["x"], json!({"DstT": "DT_INT32"})),
+        node("top", "Max", &["ids", "axis"], json!({})),
+        node("least", "Maximum", &["four", "top"], json!({})),
+        node("size", "Minimum", &["four", "least"], json!({})),
+        node("y", "DenseBincount", &["ids", "size", "weights"], json!({})),
+    ];
+    assert_eq!(results(&nodes), [0.0, 1.0, 1.0, 1.0]);
+}
+
+#[test]
+fn a_constant_written_by_hand_may_nest_and_must_suit_its_type() {
+    assert_eq!(applied("GatherNd", &[2, 2], &[json!([[1, 0], [0, 1.0]])], json!({})), [2.0, 1.0]);
+    let refusal = |value| read(json!({"node": [int("c", value)]}).to_string()).unwrap_err();
+    assert_says(refusal(json!([1.5, 2])), &["\"c\"", "1.5", "i32"]);
+    assert_says(refusal(json!(1u64 << 32)), &["4294967296"]);
+    assert_says(refusal(json!([[1, 2], [3]])), &["differ in length", "line 1"]);
+}
+
+#[test]
 fn an_update_is_moved_to_lie_inside_its_tensor() {
     let update = node("y", "XlaDynamicUpdateSlice", &["x", "new", "start"], json!({}));
     assert_eq!(

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use prost::Message;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::import::json::{self, number, numbers, some_number};
 
@@ -275,7 +275,36 @@ fn attributes<'de, D: Deserializer<'de>>(
             Err(D::Error::custom(format!("the attribute {name:?}: {error}, in the node that ends")))
         }
     };
-    BTreeMap::deserialize(input)?.into_iter().map(attribute).collect()
+    let mut all = BTreeMap::<String, Value>::deserialize(input)?;
+    let dtype = all
+        .get("dtype")
+        .map_or("DT_FLOAT".into(), |dtype| dtype.get("type").unwrap_or(dtype).clone());
+    if let Some(value) =
+        all.get_mut("value").filter(|value| !value.is_object() && !value.is_string())
+    {
+        *value = as_tensor(value, dtype).ok_or_else(|| {
+            D::Error::custom(
+                "the attribute \"value\": its lists differ in length, in the node that ends",
+            )
+        })?;
+    }
+    all.into_iter().map(attribute).collect()
+}
+
+/// A constant that is written by hand, as a number or as nested lists of them.
+fn as_tensor(value: &Value, dtype: Value) -> Option<Value> {
+    let (mut items, mut dim) = (vec![value], vec![]);
+    while let Some(Value::Array(first)) = items.first() {
+        dim.push(json!({"size": first.len()}));
+        let rows = items.iter().map(|row| row.as_array().filter(|row| row.len() == first.len()));
+        items = rows.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect();
+    }
+    let field = match &items {
+        items if items.iter().all(|item| item.is_boolean()) => "boolVal",
+        items if items.iter().all(|item| item.is_i64()) => "int64Val",
+        _ => "doubleVal",
+    };
+    Some(json!({"tensor": {"dtype": dtype, "tensorShape": {"dim": dim}, field: items}}))
 }
 
 /// Puts a bare value, as a person would write it, under the key of its kind, and drops the

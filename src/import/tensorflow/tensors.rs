@@ -58,6 +58,10 @@ pub fn read(tensor: proto::Tensor) -> Result<Constant> {
     }
     let values = listed(&tensor, dtype);
     ensure!(values.len() <= count, "{dtype}{} has {} values", Listed(&shape), values.len());
+    let fits = |value: &Scalar| value.float().fract() == 0.0 && dtype.holds(value.int());
+    if let Some(value) = values.iter().find(|value| dtype.is_integer() && !fits(value)) {
+        bail!(Invalid, "the value {value} does not suit its type {dtype}");
+    }
     match values[..] {
         _ if count == 0 => Ok(Tensor::collect(dtype, &shape, values).into()),
         [] => Ok(Constant::splat(dtype, &shape, Scalar::Int(0))),

@@ -73,14 +73,8 @@ pub const RULES: &[Rule] = &[
     unary("ZerosLike", 1, |x| x.like(0).broadcast_to(&x.shape())),
 ];
 
-/// By hand, the value may be a bare number or a list of them.
 fn constant<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let dtype = || dtype_or(n, "dtype", DType::F32);
-    match (n.ignore(&["dtype"]).is::<f64>("value"), n.is::<Vec<f64>>("value")) {
-        (true, _) => Ok(n.builder.scalar(dtype()?, n.need::<f64>("value")?)),
-        (_, true) => Ok(n.builder.vector(dtype()?, n.need::<Vec<f64>>("value")?)),
-        _ => Ok(n.builder.constant(n.need::<Result<Constant>>("value")??)),
-    }
+    Ok(n.builder.constant(n.ignore(&["dtype"]).need::<Result<Constant>>("value")??))
 }
 
 fn shape<'b>(n: &Node<'_, 'b>, x: Val<'b>, dtype: DType) -> Result<Val<'b>> {

@@ -1,6 +1,6 @@
 //! Operators that pick or place elements by index.
 
-use tosalize_dialects::nn::Reduction;
+use tosalize_dialects::nn::{Func, Nn, Reduction};
 use tosalize_dialects::{DType, Dim, Result, Tensor, bail, ensure};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::Border;
@@ -180,13 +180,25 @@ fn strided_slice<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
 /// Empty weights stand for ones.
 fn bin_count<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     let (x, weights) = (n.x_of_rank(1)?, n.input(2));
-    let (hits, last) = (x.one_hot(x.rank(), n.dim(1)?), x.rank() - 1);
+    let bins = pinned(n.input(1)).map_or_else(|| n.dim(1), Ok)?;
+    let (hits, last) = (x.one_hot(x.rank(), bins), x.rank() - 1);
     let counts = match n.flag("binary_output", false) {
         true => hits.reduce(Reduction::Max, [last]).cast(weights.dtype()),
         false if weights.len() == 0 => hits.cast(weights.dtype()).sum([last]),
         false => hits.select(weights.unsqueeze(x.rank()), 0).sum([last]),
     };
     Ok(counts.squeeze(&[last]))
+}
+
+/// The value of `min(most, max(least, x))`, if the bounds leave no choice. `tf.math.bincount`
+/// computes its length so.
+fn pinned(size: Val) -> Option<Dim> {
+    fn bounded(x: Val, func: Func) -> Option<(Dim, Val)> {
+        let (_, sides) = x.produced_by(|op| *op == Nn::Map(func))?;
+        (0..2).find_map(|side| Some((*sides[side].known_dims()?.first()?, sides[1 - side])))
+    }
+    let (most, inner) = bounded(size, Func::Min)?;
+    most.at_most(bounded(inner, Func::Max)?.0).then_some(most)
 }
 
 /// Negative segments go to an extra one in front, which is dropped.
