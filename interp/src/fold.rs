@@ -101,6 +101,9 @@ fn map_through_table(
 
 fn reduce_axes(kind: Reduction, input: &Tensor, axes: &[usize]) -> Result<Tensor> {
     let dtype = input.dtype();
+    if let (Reduction::Sum, DType::I32, &[axis], false) = (kind, dtype, axes, input.is_empty()) {
+        return Ok(sum_integers(input, axis));
+    }
     let exact = input.cast(if dtype.is_float() { DType::F64 } else { dtype });
     let join = |a, b| scalar::apply(kind.func(), dtype, &[a, b]);
     let total = axes.iter().try_fold(exact, |x, &axis| reduce::along(&x, axis, join))?;
@@ -111,6 +114,20 @@ fn reduce_axes(kind: Reduction, input: &Tensor, axes: &[usize]) -> Result<Tensor
     reference::elementwise::map(std::slice::from_ref(&total), dtype, total.shape(), |x| {
         scalar::apply(Func::Div, dtype, &[x[0], count])
     })
+}
+
+/// Every weight of a quantized product is summed, to take the zero point's share out.
+fn sum_integers(input: &Tensor, axis: usize) -> Tensor {
+    let mut shape = input.shape().to_vec();
+    let length = std::mem::replace(&mut shape[axis], 1);
+    let inner: usize = shape[axis + 1..].iter().product();
+    let mut sums = vec![0i32; input.len() / length];
+    for (totals, block) in sums.chunks_mut(inner).zip(input.elements().chunks(length * inner)) {
+        for row in block.chunks(inner) {
+            totals.iter_mut().zip(row).for_each(|(total, &x)| *total = total.wrapping_add(x));
+        }
+    }
+    Tensor::from_vec(DType::I32, &shape, sums)
 }
 
 fn matmul(
@@ -169,6 +186,15 @@ pub(crate) fn check_overflow(op: &Nn, wide: &[DType], operands: &[Tensor]) -> Re
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn integers_sum_as_in_the_kernel() {
+        let input = Tensor::collect(DType::I32, &[2, 3, 4], (0..24i64).map(|index| index << 27));
+        let add = |a, b| scalar::apply(Func::Add, DType::I32, &[a, b]);
+        for axis in 0..3 {
+            assert_eq!(Ok(sum_integers(&input, axis)), reduce::along(&input, axis, add));
+        }
+    }
 
     #[test]
     fn a_table_gives_what_the_kernel_does() {
