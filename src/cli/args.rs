@@ -85,19 +85,21 @@ pub struct ExecutionArgs {
 impl ModelArgs {
     /// Sizes that no flag gives are taken from `inputs`.
     pub fn options(&self, inputs: &Tensors) -> Result<Options, Failure> {
-        let mut options = Options::default();
-        options.dims = once_each("--dim", &self.dim)?;
-        options.shapes = once_each("--shape", &self.shape)?;
-        options.bound = load_each("--bind", &self.bind)?;
-        options.weights.clone_from(&self.weights);
-        options.dump_passes.clone_from(&self.dump_passes);
-        options.dynamic = self.dynamic;
+        let mut options = Options {
+            dims: once_each("--dim", &self.dim)?,
+            shapes: once_each("--shape", &self.shape)?,
+            bound: load_each("--bind", &self.bind)?,
+            outputs: self.output_node.clone(),
+            weights: self.weights.clone(),
+            dynamic: self.dynamic,
+            optimize: !self.no_optimize,
+            io_layout: self.io_layout,
+            quantized_io: self.quantized_io,
+            target: self.target.target(),
+            dump_passes: self.dump_passes.clone(),
+            ..Options::default()
+        };
         options.sample(inputs);
-        options.outputs.clone_from(&self.output_node);
-        options.optimize = !self.no_optimize;
-        options.io_layout = self.io_layout;
-        options.quantized_io = self.quantized_io;
-        options.target = self.target.target();
         Ok(options)
     }
 
