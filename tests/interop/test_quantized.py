@@ -15,7 +15,7 @@ SHAPE = (2, 4, 6, 6)
 HEADER = '<ir_version: 10, opset_import: ["" : 21]>'
 
 # Each formula takes the dequantized `a` and `b`, and gives `r`. `w_2x3` is a quantized weight with
-# a scale for each index of its first axis, `t_2x3` one for each of its second, and `c_2x3` is float.
+# a scale for each index of its first axis, `t_2x3` one for each of its second; `c_2x3` is float.
 FORMULAS = {
     "conv": "r = Conv <pads = [1, 0, 1, 2], strides = [2, 1]> (a, w_3x4x3x3, c_3)",
     "conv_relu6": "s = Conv (a, w_3x4x1x1) r = Clip (s, zero, six)",
