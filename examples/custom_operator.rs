@@ -2,21 +2,21 @@
 //!
 //! `cargo run --example custom_operator`
 
-use tosalize::custom::{Node, Results};
+use tosalize::custom::{Node, Outputs};
 use tosalize::{Format, Options};
 
 /// `x / sqrt(mean(x²) + epsilon) · scale`, over the last axis.
-fn rms_scale<'g>(node: &Node<'_, 'g>) -> Results<'g> {
+fn rms_scale<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
     let (x, scale) = (node.input(0), node.input(1));
     let last = x.shape().len().checked_sub(1).ok_or("the input is a scalar")?;
-    let size = ((x * x).mean(&[last]) + node.float("epsilon").unwrap_or(1e-6)).sqrt();
+    let size = ((x * x).reduce_mean(&[last]) + node.float("epsilon").unwrap_or(1e-6)).sqrt();
     Ok(vec![x / size * scale])
 }
 
 fn main() -> Result<(), tosalize::Error> {
     let mut options = Options::default();
     options.dynamic = true;
-    options.operator("com.example", "RmsScale", rms_scale);
+    options.custom_rule("com.example", "RmsScale", rms_scale);
     let graph = tosalize::legalize("examples/custom_operator.onnx", &options)?;
     println!("{}", graph.outputs()[0]);
     graph.write(std::io::stdout(), Format::Text)

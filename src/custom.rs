@@ -6,7 +6,7 @@
 //!
 //! ```
 //! let mut options = tosalize::Options::default();
-//! options.operator("com.example", "ScaledSwish", |node| {
+//! options.custom_rule("com.example", "ScaledSwish", |node| {
 //!     let x = node.input(0);
 //!     Ok(vec![x * (x * node.float("beta").unwrap_or(1.0)).sigmoid()])
 //! });
@@ -23,9 +23,9 @@ use tosalize_legalize::Val;
 use crate::{Options, Size, Tensor, import};
 
 /// The node's results, or why the rule does not take it.
-pub type Results<'g> = Result<Vec<Value<'g>>, Box<dyn std::error::Error + Send + Sync>>;
+pub type Outputs<'g> = Result<Vec<Value<'g>>, Box<dyn std::error::Error + Send + Sync>>;
 
-type Function = dyn for<'n, 'g> Fn(&Node<'n, 'g>) -> Results<'g> + Send + Sync;
+type Function = dyn for<'n, 'g> Fn(&Node<'n, 'g>) -> Outputs<'g> + Send + Sync;
 
 /// By the operator's name, with its domain in front.
 #[derive(Clone, Default)]
@@ -34,9 +34,9 @@ pub(crate) struct Rules(BTreeMap<String, Arc<Function>>);
 impl Options {
     /// Gives an operator its meaning, in place of any that it has. The domain is empty for ONNX's
     /// own operators, and for TensorFlow's and OneFlow's. See [`custom`](crate::custom).
-    pub fn operator<F>(&mut self, domain: &str, operator: &str, rule: F) -> &mut Options
+    pub fn custom_rule<F>(&mut self, domain: &str, operator: &str, rule: F) -> &mut Options
     where
-        F: for<'n, 'g> Fn(&Node<'n, 'g>) -> Results<'g> + Send + Sync + 'static,
+        F: for<'n, 'g> Fn(&Node<'n, 'g>) -> Outputs<'g> + Send + Sync + 'static,
     {
         self.rules.0.insert(import::onnx::qualified(domain, operator.into(), ""), Arc::new(rule));
         self
@@ -72,6 +72,11 @@ impl fmt::Debug for Rules {
 pub struct Node<'n, 'g>(&'n import::Node<'n, 'g>);
 
 impl<'n, 'g> Node<'n, 'g> {
+    /// How many inputs the node lists, with those that it leaves out.
+    pub fn input_count(&self) -> usize {
+        self.0.record.inputs.len()
+    }
+
     /// An input that the node must have.
     pub fn input(&self, index: usize) -> Value<'g> {
         Value(self.0.input(index))
@@ -187,11 +192,11 @@ impl<'g> Value<'g> {
         /// The softmax along an axis.
         softmax(axis: usize) = |x| x.softmax(axis);
         /// The sum over axes, which stay with size one.
-        sum(axes: &[usize]) = |x| x.sum(axes.iter().copied());
+        reduce_sum(axes: &[usize]) = |x| x.sum(axes.iter().copied());
         /// The mean over axes, which stay with size one.
-        mean(axes: &[usize]) = |x| x.mean(axes.iter().copied());
+        reduce_mean(axes: &[usize]) = |x| x.mean(axes.iter().copied());
         /// The maximum over axes, which stay with size one.
-        maximum(axes: &[usize]) = |x| x.reduce(Reduction::Max, axes.iter().copied());
+        reduce_max(axes: &[usize]) = |x| x.reduce(Reduction::Max, axes.iter().copied());
         /// The same elements in another shape.
         reshape(shape: &[Size]) = |x| x.reshape(&shape.iter().map(|size| size.0).collect::<Vec<_>>());
         /// Axis `i` of the result is axis `order[i]` of this.

@@ -1,5 +1,6 @@
 //! A legal TOSA graph.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Write;
@@ -159,6 +160,11 @@ impl Graph {
         const MOST_NAMES: usize = 12;
         for port in self.inputs.iter_mut().chain(&mut self.outputs) {
             let Some(&passes::Quantization { scale, zero_point }) = ports.get(&port.name) else {
+                if !ports.is_empty() && port.dtype.is_float() {
+                    self.notes.push(format!(
+                        "{port} stays in float: no quantization with one scale is next to it"
+                    ));
+                }
                 continue;
             };
             port.quantization = Some(Quantization { scale: scale as f32, zero_point });
@@ -181,19 +187,24 @@ impl Graph {
         self
     }
 
-    pub(crate) fn plain(&self) -> Ir {
-        self.ir.clone().without_checks()
+    pub(crate) fn plain(&self) -> Cow<'_, Ir> {
+        let has_checks = self.ir.any_node(&|node| matches!(node.op, Op::OverflowCheck { .. }));
+        if has_checks || self.is_from_tosa {
+            Cow::Owned(self.ir.clone().without_checks())
+        } else {
+            Cow::Borrowed(&self.ir)
+        }
     }
 
     /// The standard formats have no symbols, so there a dynamic graph computes its shapes.
-    fn written_as(&self, format: Format) -> Result<Ir, Error> {
+    fn written_as(&self, format: Format) -> Result<Cow<'_, Ir>, Error> {
         if !format.is_standard() || !self.is_dynamic() {
             return Ok(self.plain());
         }
         let refusal = |problems| Error::new(problems).in_file(&self.path);
         let graph = sizes::with_shape_operators(&self.plain()).map_err(|one| refusal(vec![one]))?;
         let violations = verify_tosa(&graph, self.target).violations;
-        if violations.is_empty() { Ok(graph) } else { Err(refusal(violations)) }
+        if violations.is_empty() { Ok(Cow::Owned(graph)) } else { Err(refusal(violations)) }
     }
 }
 

@@ -85,6 +85,12 @@ pub struct Graph {
 }
 
 impl Graph {
+    /// Makes room for this many more nodes.
+    pub fn reserve(&mut self, nodes: usize) {
+        self.nodes.reserve_nodes(nodes);
+        self.nodes.reserve_edges(2 * nodes);
+    }
+
     pub fn push(&mut self, node: Node) -> NodeId {
         let operands = node.operands.clone();
         let id = self.nodes.add_node(node);
@@ -200,8 +206,12 @@ impl Graph {
     fn retain(self, matters: &dyn Fn(&Node) -> bool) -> Graph {
         let mut uses = self.uses_given(matters);
         self.inputs.iter().for_each(|port| uses.0[port.value.node.index()] += 1);
+        if self.nodes().all(|(id, node)| uses.is_live(id) && node.regions.is_empty()) {
+            return self;
+        }
         let Graph { nodes, inputs, outputs, guards } = self;
         let mut kept = Graph { nodes: DiGraph::new(), inputs, outputs, guards };
+        kept.reserve(nodes.node_count());
         let mut moved = vec![NodeId::end(); nodes.node_count()];
         for (index, entry) in nodes.into_nodes_edges().0.into_iter().enumerate() {
             let mut node = entry.weight;

@@ -44,6 +44,11 @@ MODELS = {
         """most = MaxPool <kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1> (x)
            y = AveragePool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (most)""",
     ),
+    "scaled_in_floats": (
+        IMAGES,
+        """shape = Shape (x)   sizes = Cast <to = 1> (shape)   scaled = Mul (sizes, twice)
+           floor = Floor (scaled)   to = Cast <to = 7> (floor)   y = Resize (x, , , to)""",
+    ),
     "upsampling": (IMAGES, 'y = Resize <mode = "linear"> (x, , twice)'),
 }
 
@@ -61,3 +66,13 @@ def test_one_file_runs_at_three_sizes(tosalize, name):
         expected = {"y": onnxruntime.InferenceSession(source).run(None, inputs)[0]}
         assert_close(tosalize.run(graph, inputs), expected)
         assert_close(run_in_reference_model(with_shapes_resolved(graph, inputs), inputs), expected)
+
+
+def test_a_size_that_needs_64_bits_is_refused(tosalize):
+    head = '<ir_version: 8, opset_import: ["" : 17]> m (float[n] x) => (float[1] y)'
+    nodes = "{ shape = Shape (x) square = Mul (shape, shape) y = Cast <to = 1> (square) }"
+    onnx.save(parser.parse_model(head + nodes), tosalize.folder / "model.onnx")
+    graph = tosalize.legalize(tosalize.folder / "model.onnx", "model.tosa", "--dynamic")
+    assert tosalize.run(graph, {"x": np.zeros(300, np.float32)})["y"] == 90_000
+    np.savez(tosalize.folder / "long.npz", x=np.zeros(50_000, np.float32))
+    assert tosalize("run", graph, "--inputs", "long.npz", check=False).returncode == 1

@@ -50,8 +50,16 @@ FORMULAS = {
     "gelu": "r = Gelu (a)",
     "swish": "s = Sigmoid (a) r = Mul (a, s)",
     "softmax": "r = Softmax <axis = 1> (a)",
-    "long_softmax": "s = Flatten (a) r = Softmax (s)",
+    "long_softmax": "s = Flatten <axis = 0> (a) r = Softmax (s)",
     "hard_swish_mean": "s = HardSwish (a) r = GlobalAveragePool (s)",
+    "conv_batch_norm": "s = Conv (a, w_3x4x5x5) m = Mul (s, c_3x1x1) r = Add (m, c_3x1x1)",
+    "conv_leaky_relu": "s = Conv (a, w_3x4x3x3) r = LeakyRelu <alpha = 0.1> (s)",
+    "conv_prelu": "s = Conv (a, w_3x4x3x3) r = PRelu (s, c_3x1x1)",
+    "relu_conv": "s = Relu (a) r = Conv (s, w_3x4x3x3)",
+    "relu_average": "s = Relu (a) r = AveragePool <kernel_shape = [3, 3]> (s)",
+    "scaled_product": "s = Mul (a, half) r = MatMul (s, b)",
+    "nested_concat": "s = Concat <axis = 1> (a, b) r = Concat <axis = 0> (s, s)",
+    "quantized_constant": "k = DequantizeLinear (za, sb) s = Div (a, k) r = Erf (s)",
     "gate": "s = HardSwish (a) g = HardSigmoid (b) r = Mul (s, g)",
 }
 # Tables round as the float operators do, so these must be exact.
@@ -73,6 +81,8 @@ def run_in_onnxruntime(model, inputs):
     """As the operators are written, without onnxruntime's own integer kernels."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # Without VNNI, its products of u8 and i8 would saturate at 16 bits.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)[0]
 
 

@@ -94,9 +94,9 @@ fn a_custom_rule_gets_shape_inference_and_lowering() {
     };
     let mut options = Options::default();
     options.dynamic = true;
-    options.operator("com.example", "Halves", |node| {
+    options.custom_rule("com.example", "Halves", |node| {
         let (x, gain) = (node.input(0), node.float("gain").ok_or("it needs a gain")?);
-        Ok(vec![x.reshape(&[x.shape()[0] * 2, x.shape()[1] / 2]).sum(&[1]) * gain])
+        Ok(vec![x.reshape(&[x.shape()[0] * 2, x.shape()[1] / 2]).reduce_sum(&[1]) * gain])
     });
     let graph = tosalize::legalize(model(json!({"gain": 10.0})), &options).unwrap();
     assert_eq!(graph.outputs()[0].to_string(), "\"y\": f32[2*n, 1]");

@@ -57,6 +57,7 @@ struct State {
 struct Frame {
     graph: Graph,
     nodes_by_hash: FxHashMap<u64, NodeId>,
+    singles: FxHashMap<(DType, usize, u64), Value>,
     /// The input that stands for each value of the frame around this one.
     captures: FxHashMap<Value, Value>,
 }
@@ -74,6 +75,11 @@ impl Builder {
             mode,
             state: RefCell::new(State { frames: vec![Frame::default()], ..State::default() }),
         }
+    }
+
+    /// Makes room for this many more nodes.
+    pub(crate) fn reserve(&self, nodes: usize) {
+        self.in_frame(|frame| frame.graph.reserve(nodes));
     }
 
     pub fn optimizes(&self) -> bool {
@@ -163,7 +169,18 @@ impl Builder {
     }
 
     pub fn scalar(&self, dtype: DType, value: impl Into<Scalar>) -> Val<'_> {
-        self.constant(Tensor::scalar(dtype, value))
+        self.single(dtype, 0, value.into())
+    }
+
+    /// One value at any rank. Formulas make the same few again and again, so they are remembered.
+    pub(crate) fn single(&self, dtype: DType, rank: usize, value: Scalar) -> Val<'_> {
+        let key = (dtype, rank, value.to_bits(dtype));
+        if let Some(known) = self.in_frame(|frame| frame.singles.get(&key).copied()) {
+            return self.val(known);
+        }
+        let made = self.constant(Tensor::scalar(dtype, value).reshaped(&vec![1; rank]));
+        self.in_frame(|frame| frame.singles.extend(made.slot.map(|slot| (key, slot.value))));
+        made
     }
 
     pub fn vector<S: Into<Scalar>>(
@@ -254,7 +271,8 @@ impl Builder {
 impl Frame {
     /// Adds the node, unless an equal one is there.
     fn insert(&mut self, node: Node) -> NodeId {
-        if !node.regions.is_empty() {
+        // Equal TOSA operators were merged while they were `nn` ones.
+        if !node.regions.is_empty() || matches!(node.op, Op::Tosa(_)) {
             return self.graph.push(node);
         }
         match self.nodes_by_hash.entry(FxBuildHasher.hash_one((

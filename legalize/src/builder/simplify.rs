@@ -130,6 +130,9 @@ fn elementwise<'b>(b: &'b Builder, func: Func, operands: &[Val<'b>], ty: &Type) 
 }
 
 fn unbroadcast(x: Val) -> Val {
+    if x.len() == 1 {
+        return x;
+    }
     if let Some(constant) = x.constant() {
         let compact = constant.unbroadcast();
         return if compact.len() < constant.len() { x.builder.constant(compact) } else { x };

@@ -11,6 +11,16 @@ use super::{Builder, Val};
 const MOST_ELEMENTS: usize = 1024;
 
 pub fn fold<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) -> Option<Val<'b>> {
+    if let Nn::Map(Func::Cast { to: DType::I32 | DType::I64 }) = op
+        && let Some((dims, denominator)) = scaled_sizes(operands[0])
+    {
+        // Up to here f32 is exact, and truncating is rounding down.
+        let is_exact = b.assuming(|guards| {
+            dims.iter().all(|&dim| guards.at_most(0, dim) && guards.at_most(dim, 1 << 24))
+        });
+        let whole: Vec<_> = dims.iter().map(|&dim| dim / denominator).collect();
+        return Some(b.dims(ty.dtype, &ty.sizes().filter(|_| is_exact)?, &whole));
+    }
     if !operands.iter().any(|operand| operand.is_symbolic()) || !ty.count().at_most(MOST_ELEMENTS) {
         return None;
     }
@@ -31,14 +41,14 @@ pub fn fold<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) -> Opt
                     .collect::<Vec<_>>()
             };
             (0..shape.iter().product())
-                .map(|index| apply(func, &arguments(index)))
+                .map(|index| apply(b, func, &arguments(index)))
                 .collect::<Option<_>>()?
         }
         Nn::Reduce { kind, .. } if ty.count() == 1 && *kind != Reduction::Mean => {
             vec![
                 values[0][1..]
                     .iter()
-                    .try_fold(values[0][0], |total, &next| apply(kind.func(), &[total, next]))?,
+                    .try_fold(values[0][0], |total, &next| apply(b, kind.func(), &[total, next]))?,
             ]
         }
         Nn::Pad { .. } => return None,
@@ -66,22 +76,56 @@ pub fn fold<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) -> Opt
     Some(b.dims(ty.dtype, &shape, &dims))
 }
 
-/// `None` where the answer is not proved for all sizes.
-fn apply(func: Func, x: &[Dim]) -> Option<Dim> {
+/// Sizes that have gone through floats to be scaled, as in PyTorch's `interpolate`:
+/// `floor(float(sizes) · factors)`. The answer has their numerators, over a power of two.
+fn scaled_sizes(x: Val) -> Option<(Vec<Dim>, i64)> {
+    fn operands_of(x: Val, test: fn(Func) -> bool) -> Option<Vec<Val>> {
+        Some(x.produced_by(|op| matches!(op, &Nn::Map(func) if test(func)))?.1)
+    }
+    let product = operands_of(x, |func| func == Func::Floor).map_or(x, |inner| inner[0]);
+    let (floats, factors) = operands_of(product, |func| func == Func::Mul)
+        .map_or((product, None), |inner| (inner[0], Some(inner[1])));
+    let sizes =
+        operands_of(floats, |func| matches!(func, Func::Cast { to: DType::F32 | DType::F64 }))?[0];
+    let dims =
+        (sizes.is_symbolic() && sizes.shape() == x.shape()).then(|| sizes.known_dims())??;
+    let factors = factors.map_or(Some(vec![1.0; dims.len()]), |factors| {
+        Some(factors.broadcast_to(&x.shape()).constant()?.tensor().floats())
+    })?;
+    let denominator = (0..=8)
+        .map(|bits| 1 << bits)
+        .find(|&by| factors.iter().all(|factor| (factor * by as f64).fract() == 0.0))?;
+    Some((
+        dims.iter()
+            .zip(factors)
+            .map(|(&dim, factor)| dim * (factor * denominator as f64) as i64)
+            .collect(),
+        denominator,
+    ))
+}
+
+/// `None` where the answer is not known for all sizes.
+fn apply(builder: &Builder, func: Func, x: &[Dim]) -> Option<Dim> {
     let (a, b) = (x[0], x[x.len() - 1]);
     let decide = |yes: bool, no: bool| (yes != no).then_some(Dim::from(i64::from(yes)));
-    let natural = Dim::ZERO.at_most(a) && Dim::ZERO.at_most(b) && b != 0;
+    // A size that can be negative on paper, as after a convolution, seldom is in a run.
+    let is_natural = |dim: Dim| {
+        Dim::ZERO.at_most(dim)
+            || !dim.at_most(0) && builder.assuming(|guards| guards.at_most(0, dim))
+    };
+    let natural = || b != 0 && is_natural(a) && is_natural(b);
     match func {
         Func::Add => Some(a + b),
         Func::Sub => Some(a - b),
         Func::Mul => Some(a * b),
-        Func::Div if natural || a % b == 0 => Some(a / b),
-        Func::Rem if natural => Some(a % b),
+        Func::Div if a % b == 0 || natural() => Some(a / b),
+        Func::Rem if natural() => Some(a % b),
         Func::Neg => Some(-a),
         Func::Abs => Some(a.max(-a)),
         Func::Max => Some(a.max(b)),
         Func::Min => Some(a.min(b)),
         Func::Cast { to: DType::I32 | DType::I64 } => Some(a),
+        Func::Equal if b == -1 && is_natural(a) => Some(Dim::ZERO),
         Func::Equal => decide(a == b, a.differs(b)),
         Func::Greater => decide(b.below(a), a.at_most(b)),
         Func::GreaterEqual => decide(b.at_most(a), a.below(b)),

@@ -41,6 +41,10 @@ impl<'b> Val<'b> {
         let size = self.dim(axis);
         let absolute = |position: Dim| match position.below(0) {
             true => position + size,
+            false if position != 0 && position.at_most(0) => {
+                self.builder.assuming(|guards| guards.at_most(position, -1));
+                position + size
+            }
             false => {
                 self.builder.assuming(|guards| guards.at_most(0, position));
                 position

@@ -93,6 +93,7 @@ fn slice(x: Val, axis: usize, start: Dim, size: Dim, step: usize) -> Val {
     x.around(axis, |x| {
         // Starting the rows early avoids padding the last one.
         let column = start.min(step - 1).min((start + size * step - x.dim(1)).max(0));
+        let column = if column.int().is_some() { column } else { Dim::ZERO };
         let rows = x.pad_axis(1, column - start, start - column + size * step - x.dim(1), 0);
         rows.regroup(1..2, &[size, step.into()]).pick(2, column)
     })

@@ -104,9 +104,10 @@ fn is_only_added_to_a_constant(site: &Site) -> bool {
         && readers.any(|reader| hides(site.graph.node(reader)))
 }
 
-/// TOSA bounds only the absolute error of TANH near zero, so 1e-8 may give 0.
+/// TOSA bounds only the absolute error of TANH near zero, so 1e-8 may give 0. Below this bound, `x`
+/// itself is within 1e-5 of the result.
 fn tanh(x: Val) -> Val {
-    x.tanh().except(x.abs().less(0.125), x * (x * x).polynomial(&[1.0, -1.0 / 3.0, 2.0 / 15.0]))
+    x.tanh().except(x.abs().less(0.005), x)
 }
 
 /// Veltkamp's split of an f32 into two parts of 12 bits, whose products with other such parts are exact.

@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tosalize_dialects::nn::{Func, Nn, Pooling, Reduction, Sampling, Span};
 use tosalize_dialects::tosa::{Attr, Opcode, TosaOp, choice};
 use tosalize_dialects::{
-    Constant, DType, Dim, Graph, Node, Op, Origin, Port, Scalar, Tensor, Type, problem,
+    Constant, DType, Dim, Graph, Node, Op, Origin, Port, Scalar, Type, problem,
 };
 
 use super::rebuild::{Site, rebuild_with};
@@ -203,7 +203,7 @@ impl<'b> Emitter<'_, 'b> {
     }
 
     fn single(&self, dtype: DType, value: impl Into<Scalar>) -> Val<'b> {
-        self.builder.constant(Tensor::collect(dtype, &[1], [value]))
+        self.builder.single(dtype, 1, value.into())
     }
 
     fn tiled(&self, constant: &Constant) -> Option<Val<'b>> {

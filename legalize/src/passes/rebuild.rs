@@ -35,6 +35,7 @@ pub type Rule<'r> = &'r dyn for<'s, 'b> Fn(&Site<'s, 'b>) -> Option<Val<'b>>;
 
 pub fn builder_for(graph: &Graph, settings: &Settings) -> Builder {
     let builder = Builder::new(if settings.optimize { Mode::Optimizing } else { Mode::Literal });
+    builder.reserve(graph.node_count() + graph.node_count() / 4);
     builder.assuming(|guards| guards.0.clone_from(&graph.guards));
     builder
 }

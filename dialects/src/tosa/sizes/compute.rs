@@ -80,14 +80,31 @@ impl Program {
         self.origin = guard.origin.clone();
         let (left, mut right) = (self.size(guard.left)?, self.size(guard.right)?);
         if guard.or_less {
-            right = self.push(Op::Tosa(Opcode::MinShape.into()), &[left, right], Some(1));
+            right = self.combine(Opcode::MinShape, left, right);
         }
         self.assert_equal([left, right]);
         Ok(())
     }
 
     fn assert_equal(&mut self, sides: [Value; 2]) {
+        // Arm's reference model frees a shape once its other readers have run, so each side is a copy.
+        let zero = self.push(Op::Dims(vec![Dim::ZERO]), &[], Some(1));
+        let sides = sides.map(|side| self.combine(Opcode::AddShape, side, zero));
         self.push(Op::Tosa(Opcode::AssertEqualShape.into()), &sides, None);
+    }
+
+    fn combine(&mut self, code: Opcode, a: Value, b: Value) -> Value {
+        self.push(Op::Tosa(code.into()), &[a, b], Some(1))
+    }
+
+    /// DIV_FLOOR_SHAPE takes no negative dividend, and Arm's tools truncate one. So whole multiples
+    /// of the divisor are added first, and taken off the quotient.
+    fn floor_div_of_any_sign(&mut self, a: Dim, b: Dim) -> Result<Value> {
+        let multiples = (-a).max(0);
+        let [raised, divisor, multiples] =
+            [self.size(a + b * multiples)?, self.size(b)?, self.size(multiples)?];
+        let quotient = self.combine(Opcode::DivFloorShape, raised, divisor);
+        Ok(self.combine(Opcode::SubShape, quotient, multiples))
     }
 
     fn size(&mut self, dim: Dim) -> Result<Value> {
@@ -120,6 +137,7 @@ impl Program {
             DimForm::Add(a, b) => (Opcode::AddShape, a, b),
             DimForm::Sub(a, b) => (Opcode::SubShape, a, b),
             DimForm::Mul(a, b) => (Opcode::MulShape, a, b),
+            DimForm::Div(a, b) if !Dim::ZERO.at_most(a) => return self.floor_div_of_any_sign(a, b),
             DimForm::Div(a, b) => (Opcode::DivFloorShape, a, b),
             DimForm::Min(a, b) => (Opcode::MinShape, a, b),
             DimForm::Max(a, b) => (Opcode::MaxShape, a, b),
@@ -130,8 +148,8 @@ impl Program {
             }
             DimForm::Int(_) | DimForm::Undefined => bail!(Limit, "a size overflows"),
         };
-        let operands = [self.size(a)?, self.size(b)?];
-        Ok(self.push(Op::Tosa(code.into()), &operands, Some(1)))
+        let (a, b) = (self.size(a)?, self.size(b)?);
+        Ok(self.combine(code, a, b))
     }
 
     fn axis(&mut self, tensor: Value, axis: usize) -> Value {

@@ -29,7 +29,12 @@ impl<'b> Curve<'b> {
 
     pub fn with_values(self, values: Val<'b>) -> Option<Curve<'b>> {
         let values = values.broadcast_to(&[256.into()]).flatten();
-        values.constant().map(|_| Curve { values, linear: None, ..self })
+        // Left as a recipe, it would be computed again each time that it is read.
+        Some(Curve {
+            values: values.builder.constant(values.constant()?.tensor()),
+            linear: None,
+            ..self
+        })
     }
 
     pub fn numbers(&self) -> Vec<f64> {
@@ -83,9 +88,38 @@ impl<'b> Curve<'b> {
         let most = numbers.iter().try_fold(f64::MIN_POSITIVE, |most, value| {
             value.is_finite().then(|| most.max(value.abs()))
         })?;
+        if let Some(exact) = self.on_grid(&numbers, most) {
+            return Some(exact);
+        }
         let (scale, steps) =
             (most / STEPS, numbers.iter().map(|value| (value / most * STEPS).round() as i32));
         Some(Fixed::wide(self.look_up_wide(steps, 2), scale, most, scale / 2.0))
+    }
+
+    /// As i8, if the values are multiples of one step, as after a Relu or a scaling.
+    fn on_grid(&self, numbers: &[f64], most: f64) -> Option<Fixed<'b>> {
+        let rise = |index: &usize| numbers[index + 1] - numbers[*index];
+        let steepest = (0..255)
+            .max_by(|a, b| rise(a).total_cmp(&rise(b)))
+            .filter(|index| rise(index) > 0.0)?;
+        let scale = most / (most / rise(&steepest)).round();
+        let steps = |value: f64| (value / scale).round();
+        // With this zero point, the part that rises is the argument itself.
+        let zero = steepest as f64 - 128.0 - steps(numbers[steepest]);
+        let fits = |&value: &f64| {
+            (value - steps(value) * scale).abs() <= 2e-7 * most
+                && (-128.0..128.0).contains(&(steps(value) + zero))
+        };
+        numbers.iter().chain(&[0.0]).all(fits).then(|| {
+            let values = self
+                .values
+                .builder
+                .vector(DType::I8, numbers.iter().map(|&value| steps(value) + zero));
+            Fixed::of_integers(
+                Curve { values, ..*self }.look_up(),
+                Quantization { scale, zero_point: zero as i32 },
+            )
+        })
     }
 
     /// The result, where the values are bool.

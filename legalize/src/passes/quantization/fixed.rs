@@ -11,6 +11,8 @@ use crate::Val;
 pub const MOST_STEPS: f64 = i32::MAX as f64;
 /// How many steps the range of a sum has. RESCALE can reach 2^29.
 pub const SUM_STEPS: f64 = (1 << 28) as f64;
+/// How many steps a total may have: half of i32, which leaves room for the rounding of its terms.
+pub const TOTAL_STEPS: f64 = (1 << 30) as f64;
 /// How many steps the range of a factor has, so that two of them multiply within i32.
 const FACTOR_STEPS: f64 = (1 << 15) as f64;
 const UNLIMITED: [f64; 2] = [f64::NEG_INFINITY, f64::INFINITY];
@@ -99,9 +101,14 @@ impl<'b> Fixed<'b> {
     }
 
     fn dequantized_wide(q: Val<'b>, scale: Val<'b>, zero_point: Val<'b>) -> Option<Fixed<'b>> {
-        let Quantization { scale, zero_point } =
-            Quantization::of(scale, zero_point).filter(|_| q.dtype().bits() == 16)?;
-        Some(Fixed::wide(q.cast(DType::I32) - zero_point, scale, 65536.0 * scale, 0.0))
+        let Quantization { scale, zero_point } = Quantization::of(scale, zero_point)?;
+        let steps = match q.dtype() {
+            DType::I16 | DType::U16 => 65536.0,
+            // The values of a constant give a closer bound.
+            DType::I32 if zero_point == 0 && q.constant().is_none() => MOST_STEPS + 1.0,
+            _ => return None,
+        };
+        Some(Fixed::wide(q.cast(DType::I32) - zero_point, scale, steps * scale, 0.0))
     }
 
     pub fn of_constant(value: Val<'b>) -> Option<Fixed<'b>> {
@@ -240,7 +247,7 @@ impl<'b> Fixed<'b> {
     }
 
     pub fn times(&self, other: &Fixed<'b>) -> Option<Fixed<'b>> {
-        // An 8-bit factor leaves more bits to the other.
+        // The steps of the two multiply to at most 2^30. A small factor leaves more to the other.
         let share = |own: &Fixed, other: &Fixed| match own.channels[..] {
             [only] if only.steps() <= FACTOR_STEPS => only.steps() + 1.0,
             _ if other.channels.len() == 1 => {

@@ -8,17 +8,20 @@
 //! It needs NHWC windows. A table gives the very values of the float graph. RESCALE rounds ties up
 //! and fixed point has its error, so other results may differ by one step.
 
+mod arithmetic;
 mod curve;
 mod fixed;
 mod interface;
+mod leftovers;
 mod operators;
 mod products;
 
 use curve::Curve;
 use fixed::Fixed;
-pub use interface::{QuantizedCore, quantize_interface};
+pub use interface::quantize_interface;
+pub use leftovers::QuantizedCore;
 use tosalize_dialects::nn::{Func, Nn};
-use tosalize_dialects::{DType, Graph, Op, Origin};
+use tosalize_dialects::{DType, Graph, Node, Op, Origin};
 
 use super::rebuild::{Values, builder_for, copy, has_op};
 use crate::{Outcome, Settings, Val};
@@ -71,7 +74,7 @@ pub fn fuse_quantization(graph: Graph, settings: &Settings) -> Outcome<Graph> {
 fn fuse(graph: &Graph, settings: &Settings) -> Outcome<Graph> {
     let (builder, uses, mut values) =
         (builder_for(graph, settings), graph.uses(), Values::new(graph));
-    let mut depths = vec![0u32; graph.node_count()];
+    let depths = depths(graph);
     for port in &graph.inputs {
         values.set(
             port.value.node,
@@ -80,17 +83,13 @@ fn fuse(graph: &Graph, settings: &Settings) -> Outcome<Graph> {
     }
     for (id, node) in graph.nodes().filter(|&(id, node)| uses.is_live(id) && node.op != Op::Input) {
         builder.set_origin(&node.origin);
-        let mut sources = node.operands.clone();
-        depths[id.index()] =
-            sources.iter().map(|source| depths[source.node.index()] + 1).max().unwrap_or(0);
-        // Vela computes the second operand of a sum first, and the longer branch of a residual
-        // block is the one that needs the fast memory to itself.
-        if node.op == Op::Nn(Nn::Map(Func::Add))
-            && sources.iter().all(|&source| values.get(source).form.is_some())
+        let mut operands: Vec<Followed> =
+            node.operands.iter().map(|&operand| values.get(operand)).collect();
+        if is_longer_branch_first(node, &depths)
+            && operands.iter().all(|operand| operand.form.is_some())
         {
-            sources.sort_by_key(|source| depths[source.node.index()]);
+            operands.reverse();
         }
-        let operands: Vec<Followed> = sources.iter().map(|&source| values.get(source)).collect();
         let plain: Vec<_> = operands.iter().map(|operand| operand.value).collect();
         let results = copy(&builder, node, &plain, &|region| fuse(region, settings))?;
         match (&node.op, &results[..]) {
@@ -103,6 +102,23 @@ fn fuse(graph: &Graph, settings: &Settings) -> Outcome<Graph> {
     builder.set_origin(&Origin::default());
     graph.outputs.iter().for_each(|port| builder.output(&port.name, values.get(port.value).value));
     builder.finish()
+}
+
+/// For each node, the length of the longest path to it.
+fn depths(graph: &Graph) -> Vec<u32> {
+    let mut depths = vec![0; graph.node_count()];
+    for (id, node) in graph.nodes() {
+        depths[id.index()] =
+            node.operands.iter().map(|operand| depths[operand.node.index()] + 1).max().unwrap_or(0);
+    }
+    depths
+}
+
+/// Vela computes the second operand of a sum first, and the longer branch of a residual block is
+/// the one that needs the fast memory to itself. The other way round, ResNet-18 does not fit.
+fn is_longer_branch_first(node: &Node, depths: &[u32]) -> bool {
+    let depth = |operand: usize| depths[node.operands[operand].node.index()];
+    node.op == Op::Nn(Nn::Map(Func::Add)) && depth(0) > depth(1)
 }
 
 fn follow<'b>(op: &Nn, operands: &[Followed<'b>], value: Val<'b>) -> Followed<'b> {
@@ -160,6 +176,18 @@ impl<'b> Followed<'b> {
             }
             _ => self.fixed()?.quantized(target),
         }
+    }
+
+    /// The value, as a plain constant if it is a single quantized one.
+    fn folded(&self) -> Val<'b> {
+        let is_single = self
+            .value
+            .dequantized_constant()
+            .is_some_and(|parts| parts.iter().all(|part| part.uniform().is_some()));
+        is_single
+            .then(|| fixed::reals(self.value))
+            .flatten()
+            .map_or(self.value, |real| self.value.like(real.get(0)))
     }
 
     fn curve(&self) -> Option<Curve<'b>> {

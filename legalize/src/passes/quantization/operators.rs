@@ -1,10 +1,10 @@
 //! What each operator makes of the integer forms of its operands.
 
+use tosalize_dialects::DType;
 use tosalize_dialects::nn::{Func, Nn, Pooling, Reduction, Span, inverse};
-use tosalize_dialects::{DType, Scalar};
 
-use super::fixed::{Channel, SUM_STEPS, reals};
-use super::{Curve, Fixed, Followed, Form, Quantization, products};
+use super::fixed::{SUM_STEPS, TOTAL_STEPS};
+use super::{Curve, Fixed, Followed, Form, Quantization, arithmetic, products};
 use crate::Val;
 
 /// `None` if the result has to stay in float.
@@ -17,7 +17,16 @@ pub fn form_of<'b>(op: &Nn, operands: &[Followed<'b>], result: Val<'b>) -> Optio
     match op {
         _ if curve.is_some() => curve.map(Form::Curve),
         _ if !result.dtype().is_float() => None,
-        &Nn::Concat { axis } => Some(Form::Parts(operands.to_vec(), axis)),
+        &Nn::Concat { axis } => {
+            // Parts of parts would be visited once for each path to them.
+            let flat = |part: &Followed<'b>| match part.form {
+                Some(Form::Parts(..)) => {
+                    Followed { value: part.value, form: part.fixed().map(Form::Fixed) }
+                }
+                _ => part.clone(),
+            };
+            Some(Form::Parts(operands.iter().map(flat).collect(), axis))
+        }
         _ => fixed_of(op, operands)
             .map(|fixed| Form::Fixed(fixed.with(fixed.q.broadcast_to(&result.shape())))),
     }
@@ -55,21 +64,12 @@ fn on_first<'b>(op: &Nn, first: Val<'b>, operands: &[Followed<'b>]) -> Val<'b> {
 
 fn curve_of<'b>(op: &Nn, operands: &[Followed<'b>]) -> Option<Curve<'b>> {
     if let &Nn::Map(func) = op {
-        let first = operands[0].curve();
         let curve = Curve::mapped(
             func,
-            &operands.iter().map(|operand| (operand.curve(), operand.value)).collect::<Vec<_>>(),
+            &operands.iter().map(|operand| (operand.curve(), operand.folded())).collect::<Vec<_>>(),
         )?;
-        let is_plain = |first: &Curve| {
-            func == Func::Dequantize
-                && first.numbers().windows(2).all(|pair| pair[1] == pair[0] + 1.0)
-        };
-        let linear = first.filter(is_plain).and_then(|first| {
-            let own = Quantization::of(operands[1].value, operands[2].value)?;
-            Some(Quantization { zero_point: own.zero_point - first.numbers()[128] as i32, ..own })
-        });
         return Some(Curve {
-            linear: linear.filter(|own| DType::I8.holds(own.zero_point.into())),
+            linear: (func == Func::Dequantize).then(|| of_argument(operands)).flatten(),
             ..curve
         });
     }
@@ -93,10 +93,19 @@ fn curve_of<'b>(op: &Nn, operands: &[Followed<'b>]) -> Option<Curve<'b>> {
     Some(Curve { argument, ..curve })
 }
 
+/// What a Dequantize makes of the i8 argument of its integers, if they are that plus an offset.
+fn of_argument(operands: &[Followed]) -> Option<Quantization> {
+    let (integers, own) =
+        (operands[0].curve()?.numbers(), Quantization::of(operands[1].value, operands[2].value)?);
+    let zero_point = own.zero_point - (integers[0] as i32 + 128);
+    (integers.windows(2).all(|pair| pair[1] == pair[0] + 1.0) && DType::I8.holds(zero_point.into()))
+        .then_some(Quantization { zero_point, ..own })
+}
+
 fn fixed_of<'b>(op: &Nn, operands: &[Followed<'b>]) -> Option<Fixed<'b>> {
     let x = || operands[0].fixed();
     match op {
-        &Nn::Map(func) => elementwise(func, operands),
+        &Nn::Map(func) => arithmetic::elementwise(func, operands),
         Nn::Conv { .. } | Nn::ConvTranspose { .. } | Nn::MatMul { .. } => {
             products::product(op, operands)
         }
@@ -105,7 +114,7 @@ fn fixed_of<'b>(op: &Nn, operands: &[Followed<'b>]) -> Option<Fixed<'b>> {
         Nn::Reduce { kind: kind @ (Reduction::Sum | Reduction::Mean), axes } => {
             total(&x()?, axes, *kind == Reduction::Mean)
         }
-        &Nn::Softmax { axis } => softmax(operands[0].curve()?, axis),
+        &Nn::Softmax { axis } => softmax(&x()?, axis),
         Nn::Pad { pads, value } => {
             let (x, fill) = (x()?, Fixed::of_constant(operands[0].value.like(*value))?);
             Fixed::joined(&[x, fill], f64::max, |parts| parts[0].pad_with(pads, parts[1]))
@@ -133,55 +142,6 @@ fn moved<'b>(op: &Nn, x: Fixed<'b>, operands: &[Followed<'b>]) -> Option<Fixed<'
     has_type.then(|| Fixed { q: on_first(op, x.q, operands), axis: axis.unwrap_or(0), ..x })
 }
 
-fn elementwise<'b>(func: Func, operands: &[Followed<'b>]) -> Option<Fixed<'b>> {
-    let fixed = |index: usize| operands[index].fixed();
-    let known = |index: usize| operands[index].value.uniform().map(Scalar::float);
-    let both = |bound: fn(f64, f64) -> f64| {
-        Fixed::joined(&[fixed(0)?, fixed(1)?], bound, |parts| parts[0].zip(func, parts[1]))
-    };
-    // The operand that is not the constant, for the functions that commute.
-    let side = usize::from(operands[0].value.is_weight());
-    match func {
-        Func::Dequantize => {
-            Fixed::dequantized(operands[0].value, operands[1].value, operands[2].value)
-        }
-        Func::Cast { to } if to.bits() >= operands[0].value.dtype().bits() => fixed(0),
-        Func::Clamp { min, max } => fixed(0)?.clamped(min.float(), max.float()),
-        Func::Neg | Func::Abs => fixed(0)?.within(SUM_STEPS).map(|x| x.with(x.q.map(func))),
-        Func::Max => known(1 - side)
-            .map_or_else(|| both(f64::max), |low| fixed(side)?.clamped(low, f64::INFINITY)),
-        Func::Min => known(1 - side)
-            .map_or_else(|| both(f64::max), |high| fixed(side)?.clamped(f64::NEG_INFINITY, high)),
-        Func::Add => reals(operands[1 - side].value)
-            .and_then(|bias| products::with_bias(fixed(side)?, &bias))
-            .or_else(|| both(|a, b| a + b)),
-        Func::Sub => both(|a, b| a + b),
-        Func::Mul => match known(1 - side).filter(|factor| *factor > 0.0 && factor.is_finite()) {
-            Some(factor) => Some(fixed(side)?.scaled(factor)),
-            None => fixed(0)?.times(&fixed(1)?),
-        },
-        Func::Div => {
-            let divisor = operands[1]
-                .value
-                .builder
-                .constant(reals(operands[1].value)?)
-                .broadcast_to(&operands[1].value.shape());
-            elementwise(
-                Func::Mul,
-                &[operands[0].clone(), divisor.cast(DType::F64).reciprocal().into()],
-            )
-        }
-        Func::Select => {
-            let condition =
-                operands[0].curve().map_or(Some(operands[0].value), Curve::condition)?;
-            Fixed::joined(&[fixed(1)?, fixed(2)?], f64::max, |parts| {
-                condition.select(parts[0], parts[1])
-            })
-        }
-        _ => None,
-    }
-}
-
 fn total<'b>(x: &Fixed<'b>, axes: &[usize], is_mean: bool) -> Option<Fixed<'b>> {
     let count = x.q.count(axes.iter().copied()).int()? as f64;
     // An NPU sums a small image in place, but widens and transposes it for a reduction.
@@ -192,7 +152,7 @@ fn total<'b>(x: &Fixed<'b>, axes: &[usize], is_mean: bool) -> Option<Fixed<'b>> 
     if let Some(mean) = window.and_then(|window| products::average(x, &window)) {
         return Some(if is_mean { mean } else { mean.scaled(count) });
     }
-    let terms = x.within(4.0 * SUM_STEPS / count).filter(|_| count < SUM_STEPS)?;
+    let terms = x.within(TOTAL_STEPS / count).filter(|_| count < SUM_STEPS)?;
     let sum = Fixed::wide(
         terms.q.sum(axes.iter().copied()),
         terms.channels[0].scale,
@@ -202,36 +162,28 @@ fn total<'b>(x: &Fixed<'b>, axes: &[usize], is_mean: bool) -> Option<Fixed<'b>> 
     Some(if is_mean { sum.scaled(1.0 / count) } else { sum })
 }
 
-/// The powers come from tables, by each element's distance from the greatest. The sum is shifted
-/// up to the top bit, so that the division has 15 bits whatever its size.
-fn softmax(x: Curve, axis: usize) -> Option<Fixed> {
-    const ONE: i32 = 1 << 15;
-    let (step, count) = (
-        x.linear.map(|own| own.scale).or_else(|| slope(&x.numbers()))?,
-        x.argument.dim(axis).int()? as f64,
-    );
-    let unit = (4.0 * SUM_STEPS / count).min(8e6).floor();
-    let wide = x.argument.cast(DType::I32);
-    let distance =
-        (wide - x.argument.reduce(Reduction::Max, [axis]).cast(DType::I32) + 127).cast(DType::I8);
+/// The powers come from tables, by each element's distance from the greatest. Their sum is shifted
+/// up to the top bit, so that the division has 19 bits whatever its size.
+fn softmax<'b>(x: &Fixed<'b>, axis: usize) -> Option<Fixed<'b>> {
+    /// The power of the greatest element: about what three signed bytes hold.
+    const UNIT: f64 = 8e6;
+    /// The bits of the quotient that each of the two steps of the division gives.
+    const DIGIT: i32 = 11;
+    let (step, count) =
+        (x.plain()?.scale, x.q.dim(axis).int().filter(|&count| count < 1 << 18)? as f64);
+    let distance = (x.q.cast(DType::I32) - x.q.reduce(Reduction::Max, [axis]).cast(DType::I32)
+        + 127)
+        .cast(DType::I8);
     let table =
-        (0..256).map(|index| (libm::exp(f64::from(index - 255) * step) * unit).round() as i32);
-    let powers = Curve { argument: distance, ..x }.look_up_wide(table, 3);
-    let sum = powers.sum([axis]);
+        (0..256).map(|index| (libm::exp(f64::from(index - 255) * step) * UNIT).round() as i32);
+    let powers = Curve::of_integers(distance, DType::I8).look_up_wide(table, 3);
+    // Where the sum would overflow, the low bits are added up on their own.
+    let low = (count * UNIT / TOTAL_STEPS).log2().ceil().max(0.0) as i32;
+    let sum = (powers >> low).sum([axis]) + ((powers & ((1 << low) - 1)).sum([axis]) >> low);
     let spare = sum.map(Func::Clz) - 1;
-    let shares = (powers << spare) / ((sum << spare) >> 15);
-    let channel = Channel { scale: 1.0 / f64::from(ONE), zero: 0, most: 1.001 };
-    (unit >= 1.0).then(|| {
-        Fixed::new(shares, vec![channel], 0, (count + 1.0) / 2.0 / unit + 2.0 * channel.scale)
-    })
-}
-
-/// The step of values that rise evenly, as after a scaling.
-fn slope(values: &[f64]) -> Option<f64> {
-    let step = (values[255] - values[0]) / 255.0;
-    let is_even = values
-        .iter()
-        .zip(0..)
-        .all(|(value, index)| (value - values[0] - step * f64::from(index)).abs() <= 1e-5);
-    (step > 0.0 && is_even).then_some(step)
+    let (dividend, divisor) = ((powers >> low) << spare, (sum << spare) >> DIGIT);
+    let first = dividend / divisor;
+    let shares = (first << DIGIT) + ((dividend - first * divisor) << DIGIT) / divisor;
+    let error = (count / 2.0 + 2f64.powi(low + 1)) / UNIT + 2f64.powi(-18);
+    Some(Fixed::wide(shares, 2f64.powi(-2 * DIGIT), 1.0 + error, error))
 }

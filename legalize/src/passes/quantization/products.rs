@@ -42,11 +42,15 @@ fn sums_of_products<'b>(
     bias: Option<Tensor>,
 ) -> Option<Fixed<'b>> {
     let (input, b, last) = (x.plain()?, x.q.builder, x.q.rank() - 1);
-    let outputs = if matches!(op, Nn::MatMul { .. }) { last } else { 0 };
+    let is_matmul = matches!(op, Nn::MatMul { .. });
+    let (outputs, summed) = if is_matmul { (last, last - 1..last) } else { (0, 1..last + 1) };
     if weights.channels.len() > 1 && weights.axis != outputs {
         return None;
     }
-    let multiply = |weights: Val<'b>, zero: i8, bias: Option<Val<'b>>| {
+    let bias = bias.map_or(vec![0.0], |bias| bias.floats());
+    let channels = bounds(input, weights, outputs, weights.q.count(summed).int()? as f64, &bias)?;
+    let (channels, steps, error) = biased(&channels, &bias)?;
+    let multiply = |weights: Val<'b>, zero: i8| {
         let mut op = op.clone();
         if let Nn::Conv { zero_points, .. }
         | Nn::ConvTranspose { zero_points, .. }
@@ -54,50 +58,57 @@ fn sums_of_products<'b>(
         {
             *zero_points = [input.zero, zero];
         }
-        let bias = (outputs == 0).then(|| bias.unwrap_or(b.full(DType::I32, &[weights.dim(0)], 0)));
-        b.apply(op, &[x.q, weights].into_iter().chain(bias).collect::<Vec<_>>())
+        let no_bias = (!is_matmul).then(|| b.full(DType::I32, &[weights.dim(0)], 0));
+        b.apply(op, &[x.q, weights].into_iter().chain(no_bias).collect::<Vec<_>>())
     };
-    let terms =
-        weights.q.count(if outputs == 0 { 1..last + 1 } else { last - 1..last }).int()? as f64;
+    let zeros: Vec<_> = weights.channels.iter().map(|channel| channel.zero).collect();
+    let sums = match zeros.iter().all(|&zero| zero == zeros[0]) {
+        true => multiply(weights.q, zeros[0]),
+        // TOSA has one zero point, so different ones multiply the sum of each window.
+        false => {
+            let ones = weights.q.like(1).broadcast_to(&weights.q.shape());
+            let is_grouped =
+                matches!(op, Nn::Conv { groups: 2.., .. } | Nn::ConvTranspose { groups: 2.., .. });
+            let windows = multiply(if is_grouped { ones } else { ones.narrow(outputs, 0, 1) }, 0);
+            multiply(weights.q, 0)
+                - windows * b.vector(DType::I32, zeros.into_iter().map(i32::from))
+        }
+    };
+    Some(Fixed::new(with_bias(sums, b.vector(DType::I32, steps)), channels, last, error))
+}
+
+/// The scale and the size of each output channel's sum of `terms` products, if that fits i32.
+fn bounds(
+    input: Channel,
+    weights: &Fixed,
+    outputs: usize,
+    terms: f64,
+    bias: &[f64],
+) -> Option<Vec<Channel>> {
     let channel = |own: &Channel, steps: f64| Channel {
         scale: input.scale * own.scale,
         zero: 0,
         most: input.most * own.scale * steps,
     };
-    if 255.0 * 255.0 * terms > MOST_STEPS {
-        return None;
-    }
-    let mut channels: Vec<_> =
+    let loose: Vec<_> =
         weights.channels.iter().map(|own| channel(own, own.steps() * terms)).collect();
-    // Reading the weights for a closer bound takes time, and only a vast bias needs it.
-    let is_tight = |bias: &Tensor| {
-        bias.scalars()
-            .zip(channels.iter().cycle())
-            .any(|(real, own)| real.float().abs() / own.scale > own.room())
-    };
-    if let Some(sizes) =
-        bias.as_ref().is_some_and(is_tight).then(|| filter_sizes(weights, outputs)).flatten()
+    let has_room = |(own, real): (&Channel, &f64)| real.abs() / own.scale < own.room();
+    if loose.iter().cycle().zip(bias.iter().cycle()).take(loose.len().max(bias.len())).all(has_room)
     {
-        channels = sizes
-            .iter()
-            .zip(weights.channels.iter().cycle())
-            .map(|(&size, own)| channel(own, size))
-            .collect();
+        return Some(loose);
     }
-    let (channels, bias, error) = biased(channels, bias.as_ref(), b)?;
-    let zeros: Vec<_> = weights.channels.iter().map(|channel| channel.zero).collect();
-    if zeros.iter().all(|&zero| zero == zeros[0]) {
-        let bias = bias.map(|bias| bias.broadcast_to(&[weights.q.dim(0)]));
-        return Some(Fixed::new(multiply(weights.q, zeros[0], bias), channels, last, error));
-    }
-    // TOSA has one zero point, so different ones multiply the sum of each window.
-    let ones = weights.q.like(1).broadcast_to(&weights.q.shape());
-    let is_grouped =
-        matches!(op, Nn::Conv { groups: 2.., .. } | Nn::ConvTranspose { groups: 2.., .. });
-    let windows = multiply(if is_grouped { ones } else { ones.narrow(outputs, 0, 1) }, 0, None);
-    let sums = multiply(weights.q, 0, None)
-        - windows * b.vector(DType::I32, zeros.into_iter().map(i32::from));
-    Some(Fixed::new(bias.map_or(sums, |bias| sums + bias), channels, last, error))
+    // Reading the weights for a closer bound takes time, so it is done only where it is needed.
+    let sizes = filter_sizes(weights, outputs)?;
+    let close: Vec<_> = sizes
+        .iter()
+        .zip(weights.channels.iter().cycle())
+        .map(|(&size, own)| channel(own, size))
+        .collect();
+    // With different zero points, the products and their correction are summed apart.
+    let is_split = weights.channels.iter().any(|own| own.zero != weights.channels[0].zero);
+    (close.iter().all(|own| own.room() > 0.0)
+        && (!is_split || input.steps() * 128.0 * terms < MOST_STEPS))
+        .then_some(close)
 }
 
 /// For each output channel, the sum of the sizes of its weights, in steps.
@@ -117,55 +128,40 @@ fn filter_sizes(weights: &Fixed, outputs: usize) -> Option<Vec<f64>> {
 
 /// The channels once a vector is added, that vector in their steps, and the error of rounding it.
 /// Quantizers give a dead channel a bias at the very end of i32, which is cut back to leave room.
-fn biased<'b>(
-    channels: Vec<Channel>,
-    bias: Option<&Tensor>,
-    b: &'b crate::Builder,
-) -> Option<(Vec<Channel>, Option<Val<'b>>, f64)> {
-    let reals = bias.map_or(vec![0.0], Tensor::floats);
+pub fn biased(channels: &[Channel], bias: &[f64]) -> Option<(Vec<Channel>, Vec<f64>, f64)> {
     let pairs =
-        || channels.iter().cycle().zip(reals.iter().cycle()).take(channels.len().max(reals.len()));
+        || channels.iter().cycle().zip(bias.iter().cycle()).take(channels.len().max(bias.len()));
     let steps: Vec<_> = pairs()
-        .map(|(channel, real)| {
-            (real / channel.scale).round().clamp(-channel.room(), channel.room())
-        })
+        .map(|(own, real)| (real / own.scale).round().clamp(-own.room(), own.room()))
         .collect();
     let error = pairs()
         .zip(&steps)
-        .map(|((channel, real), steps)| (real - steps * channel.scale).abs())
+        .map(|((own, real), steps)| (real - steps * own.scale).abs())
         .fold(0.0, f64::max);
-    let mut grown: Vec<_> = pairs()
+    let grown = pairs()
         .zip(&steps)
-        .map(|((channel, _), steps)| Channel {
-            most: channel.most + steps.abs() * channel.scale,
-            ..*channel
-        })
-        .collect();
-    if channels.len() == 1 {
-        grown = grown.into_iter().max_by(|a, b| a.most.total_cmp(&b.most)).into_iter().collect();
-    }
-    reals
-        .iter()
-        .all(|real| real.is_finite())
-        .then(|| (grown, bias.map(|_| b.vector(DType::I32, steps)), error))
+        .map(|((own, _), steps)| Channel { most: own.most + steps.abs() * own.scale, ..*own });
+    let grown = if channels.len() == 1 {
+        grown.max_by(|a, b| a.most.total_cmp(&b.most)).into_iter().collect()
+    } else {
+        grown.collect()
+    };
+    bias.iter().all(|real| real.is_finite()).then_some((grown, steps, error))
 }
 
-/// Makes a constant along the last axis the bias of the convolution that gives these sums.
-pub fn with_bias<'b>(x: Fixed<'b>, bias: &Tensor) -> Option<Fixed<'b>> {
-    let sums =
-        x.q.produced_by(|op| matches!(op, Nn::Reshape { .. })).map_or(x.q, |(_, inner)| inner[0]);
-    let (op, operands) = sums.produced_by(|op| matches!(op, Nn::Conv { .. }))?;
-    let is_last = |x: Val| x.rank() > 0 && x.dim(x.rank() - 1) == bias.len() as i64;
-    let is_vector = bias.shape().last() == Some(&bias.len()) && is_last(x.q) && is_last(sums);
-    if !is_vector || x.is_clamped() || x.channels.len() > 1 && x.axis + 1 != x.q.rank() {
-        return None;
+/// Adds a vector along the last axis, as part of the convolution that gives the sums if one does.
+pub fn with_bias<'b>(sums: Val<'b>, steps: Val<'b>) -> Val<'b> {
+    let last = |x: Val| x.dim(x.rank().saturating_sub(1));
+    let inner =
+        sums.produced_by(|op| matches!(op, Nn::Reshape { .. })).map_or(sums, |(_, inner)| inner[0]);
+    match inner.produced_by(|op| matches!(op, Nn::Conv { .. } | Nn::ConvTranspose { .. })) {
+        _ if steps.is_known(|steps| steps.int() == 0) => sums,
+        Some((op, operands)) if last(inner) == last(sums) => sums
+            .builder
+            .apply(op, &[operands[0], operands[1], operands[2] + steps])
+            .reshape(&sums.shape()),
+        _ => sums + if sums.rank() == 0 { steps.reshape(&[]) } else { steps },
     }
-    let (channels, steps, error) = biased(x.channels, Some(bias), sums.builder)?;
-    let q = sums
-        .builder
-        .apply(op, &[operands[0], operands[1], operands[2] + steps?])
-        .reshape(&x.q.shape());
-    Some(Fixed::new(q, channels, x.axis, x.error + error))
 }
 
 /// A depthwise convolution with ones gives the exact sum, where AVG_POOL2D would round it at the
@@ -191,14 +187,17 @@ pub fn average<'b>(x: &Fixed<'b>, window: &[Span]) -> Option<Fixed<'b>> {
         input.most * count,
         0.0,
     );
-    let cells = window.iter().zip(1..).fold(b.scalar(DType::F64, 1), |cells, (span, axis)| {
-        cells
-            * b.full(DType::F64, &[x.q.dim(axis)], 1)
-                .frames(0, span, 0)
-                .sum([1])
-                .placed(axis, last + 2)
-                .squeeze(&[last + 1])
-    });
+    // The number of real cells in each window is a product over the axes.
+    let along = |(span, axis): (&Span, usize)| match span.before == 0 && span.after == 0 {
+        true => b.scalar(DType::F64, span.size),
+        false => b
+            .full(DType::F64, &[x.q.dim(axis)], 1)
+            .frames(0, span, 0)
+            .sum([1])
+            .flatten()
+            .placed(axis, last + 1),
+    };
+    let cells = window.iter().zip(1..).map(along).reduce(|a, b| a * b)?;
     match cells.uniform() {
         _ if 255.0 * count > MOST_STEPS => None,
         Some(cells) => (cells.float() > 0.0).then(|| sums.scaled(1.0 / cells.float())),
