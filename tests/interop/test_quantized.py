@@ -39,6 +39,7 @@ FORMULAS = {
     "average_pool": "r = AveragePool <kernel_shape = [3, 2], pads = [1, 1, 1, 0]> (a)",
     "average_counting_pads": """r = AveragePool
         <kernel_shape = [3, 3], pads = [1, 1, 1, 1], count_include_pad = 1> (a)""",
+    "whole_image": "r = AveragePool <kernel_shape = [6, 6]> (a)",
     "global_pool": "r = GlobalAveragePool (a)",
     "mean_of_all": "r = ReduceMean (a)",
     "pad": "r = Pad (a, pads)",
@@ -81,8 +82,10 @@ def run_in_onnxruntime(model, inputs):
     """As the operators are written, without onnxruntime's own integer kernels."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    # Without VNNI, its products of u8 and i8 would saturate at 16 bits.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    if any(node.op_type == "QLinearConv" for node in model.graph.node):
+        # Without VNNI, products of u8 and i8 saturate at 16 bits unless it may rewrite them.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+        options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)[0]
 
 

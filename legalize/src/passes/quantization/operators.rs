@@ -109,7 +109,18 @@ fn fixed_of<'b>(op: &Nn, operands: &[Followed<'b>]) -> Option<Fixed<'b>> {
         Nn::Conv { .. } | Nn::ConvTranspose { .. } | Nn::MatMul { .. } => {
             products::product(op, operands)
         }
-        Nn::Pool { kind: Pooling::Average, window, .. } => products::average(&x()?, window),
+        Nn::Pool { kind: Pooling::Average, window, .. } => {
+            // Vela takes minutes over a depthwise kernel as large as an image.
+            let x = x()?;
+            let is_whole = |(span, axis): (&Span, usize)| {
+                x.q.dim(axis) == span.size as i64
+                    && *span == Span { size: span.size, stride: span.stride, ..Span::default() }
+            };
+            match window.iter().zip(1..).all(is_whole) {
+                true => total(&x, &(1..=window.len()).collect::<Vec<_>>(), true),
+                false => products::average(&x, window),
+            }
+        }
         Nn::Resize { bilinear: true, .. } => products::interpolation(&x()?, op),
         Nn::Reduce { kind: kind @ (Reduction::Sum | Reduction::Mean), axes } => {
             total(&x()?, axes, *kind == Reduction::Mean)
@@ -144,14 +155,6 @@ fn moved<'b>(op: &Nn, x: Fixed<'b>, operands: &[Followed<'b>]) -> Option<Fixed<'
 
 fn total<'b>(x: &Fixed<'b>, axes: &[usize], is_mean: bool) -> Option<Fixed<'b>> {
     let count = x.q.count(axes.iter().copied()).int()? as f64;
-    // An NPU sums a small image in place, but widens and transposes it for a reduction.
-    let span = |axis: usize| {
-        Some(Span { size: x.q.dim(axis).size().filter(|&size| size <= 16)?, ..Span::default() })
-    };
-    let window = (axes == [1, 2] && x.q.rank() == 4).then(|| Some([span(1)?, span(2)?])).flatten();
-    if let Some(mean) = window.and_then(|window| products::average(x, &window)) {
-        return Some(if is_mean { mean } else { mean.scaled(count) });
-    }
     let terms = x.within(TOTAL_STEPS / count).filter(|_| count < SUM_STEPS)?;
     let sum = Fixed::wide(
         terms.q.sum(axes.iter().copied()),
