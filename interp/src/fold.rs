@@ -57,6 +57,13 @@ pub fn map(func: Func, operands: &[Tensor], dtype: DType, shape: &[usize]) -> Re
         let products = a.elements::<f32>().iter().zip(b.elements::<f32>()).map(|(a, b)| a * b);
         return Ok(Tensor::from_vec(dtype, shape, products.collect()));
     }
+    if let (Func::Cast { .. }, [x]) = (func, operands)
+        && x.shape() == shape
+        && x.dtype().signed() == dtype.signed()
+        && dtype.bits() >= 8
+    {
+        return Ok(x.reinterpreted(dtype));
+    }
     if let Some(looked_up) = map_through_table(func, operands, dtype, shape) {
         return Ok(looked_up);
     }

@@ -5,11 +5,11 @@
 
 use std::collections::{HashMap, HashSet};
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use tosalize_dialects::tosa::{Attr, Opcode, TosaOp};
 use tosalize_dialects::{Constant, DType, Graph, Node, NodeId, Op, Origin, Result, Type, Value};
 use tosalize_dialects::{bail, ensure, problem};
 
-use super::data;
 use super::document::{self, Block, Document, MAIN, Operator, Tensor, Version};
 
 pub fn to_document(graph: &Graph, version: Version) -> Result<Document> {
@@ -25,7 +25,7 @@ pub fn to_document(graph: &Graph, version: Version) -> Result<Document> {
 
 struct File<'g> {
     blocks: Vec<Block>,
-    port_names: HashSet<&'g str>,
+    port_names: FxHashSet<&'g str>,
     names_made: usize,
 }
 
@@ -33,7 +33,7 @@ struct File<'g> {
 struct Scope<'g> {
     graph: &'g Graph,
     block: Block,
-    names: HashMap<Value, String>,
+    names: FxHashMap<Value, String>,
     /// The tensor that stands for each variable here.
     variables: HashMap<&'g str, String>,
 }
@@ -42,8 +42,11 @@ impl<'g> File<'g> {
     fn block(&mut self, graph: &'g Graph, name: String) -> Result<()> {
         let place = self.blocks.len();
         self.blocks.push(Block::default());
-        let block = Block { name, ..Block::default() };
-        let mut scope = Scope { graph, block, names: HashMap::new(), variables: HashMap::new() };
+        let (operators, tensors) =
+            (Vec::with_capacity(graph.node_count()), Vec::with_capacity(graph.node_count()));
+        let block = Block { name, operators, tensors, ..Block::default() };
+        let mut scope =
+            Scope { graph, block, names: FxHashMap::default(), variables: HashMap::new() };
         if place == 0 {
             scope.take_port_names()?;
         }
@@ -115,8 +118,9 @@ impl<'g> File<'g> {
     fn fields(&mut self, op: &TosaOp, node: &'g Node) -> Result<Vec<Attr>> {
         let stored = |attr: &Attr| match attr {
             Attr::Element(value) => {
-                let element = Constant::splat(node.results[0].dtype, &[], *value);
-                Attr::Bytes(data::encode(&element).collect::<Vec<_>>().concat())
+                // The types that CLAMP takes are stored as they lie in memory.
+                let dtype = node.results[0].dtype;
+                Attr::Bytes(value.to_bits(dtype).to_le_bytes()[..dtype.size()].into())
             }
             other => other.clone(),
         };

@@ -57,6 +57,8 @@ struct State {
 struct Frame {
     graph: Graph,
     nodes_by_hash: FxHashMap<u64, NodeId>,
+    /// What [`Val::with_rank`] has made of each value.
+    ranked: FxHashMap<(Value, usize), Value>,
     singles: FxHashMap<(DType, usize, u64), Value>,
     /// The input that stands for each value of the frame around this one.
     captures: FxHashMap<Value, Value>,
@@ -258,6 +260,12 @@ impl Builder {
         change(
             self.state.borrow_mut().frames.last_mut().expect("the graph's frame is never closed"),
         )
+    }
+
+    fn in_this_frame(&self, val: Val) -> Option<Value> {
+        val.slot
+            .filter(|slot| slot.depth + 1 == self.state.borrow().frames.len())
+            .map(|slot| slot.value)
     }
 
     fn val(&self, value: Value) -> Val<'_> {

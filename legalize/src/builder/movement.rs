@@ -66,7 +66,21 @@ impl<'b> Val<'b> {
 
     /// Adds leading axes of size one.
     pub fn with_rank(self, rank: usize) -> Val<'b> {
-        if self.rank() >= rank { self } else { self.placed(rank - self.rank(), rank) }
+        if self.rank() >= rank {
+            return self;
+        }
+        // Most operators ask this of a scalar or a bias that many others read too.
+        let b = self.builder;
+        let Some(value) = b.in_this_frame(self) else {
+            return self.placed(rank - self.rank(), rank);
+        };
+        if let Some(known) = b.in_frame(|frame| frame.ranked.get(&(value, rank)).copied()) {
+            return b.val(known);
+        }
+        let ranked = self.placed(rank - self.rank(), rank);
+        let entry = b.in_this_frame(ranked).map(|ranked| ((value, rank), ranked));
+        b.in_frame(|frame| frame.ranked.extend(entry));
+        ranked
     }
 
     /// Applies `change` to this tensor as `[before, axis, after]`, and restores the other axes.

@@ -1,7 +1,7 @@
 //! Quantization, and products of 8-bit integers around zero points.
 
 use tosalize_dialects::nn::{Func, Layout, Nn, Span};
-use tosalize_dialects::{DType, Dim, problem};
+use tosalize_dialects::{DType, Dim, Tensor, problem};
 
 use crate::Val;
 
@@ -36,7 +36,9 @@ impl<'b> Val<'b> {
         let sums = |x: Val<'b>, known: i8, axis: usize| {
             (x.cast(DType::I32) - i32::from(known)).sum([axis])
         };
-        let (rows, columns) = (sums(a, known_a, inner[0]), sums(b, known_b, inner[1]));
+        let columns = column_sums(b, known_b).unwrap_or_else(|| sums(b, known_b, inner[1]));
+        let rows =
+            if zb.is_known(|zero| zero.int() == 0) { zb } else { sums(a, known_a, inner[0]) };
         let product = a.matmul_around([known_a, known_b], b);
         let correction =
             term(za, columns) + term(zb, rows) - term(za, term(zb, za.like_dim(a.dim(inner[0]))));
@@ -85,6 +87,21 @@ impl<'b> Val<'b> {
         convolve(weights, known_w) - term(zx, filters) - term(zw, windows)
             + term(zx, term(zw, zx.like_dim(weights.count(1..rank))))
     }
+}
+
+/// Of a constant i8 matrix around its zero point. Folding the formula would widen every weight first.
+fn column_sums(matrix: Val, zero_point: i8) -> Option<Val> {
+    let weights = matrix
+        .constant()
+        .filter(|weights| weights.shape().len() == 2 && !weights.is_empty())?
+        .tensor();
+    let mut sums = vec![0i32; weights.shape()[1]];
+    for row in weights.elements::<i8>().chunks(sums.len()) {
+        sums.iter_mut()
+            .zip(row)
+            .for_each(|(sum, &q)| *sum = sum.wrapping_add(i32::from(q) - i32::from(zero_point)));
+    }
+    Some(matrix.builder.constant(Tensor::from_vec(DType::I32, &[1, sums.len()], sums)))
 }
 
 /// Each zero point as a number that TOSA's operators take, plus an i32 rest.
