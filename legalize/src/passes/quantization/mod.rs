@@ -60,15 +60,20 @@ enum Form<'b> {
 }
 
 pub fn fuse_quantization(graph: Graph, settings: &Settings) -> Outcome<Graph> {
-    let has =
-        |test: fn(&Func) -> bool| has_op(&graph, |op| matches!(op, Nn::Map(func) if test(func)));
-    match settings.optimize
-        && has(|func| matches!(func, Func::Quantize { .. }))
-        && has(|func| *func == Func::Dequantize)
-    {
-        true => fuse(&graph, settings),
-        false => Ok(graph),
+    let dequantizes = has_op(&graph, |op| *op == Nn::Map(Func::Dequantize));
+    if settings.optimize && dequantizes && has_known_target(&graph) {
+        fuse(&graph, settings)
+    } else {
+        Ok(graph)
     }
+}
+
+/// Whether some Quantize has a constant scale, which none has after dynamic quantization.
+fn has_known_target(graph: &Graph) -> bool {
+    graph.nodes().any(|(_, node)| match node.op {
+        Op::Nn(Nn::Map(Func::Quantize { .. })) => graph.constant(node.operands[1]).is_some(),
+        _ => node.regions.iter().any(has_known_target),
+    })
 }
 
 fn fuse(graph: &Graph, settings: &Settings) -> Outcome<Graph> {
