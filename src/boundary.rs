@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use tosalize_dialects::{DType, Diagnostic, Graph as Ir, Listed, Result, Scalar, Tensor};
-use tosalize_dialects::{bail, problem};
+use tosalize_dialects::{abridged, bail, problem};
 
 use crate::formats::numpy::stored_as;
 use crate::{Graph, Port, Size, Tensors};
@@ -35,6 +35,19 @@ pub fn inputs(graph: &Graph, given: &Tensors) -> Result<Vec<Tensor>, Vec<Diagnos
     if problems.is_empty() { Ok(tensors) } else { Err(problems) }
 }
 
+/// What a run does to the tensors given that their owner may not expect.
+pub fn notes(graph: &Graph, given: &Tensors) -> impl Iterator<Item = String> {
+    let dtypes: HashMap<_, _> =
+        graph.inputs().iter().map(|port| (&port.name, port.dtype)).collect();
+    given.iter().filter_map(move |(name, tensor)| match (tensor.dtype(), dtypes.get(name)) {
+        (DType::F64, Some(DType::F32)) => {
+            Some(format!("the f64 data for {name:?} was rounded to f32"))
+        }
+        (_, Some(_)) => None,
+        (_, None) => Some(format!("the graph reads no input {name:?}")),
+    })
+}
+
 pub fn outputs(graph: &Graph, computed: Vec<Tensor>) -> Tensors {
     let output = |(port, tensor): (&Port, Tensor)| {
         let tensor = with_same_bits(&tensor, port.dtype.narrowed()).cast(port.dtype);
@@ -44,10 +57,8 @@ pub fn outputs(graph: &Graph, computed: Vec<Tensor>) -> Tensors {
 }
 
 fn missing(given: &Tensors) -> Diagnostic {
-    const MOST_NAMES: usize = 16;
-    let names: Vec<_> = given.keys().take(MOST_NAMES).collect();
-    let more = if given.len() > MOST_NAMES { " and more" } else { "" };
-    problem!(Argument, "it is missing from the tensors given, {names:?}{more}")
+    let names = abridged(given.keys().map(|name| format!("{name:?}")));
+    problem!(Argument, "it is missing from the tensors given, [{names}]")
         .remedy("put it in the --inputs archive, or add --input NAME=FILE.npy")
 }
 

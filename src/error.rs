@@ -4,10 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use tosalize_dialects::{Diagnostic, ErrorKind};
-
-/// How many of the nodes that share a problem are named when it is displayed.
-const MOST_NAMES: usize = 24;
+use tosalize_dialects::{Diagnostic, ErrorKind, abridged};
 
 /// Why something was refused: one or more [`Problem`]s.
 ///
@@ -44,6 +41,10 @@ impl Error {
 
     pub(crate) fn one(diagnostic: Diagnostic) -> Error {
         Error::new([diagnostic])
+    }
+
+    pub(crate) fn or_in_file(self, path: &Path) -> Error {
+        if self.path.is_some() { self } else { self.in_file(path) }
     }
 
     pub(crate) fn in_file(self, path: &Path) -> Error {
@@ -118,12 +119,11 @@ fn grouped(problems: &[Problem]) -> Vec<Vec<&Problem>> {
 
 fn write_group(f: &mut fmt::Formatter, group: &[&Problem], indent: &str) -> fmt::Result {
     let named: Vec<_> = group.iter().filter(|problem| problem.node().is_some()).collect();
-    let names: Vec<_> = named.iter().take(MOST_NAMES).map(|p| p.0.origin.to_string()).collect();
-    match (named.len(), names.join(", ")) {
-        (0, _) => {}
-        (1, name) => write!(f, "node {name}: ")?,
-        (..=MOST_NAMES, names) => write!(f, "nodes {names}: ")?,
-        (count, names) => write!(f, "nodes {names} and {} more: ", count - MOST_NAMES)?,
+    let names = abridged(named.iter().map(|problem| &problem.0.origin));
+    match named.len() {
+        0 => {}
+        1 => write!(f, "node {names}: ")?,
+        _ => write!(f, "nodes {names}: ")?,
     }
     f.write_str(group[0].message())?;
     group[0].remedy().map_or(Ok(()), |remedy| write!(f, "\n{indent}help: {remedy}"))

@@ -34,9 +34,11 @@ pub fn map(path: &Path) -> Result<Bytes> {
 /// Writes a temporary file beside `path`, and renames it once `contents` has succeeded.
 pub fn write_whole(path: &Path, contents: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     let existing = fs::metadata(path).ok();
-    if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
-        // A device or a pipe must not be replaced.
-        return buffered(File::options().write(true).open(path)?, contents);
+    let is_stream =
+        ["/dev", "/dev/fd"].iter().any(|&folder| path.parent() == Some(Path::new(folder)));
+    if is_stream || existing.as_ref().is_some_and(|existing| !existing.is_file()) {
+        // A device or a pipe must not be replaced, nor the log that /dev/stdout leads to.
+        return buffered(File::options().append(true).open(path)?, contents);
     }
     let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());

@@ -1,21 +1,21 @@
 //! A legal TOSA graph.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use tosalize_dialects::tosa::{Target as TosaTarget, sizes};
 use tosalize_dialects::verify::verify_tosa;
-use tosalize_dialects::{Graph as Ir, Op, Origin, Result, problem};
+use tosalize_dialects::{Graph as Ir, Op, Origin, Result, abridged, problem};
 use tosalize_legalize::passes;
 
 use crate::boundary::SourceTypes;
 use crate::formats::{self, Version};
 use crate::{
-    Error, Format, Options, Port, Quantization, Report, RunOptions, Runner, Size, Target, Tensors,
-    files,
+    Error, Format, Options, Port, Quantization, RunOptions, Runner, Size, Target, Tensors,
+    VerifyReport, files,
 };
 
 /// A verified TOSA graph, made by [`legalize`](crate::legalize). Clones share the weights.
@@ -52,6 +52,13 @@ impl Graph {
     /// Whether some sizes follow from the inputs of each run. Files then declare the 1.1 draft.
     pub fn is_dynamic(&self) -> bool {
         sizes::is_dynamic(&self.ir)
+    }
+
+    /// What a dynamic graph needs of its sizes, such as `1 <= width - 2`. A run checks each one.
+    pub fn assumptions(&self) -> Vec<String> {
+        let mut seen = HashSet::new();
+        let all = self.ir.guards.iter().map(ToString::to_string);
+        all.filter(|assumption| seen.insert(assumption.clone())).collect()
     }
 
     /// The number of TOSA operators, those in regions included and constants left out.
@@ -101,8 +108,8 @@ impl Graph {
     }
 
     /// Checks the graph against a target, and finds the least target that it needs.
-    pub fn verify(&self, target: &Target) -> Report {
-        Report::of(&self.plain(), target)
+    pub fn verify(&self, target: &Target) -> VerifyReport {
+        VerifyReport::of(&self.plain(), target)
     }
 
     /// Runs the graph once. For more runs, [`Graph::prepare`] is faster.
@@ -157,7 +164,6 @@ impl Graph {
         ports: &BTreeMap<String, passes::Quantization>,
         in_float: &[Origin],
     ) -> Graph {
-        const MOST_NAMES: usize = 12;
         for port in self.inputs.iter_mut().chain(&mut self.outputs) {
             let Some(&passes::Quantization { scale, zero_point }) = ports.get(&port.name) else {
                 if !ports.is_empty() && port.dtype.is_float() {
@@ -174,15 +180,9 @@ impl Graph {
             ));
         }
         if !in_float.is_empty() {
-            let names: Vec<_> = in_float.iter().take(MOST_NAMES).map(Origin::to_string).collect();
-            let more = in_float
-                .len()
-                .checked_sub(MOST_NAMES + 1)
-                .map_or(String::new(), |more| format!(" and {} more", more + 1));
-            self.notes.push(format!(
-                "the model is quantized, but these nodes stay in float: {}{more}",
-                names.join(", ")
-            ));
+            let names = abridged(in_float);
+            self.notes
+                .push(format!("the model is quantized, but these nodes stay in float: {names}"));
         }
         self
     }
@@ -209,16 +209,10 @@ impl Graph {
 }
 
 fn narrowing_note<'p>(ports: impl Iterator<Item = &'p Port>) -> Option<String> {
-    const MOST_NAMES: usize = 8;
     let narrowed = ports.filter(|port| port.dtype.narrowed() != port.dtype);
-    let mut names: Vec<_> =
-        narrowed.map(|p| format!("{:?} is {} for {}", p.name, p.tosa_dtype, p.dtype)).collect();
-    if names.len() > MOST_NAMES {
-        let others = names.split_off(MOST_NAMES).len();
-        names.push(format!("and {others} more are narrowed"));
-    }
-    let note = format!("TOSA 1.0 has no 64-bit types, so in the graph {}", names.join(", "));
-    (!names.is_empty()).then_some(note)
+    let names =
+        abridged(narrowed.map(|p| format!("{:?} is {} for {}", p.name, p.tosa_dtype, p.dtype)));
+    (!names.is_empty()).then(|| format!("TOSA 1.0 has no 64-bit types, so in the graph {names}"))
 }
 
 impl fmt::Debug for Graph {

@@ -1,8 +1,9 @@
 //! Legalizes neural network graphs to standard TOSA 1.0, and runs them.
 //!
-//! [`legalize`] turns an ONNX model, or reads a TOSA file, into a verified [`Graph`], which can be
-//! saved in any [`Format`] or run on [`Tensor`]s. A refusal is an [`Error`] that lists every
-//! [`Problem`] with its source node. [`verify`] judges a TOSA file without refusing it.
+//! [`legalize`] turns an ONNX, TensorFlow or OneFlow model, or a TOSA file, into a verified
+//! [`Graph`], which can be saved in any [`Format`] or run on [`Tensor`]s. A refusal is an [`Error`]
+//! that lists every [`Problem`] with its source node. [`check`] compares the result with another
+//! engine's, and [`verify`] judges a TOSA file without refusing it.
 //!
 //! ```
 //! use tosalize::{Options, RunOptions, Tensor, Tensors};
@@ -19,6 +20,9 @@
 //! assert_eq!(outputs["scores"].shape(), [1, 10]);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! What these pages show keeps working in later releases. Items that they hide, and the crates
+//! `tosalize-dialects`, `tosalize-interp` and `tosalize-legalize`, may change in any.
 #![deny(unsafe_code)]
 #![warn(missing_docs)]
 
@@ -27,6 +31,7 @@ mod check;
 #[doc(hidden)]
 pub mod cli;
 pub mod custom;
+mod downloads;
 mod error;
 mod files;
 mod formats;
@@ -44,7 +49,7 @@ mod source;
 mod summary;
 mod tensor;
 
-pub use check::{Agreement, CheckOptions, check};
+pub use check::{Agreement, CheckOptions, CheckReport, check};
 pub use error::{Error, Problem};
 pub use formats::Format;
 pub use graph::Graph;
@@ -52,8 +57,8 @@ pub use load::{legalize, verify};
 pub use model::Model;
 pub use options::{IoLayout, Options, Target};
 pub use port::{Port, Quantization, Size};
-pub use report::Report;
-pub use run::{RunOptions, Runner, Step};
+pub use report::VerifyReport;
+pub use run::{RunOptions, Runner, TimedStep};
 pub use tensor::{Element, Tensor, Tensors, load_npz, save_npz};
 pub use tosalize_dialects::tosa::{Feature, Level};
 pub use tosalize_dialects::{DType, ErrorKind};

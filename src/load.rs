@@ -13,7 +13,7 @@ use tosalize_legalize::{Outcome, Settings, passes};
 use crate::boundary::SourceTypes;
 use crate::import as front_end;
 use crate::source::{self, Source};
-use crate::{Error, Graph, IoLayout, Model, Options, Report, Target, files};
+use crate::{Error, Graph, IoLayout, Model, Options, Target, VerifyReport, files};
 
 /// Turns a model into TOSA 1.0, or reads a TOSA graph, and verifies the result.
 ///
@@ -35,10 +35,10 @@ pub fn legalize(model: impl Into<Model>, options: &Options) -> Result<Graph, Err
 /// # Errors
 ///
 /// If the file cannot be read as a TOSA graph at all.
-pub fn verify(graph: impl Into<Model>, target: &Target) -> Result<Report, Error> {
+pub fn verify(graph: impl Into<Model>, target: &Target) -> Result<VerifyReport, Error> {
     let model = graph.into();
     let report = source::open(&model).and_then(|source| match source {
-        Source::Tosa(graph) | Source::Nn(graph) => Ok(Report::of(&graph, target)),
+        Source::Tosa(graph) | Source::Nn(graph) => Ok(VerifyReport::of(&graph, target)),
         _ => Err(problem!(Argument, "this is a source model, not a TOSA graph")
             .remedy("legalize it, which verifies the result")),
     });
@@ -60,7 +60,10 @@ pub fn import(model: &Model, options: &Options) -> Result<Imported, Vec<Diagnost
         Source::Nn(graph) => {
             refuse_options(&[("--shape", !options.shapes.is_empty())]).map_err(one)?;
             refuse_import_options(options).and_then(|()| verify_nn(&graph)).map_err(one)?;
-            Ok(Imported::Nn(graph, Layout::Nchw))
+            Ok(Imported::Nn(
+                passes::normalize(&graph, &settings(Layout::Nchw, options))?,
+                Layout::Nchw,
+            ))
         }
         Source::Tosa(graph) => {
             refuse_options(&[
@@ -216,7 +219,7 @@ fn lower(model: Ir, settings: &Settings, options: &Options) -> Outcome<Ir> {
 fn refuse_import_options(options: &Options) -> Result<()> {
     refuse_options(&[
         ("--dim", !options.dims.is_empty()),
-        ("--bind", !options.bound.is_empty()),
+        ("--bind", !options.bind.is_empty()),
         ("--output-node", !options.outputs.is_empty()),
         ("--weights", options.weights.is_some()),
     ])

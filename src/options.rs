@@ -1,6 +1,6 @@
 //! What the caller can choose about legalization.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use tosalize_dialects::tosa::{self, Feature, Level};
@@ -18,9 +18,9 @@ pub struct Options {
     pub shapes: BTreeMap<String, Vec<usize>>,
     /// The shapes of the tensors that the graph will be run on, in the layout of `io_layout`. They
     /// give the sizes that the model, `dims` and `shapes` leave open.
-    pub sample_shapes: BTreeMap<String, Vec<usize>>,
+    pub(crate) sample_shapes: BTreeMap<String, Vec<usize>>,
     /// Inputs to freeze into constants, in the source model's layout.
-    pub bound: Tensors,
+    pub bind: Tensors,
     /// The tensors to compute, in place of the model's own outputs.
     pub outputs: Vec<String>,
     /// An `.npz` archive with the variables of a OneFlow job. The default is `variables.npz` beside
@@ -49,7 +49,7 @@ impl Default for Options {
             dims: BTreeMap::new(),
             shapes: BTreeMap::new(),
             sample_shapes: BTreeMap::new(),
-            bound: Tensors::new(),
+            bind: Tensors::new(),
             outputs: vec![],
             weights: None,
             dynamic: false,
@@ -87,27 +87,25 @@ pub enum IoLayout {
 #[non_exhaustive]
 pub struct Target {
     /// The profiles and extensions.
-    pub features: Vec<Feature>,
+    pub features: BTreeSet<Feature>,
     /// The limits on sizes.
     pub level: Level,
 }
 
 impl Default for Target {
     fn default() -> Target {
-        Target { features: Feature::ALL.into(), level: Level::EightK }
+        Target { features: Feature::ALL.iter().copied().collect(), level: Level::EightK }
     }
 }
 
 impl Target {
-    /// The target at level 8K with just these features. If none is a profile it has both profiles,
-    /// and if there are none at all it is the default.
-    pub fn with_only(features: &[Feature]) -> Target {
-        let mut target = Target::default();
-        let any_profile = !features.iter().any(|feature| feature.is_profile());
-        target.features.retain(|feature| {
-            features.is_empty() || features.contains(feature) || any_profile && feature.is_profile()
-        });
-        target
+    /// The target at level 8K with just these features, and with both profiles if none is named.
+    pub fn with_only(features: impl IntoIterator<Item = Feature>) -> Target {
+        let mut features = BTreeSet::from_iter(features);
+        if !features.iter().any(|feature| feature.is_profile()) {
+            features.extend([Feature::ProInt, Feature::ProFp]);
+        }
+        Target { features, level: Level::EightK }
     }
 
     pub(crate) fn internal(&self) -> tosa::Target {

@@ -35,6 +35,8 @@ pub struct Quantization {
 impl Eq for Quantization {}
 
 /// The size of an axis: a number, or in a dynamic graph an expression such as `2*batch`.
+///
+/// Each distinct expression stays in memory for the life of the process.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Size(pub(crate) Dim);
 

@@ -8,7 +8,7 @@ use crate::{Problem, Target};
 /// What verifying a graph against a [`Target`] found.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Report {
+pub struct VerifyReport {
     /// Every broken rule, in graph order. The graph is legal for the target if there is none.
     pub violations: Vec<Problem>,
     /// The least that a target must have for the graph's valid operators. Where it has no
@@ -16,14 +16,14 @@ pub struct Report {
     pub needs: Target,
 }
 
-impl Report {
-    pub(crate) fn of(graph: &tosalize_dialects::Graph, target: &Target) -> Report {
+impl VerifyReport {
+    pub(crate) fn of(graph: &tosalize_dialects::Graph, target: &Target) -> VerifyReport {
         let (found, unwritable) = match sizes::with_shape_operators(graph) {
             Ok(written) => (verify_tosa(&written, target.internal()), None),
             Err(problem) => (verify_tosa(graph, target.internal()), Some(problem)),
         };
         let needs = Target { features: found.needs.iter().collect(), level: found.level };
         let violations = found.violations.into_iter().chain(unwritable).map(Problem).collect();
-        Report { violations, needs }
+        VerifyReport { violations, needs }
     }
 }

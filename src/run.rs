@@ -34,11 +34,11 @@ impl RunOptions {
     ///
     /// ```
     /// let mut options = tosalize::RunOptions::default();
-    /// options.custom("com.example", "Swap", |inputs, _attributes| {
+    /// options.custom_kernel("com.example", "Swap", |inputs, _attributes| {
     ///     Ok(inputs.iter().rev().cloned().collect())
     /// });
     /// ```
-    pub fn custom<F>(&mut self, domain: &str, operator: &str, kernel: F) -> &mut RunOptions
+    pub fn custom_kernel<F>(&mut self, domain: &str, operator: &str, kernel: F) -> &mut RunOptions
     where
         F: Fn(&[Tensor], &[u8]) -> Result<Vec<Tensor>, Box<dyn std::error::Error + Send + Sync>>,
         F: Send + Sync + 'static,
@@ -74,7 +74,7 @@ enum Engine {
 /// One step of a run, and the time that it took.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Step {
+pub struct TimedStep {
     /// The kind of kernel. The names may change in any release.
     pub kernel: String,
     /// The step's sizes and fused operators, for people to read.
@@ -110,8 +110,8 @@ impl Runner {
     /// # Errors
     ///
     /// As [`Runner::run`].
-    pub fn profile(&mut self, inputs: &Tensors) -> Result<Vec<Step>, Error> {
-        let step = |StepTime { kind, detail, origin, time, .. }| Step {
+    pub fn profile(&mut self, inputs: &Tensors) -> Result<Vec<TimedStep>, Error> {
+        let step = |StepTime { kind, detail, origin, time, .. }| TimedStep {
             kernel: kind.into(),
             detail,
             node: origin.name().map(str::to_owned),
@@ -124,7 +124,12 @@ impl Runner {
             Engine::Reference(graph) => {
                 let (start, kernel) = (Instant::now(), "reference".into());
                 reference::run(graph, inputs, context)?;
-                Ok(vec![Step { kernel, detail: String::new(), node: None, time: start.elapsed() }])
+                Ok(vec![TimedStep {
+                    kernel,
+                    detail: String::new(),
+                    node: None,
+                    time: start.elapsed(),
+                }])
             }
         })
     }

@@ -1,7 +1,7 @@
 //! Seeded inputs that a graph can take.
 
 use std::collections::HashMap;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use fastrand::Rng;
 use tosalize_dialects::tosa::Opcode::{self, *};
@@ -9,8 +9,12 @@ use tosalize_dialects::{DType, Graph as Ir, Op, Scalar, Tensor as Dense, Value, 
 
 use crate::{Error, Graph, Port, Tensor, Tensors};
 
-/// Floats lie between -1 and 1. Indices stay within what they index, and masks let all through.
-pub fn inputs(graph: &Graph, seed: u64) -> Result<Tensors, Error> {
+pub const SIGNED: Range<f64> = -1.0..1.0;
+/// Within the domain of roots, logarithms and powers.
+pub const POSITIVE: Range<f64> = 0.1..1.0;
+
+/// Indices stay within what they index, and masks let all through.
+pub fn inputs(graph: &Graph, seed: u64, floats: Range<f64>) -> Result<Tensors, Error> {
     let (mut random, limits) = (Rng::with_seed(seed), index_limits(&graph.ir));
     let input = |(port, own): (&Port, &tosalize_dialects::Port)| {
         let shape = port.fixed_shape().ok_or_else(|| {
@@ -19,7 +23,7 @@ pub fn inputs(graph: &Graph, seed: u64) -> Result<Tensors, Error> {
         })?;
         let range = integers(port, limits.get(&own.value).copied());
         let element = |_| match port.dtype.is_float() {
-            true => Scalar::Float(random.f64() * 2.0 - 1.0),
+            true => Scalar::Float(floats.start + random.f64() * (floats.end - floats.start)),
             false => Scalar::Int(random.i128(range.clone())),
         };
         let elements = (0..shape.iter().product::<usize>()).map(element);

@@ -9,7 +9,7 @@ use tosalize_dialects::{DType, Listed, Result, Scalar, element_count, problem};
 
 use crate::formats::numpy;
 use crate::import::onnx;
-use crate::{Error, files, source};
+use crate::{Error, downloads, files};
 
 /// Tensors by name.
 pub type Tensors = BTreeMap<String, Tensor>;
@@ -181,17 +181,18 @@ pub fn load_npz(path: impl AsRef<Path>) -> Result<Tensors, Error> {
 /// If the file cannot be written. An existing file is then left as it was.
 pub fn save_npz<'t>(
     path: impl AsRef<Path>,
-    tensors: impl IntoIterator<Item = (&'t String, &'t Tensor)>,
+    tensors: impl IntoIterator<Item = (impl AsRef<str>, &'t Tensor)>,
 ) -> Result<(), Error> {
-    let tensors = tensors.into_iter().map(|(name, tensor)| (name.as_str(), &tensor.0));
+    let named = Vec::from_iter(tensors);
+    let tensors = named.iter().map(|(name, tensor)| (name.as_ref(), &tensor.0));
     files::write_whole(path.as_ref(), |out| numpy::write_npz(tensors, out))
         .map_err(|problem| Error::one(problem).in_file(path.as_ref()))
 }
 
 fn load<T>(path: &Path, read: impl FnOnce(Bytes) -> Result<T>) -> Result<T, Error> {
     let loaded = files::map(path).and_then(|bytes| {
-        source::refuse_impostors(&bytes)?;
-        read(bytes)
+        downloads::refuse_impostors(&bytes)?;
+        read(bytes).map_err(downloads::suspect)
     });
     loaded.map_err(|problem| Error::one(problem).in_file(path))
 }

@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use smallvec::SmallVec;
 
 use crate::strided::View;
 use crate::tensor::check_length;
@@ -30,7 +31,7 @@ type Formula = dyn Fn(&[Tensor]) -> Tensor + Send + Sync;
 #[derive(Clone)]
 pub struct Constant {
     dtype: DType,
-    shape: Vec<usize>,
+    shape: SmallVec<[usize; 4]>,
     /// Yields the elements in row-major order, under whatever shape.
     source: Arc<Source>,
 }
@@ -65,7 +66,7 @@ impl Constant {
     }
 
     fn new(dtype: DType, shape: &[usize], source: Source) -> Constant {
-        Constant { dtype, shape: shape.to_vec(), source: Arc::new(source) }
+        Constant { dtype, shape: SmallVec::from_slice(shape), source: Arc::new(source) }
     }
 
     fn steps(&self) -> usize {
@@ -87,6 +88,7 @@ impl Constant {
         Type::fixed(self.dtype, &self.shape)
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
         self.shape.iter().product()
     }
@@ -95,10 +97,15 @@ impl Constant {
         self.shape.contains(&0)
     }
 
+    /// Whether the elements lie ready, so that reading them computes nothing.
+    pub fn is_stored(&self) -> bool {
+        matches!(*self.source, Source::Stored(_))
+    }
+
     #[must_use]
     pub fn reshaped(&self, shape: &[usize]) -> Constant {
         assert_eq!(shape.iter().product::<usize>(), self.len());
-        Constant { shape: shape.to_vec(), ..self.clone() }
+        Constant { shape: SmallVec::from_slice(shape), ..self.clone() }
     }
 
     /// Transposes, slices, reverses or broadcasts, as `change` does to a view of this shape.
@@ -139,6 +146,9 @@ impl Constant {
     /// This constant with every axis that is known to be a broadcast cut back to size one.
     #[must_use]
     pub fn unbroadcast(&self) -> Constant {
+        if self.is_stored() {
+            return self.clone();
+        }
         let repeats = self.repeated_axes(&self.shape);
         if !repeats.iter().zip(&self.shape).any(|(&repeats, &size)| repeats && size > 1) {
             return self.clone();
@@ -161,10 +171,24 @@ impl Constant {
         }
     }
 
+    pub fn first(&self) -> Option<Scalar> {
+        let mut bits = [0; 8];
+        match &*self.source {
+            _ if self.is_empty() => return None,
+            Source::Stored(bytes) => {
+                bits.iter_mut().zip(&bytes[..self.dtype.size()]).for_each(|(to, &byte)| *to = byte);
+            }
+            _ => return Some(self.read(0..1).get(0)),
+        }
+        Some(Scalar::from_bits(self.dtype, u64::from_le_bytes(bits)))
+    }
+
     /// The value of every element, if they are all the same.
     pub fn uniform(&self) -> Option<Scalar> {
-        let distinct = self.unbroadcast();
-        let first = (!self.is_empty()).then(|| distinct.read(0..1).get(0))?;
+        if self.len() == 1 {
+            return self.first();
+        }
+        let (first, distinct) = (self.first()?, self.unbroadcast());
         let same = |part: Tensor| part.scalars().all(|value| value == first);
         let head = distinct.read(0..distinct.len().min(SMALL));
         (same(head) && distinct.ranges(CHUNK_ELEMENTS).all(|range| same(distinct.read(range))))
@@ -173,6 +197,9 @@ impl Constant {
 
     /// Whether every element passes the test.
     pub fn all(&self, test: impl Fn(Scalar) -> bool) -> bool {
+        if self.len() <= 1 {
+            return self.first().is_none_or(test);
+        }
         let distinct = self.unbroadcast();
         distinct.ranges(CHUNK_ELEMENTS).all(|range| distinct.read(range).scalars().all(&test))
     }
@@ -195,8 +222,8 @@ impl Constant {
 
     /// The elements' bytes in order, in pieces that each hold an even count, but for the last.
     pub fn chunks(&self) -> impl Iterator<Item = Bytes> {
-        let (size, is_stored) = (self.dtype.size(), matches!(*self.source, Source::Stored(_)));
-        self.ranges(if is_stored { MOST_CHUNK_ELEMENTS } else { CHUNK_ELEMENTS }).map(
+        let size = self.dtype.size();
+        self.ranges(if self.is_stored() { MOST_CHUNK_ELEMENTS } else { CHUNK_ELEMENTS }).map(
             move |range| match &*self.source {
                 Source::Stored(bytes) => bytes.slice(range.start * size..range.end * size),
                 _ => self.read(range).bytes().clone(),

@@ -2,11 +2,10 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// The type of a tensor's elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum DType {
     /// False or true, as one byte holding 0 or 1.
@@ -51,13 +50,20 @@ pub enum DType {
 
 use DType::*;
 
-#[doc(hidden)]
 impl DType {
-    pub const ALL: [DType; 19] = [
+    /// Every type. Later releases may have more.
+    pub const ALL: &[DType] = &[
         Bool, I4, I8, I16, I32, I48, I64, U4, U8, U16, U32, U64, F8E4M3, F8E5M2, F16, BF16, F32,
         F64, Shape,
     ];
 
+    /// The type that displays as `name`, such as `f32`.
+    pub fn from_name(name: &str) -> Option<DType> {
+        DType::ALL.iter().copied().find(|dtype| dtype.to_string() == name)
+    }
+
+    /// The bits that carry an element's value.
+    #[inline]
     pub const fn bits(self) -> u32 {
         match self {
             Bool => 1,
@@ -71,24 +77,31 @@ impl DType {
     }
 
     /// The bytes that one element takes in memory.
+    #[inline]
     pub const fn size(self) -> usize {
         self.bits().div_ceil(8).next_power_of_two() as usize
     }
 
+    /// Whether this is a floating-point type.
     pub const fn is_float(self) -> bool {
         matches!(self, F8E4M3 | F8E5M2 | F16 | BF16 | F32 | F64)
     }
 
+    /// Whether this is an integer type, which bool is not.
+    pub const fn is_integer(self) -> bool {
+        self.is_signed() || self.is_unsigned()
+    }
+}
+
+/// For tosalize's own crates.
+#[doc(hidden)]
+impl DType {
     pub const fn is_signed(self) -> bool {
         matches!(self, I4 | I8 | I16 | I32 | I48 | I64 | Shape)
     }
 
     pub const fn is_unsigned(self) -> bool {
         matches!(self, U4 | U8 | U16 | U32 | U64)
-    }
-
-    pub const fn is_integer(self) -> bool {
-        self.is_signed() || self.is_unsigned()
     }
 
     /// The least and the greatest value of an integer type or of bool.
@@ -124,14 +137,25 @@ impl DType {
             other => other,
         }
     }
-
-    pub fn from_name(name: &str) -> Option<DType> {
-        DType::ALL.into_iter().find(|dtype| dtype.to_string() == name)
-    }
 }
 
 impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[doc(hidden)]
+impl Serialize for DType {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+#[doc(hidden)]
+impl<'de> Deserialize<'de> for DType {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<DType, D::Error> {
+        let dtype = DType::from_name(&String::deserialize(deserializer)?);
+        dtype.ok_or_else(|| serde::de::Error::custom("expected an element type"))
     }
 }

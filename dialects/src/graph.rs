@@ -53,9 +53,15 @@ pub struct Node {
 }
 
 impl Node {
+    #[inline]
     pub fn new(op: Op, operands: &[Value], results: impl IntoIterator<Item = Type>) -> Node {
         let (operands, results) = (operands.into(), results.into_iter().collect());
         Node { op, operands, results, regions: vec![], origin: Origin::default() }
+    }
+
+    #[inline]
+    pub fn constant(&self) -> Option<&Constant> {
+        if let Op::Const(constant) = &self.op { Some(constant) } else { None }
     }
 
     /// Whether the node matters even if nothing reads its results.
@@ -110,10 +116,12 @@ impl Graph {
         self.outputs.push(Port { name: name.into(), value });
     }
 
+    #[inline]
     pub fn node_count(&self) -> usize {
         self.nodes.node_count()
     }
 
+    #[inline]
     pub fn node(&self, id: NodeId) -> &Node {
         &self.nodes[id]
     }
@@ -133,10 +141,12 @@ impl Graph {
         self.nodes.neighbors_directed(id, Direction::Outgoing)
     }
 
+    #[inline]
     pub fn producer(&self, value: Value) -> &Node {
         &self.nodes[value.node]
     }
 
+    #[inline]
     pub fn ty(&self, value: Value) -> &Type {
         &self.producer(value).results[value.index as usize]
     }
@@ -145,13 +155,12 @@ impl Graph {
         ports.iter().map(|port| self.ty(port.value).clone()).collect()
     }
 
+    #[inline]
     pub fn constant(&self, value: Value) -> Option<&Constant> {
-        match &self.producer(value).op {
-            Op::Const(constant) => Some(constant),
-            _ => None,
-        }
+        self.producer(value).constant()
     }
 
+    #[inline]
     pub fn dims(&self, value: Value) -> Option<&[Dim]> {
         match &self.producer(value).op {
             Op::Dims(dims) => Some(dims),
@@ -232,6 +241,7 @@ impl Graph {
 pub struct Uses(Vec<u32>);
 
 impl Uses {
+    #[inline]
     pub fn is_live(&self, id: NodeId) -> bool {
         self.0[id.index()] > 0
     }

@@ -41,6 +41,7 @@ impl Guards {
     }
 
     /// The size that two sizes broadcast to. A symbolic size is never stretched.
+    #[inline]
     pub fn broadcast(&mut self, left: Dim, right: Dim) -> Option<Dim> {
         match (left, right) {
             (Dim::ONE, size) | (size, Dim::ONE) => Some(size),

@@ -16,6 +16,7 @@ pub enum Scalar {
 }
 
 impl Scalar {
+    #[inline]
     pub fn float(self) -> f64 {
         match self {
             Scalar::Int(value) => value as f64,

@@ -172,13 +172,16 @@ fn read_range<T: Copy>(
 }
 
 const TILE: usize = 32;
+/// A tile is wider where this much of the data holds it, as with the few taps of a filter.
+const CACHED_BYTES: usize = 1 << 14;
 
 /// Reads a few rows of a transposed matrix together, so that each cache line is fetched once.
 fn read_tiles<T: Copy>(data: &[T], at: isize, strides: [isize; 2], width: usize, out: &mut [T]) {
-    for column in (0..width).step_by(TILE) {
+    let columns = TILE.max(CACHED_BYTES / size_of::<T>() / strides[1].unsigned_abs());
+    for column in (0..width).step_by(columns) {
         for (row, line) in out.chunks_exact_mut(width).enumerate() {
             let at = at + row as isize * strides[0] + column as isize * strides[1];
-            read_row(data, at, strides[1], &mut line[column..width.min(column + TILE)]);
+            read_row(data, at, strides[1], &mut line[column..width.min(column + columns)]);
         }
     }
 }
@@ -189,7 +192,19 @@ pub fn read_row<T: Copy>(data: &[T], at: isize, stride: isize, out: &mut [T]) {
     match stride {
         0 => out.fill(data[at as usize]),
         1 => out.copy_from_slice(&data[at as usize..][..out.len()]),
-        _ => {
+        2.. => {
+            // Eight elements share one check of the bounds.
+            let (data, stride) = (&data[at as usize..], stride as usize);
+            let (groups, rest) = out.as_chunks_mut::<8>();
+            for (index, group) in groups.iter_mut().enumerate() {
+                let span = &data[8 * index * stride..][..7 * stride + 1];
+                *group = std::array::from_fn(|element| span[element * stride]);
+            }
+            for (index, element) in (8 * groups.len()..).zip(rest) {
+                *element = data[index * stride];
+            }
+        }
+        ..0 => {
             for (index, element) in out.iter_mut().enumerate() {
                 *element = data[(at + index as isize * stride) as usize];
             }

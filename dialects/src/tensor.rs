@@ -4,6 +4,7 @@ use std::fmt;
 
 use bytemuck::Pod;
 use bytes::Bytes;
+use smallvec::SmallVec;
 
 use crate::strided::View;
 use crate::{DType, Listed, Result, Scalar, Type, ensure, problem};
@@ -23,7 +24,7 @@ pub fn element_count(shape: &[usize]) -> Result<usize> {
 #[derive(Clone, PartialEq, Eq)]
 pub struct Tensor {
     dtype: DType,
-    shape: Vec<usize>,
+    shape: SmallVec<[usize; 4]>,
     bytes: Bytes,
 }
 
@@ -40,7 +41,7 @@ impl Tensor {
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: Bytes) -> Result<Tensor> {
         check_length(dtype, shape, bytes.len())?;
         Ok(match bytes.as_ptr().addr() % dtype.size() {
-            0 => Tensor { dtype, shape: shape.to_vec(), bytes },
+            0 => Tensor { dtype, shape: SmallVec::from_slice(shape), bytes },
             _ => Tensor::filled(dtype, shape, |out| out.copy_from_slice(&bytes)),
         })
     }
@@ -48,7 +49,11 @@ impl Tensor {
     /// `T` must be what `dtype` is held in.
     pub fn from_vec<T: Pod + Send>(dtype: DType, shape: &[usize], elements: Vec<T>) -> Tensor {
         assert_eq!((size_of::<T>(), elements.len()), (dtype.size(), shape.iter().product()));
-        Tensor { dtype, shape: shape.to_vec(), bytes: Bytes::from_owner(Owner(elements)) }
+        Tensor {
+            dtype,
+            shape: SmallVec::from_slice(shape),
+            bytes: Bytes::from_owner(Owner(elements)),
+        }
     }
 
     /// A tensor whose bytes, zero at first, are written by `fill`.
@@ -57,7 +62,7 @@ impl Tensor {
         let mut words = vec![0u64; length.div_ceil(8)];
         fill(&mut bytemuck::cast_slice_mut(&mut words)[..length]);
         let bytes = Bytes::from_owner(Owner(words)).slice(..length);
-        Tensor { dtype, shape: shape.to_vec(), bytes }
+        Tensor { dtype, shape: SmallVec::from_slice(shape), bytes }
     }
 
     /// Converts each value as [`Scalar::cast`] does.
@@ -151,7 +156,7 @@ impl Tensor {
     #[must_use]
     pub fn reshaped(&self, shape: &[usize]) -> Tensor {
         assert_eq!(shape.iter().product::<usize>(), self.len());
-        Tensor { shape: shape.to_vec(), ..self.clone() }
+        Tensor { shape: SmallVec::from_slice(shape), ..self.clone() }
     }
 
     /// A copy of the elements that the view selects.

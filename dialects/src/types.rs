@@ -6,6 +6,9 @@ use smallvec::SmallVec;
 
 use crate::{DType, Dim};
 
+/// A list with an item for each operand of a node, which seldom needs the heap.
+pub type Few<T> = SmallVec<[T; 6]>;
+
 pub type Shape = SmallVec<[Dim; 4]>;
 
 /// An element type and a shape of known rank, whose sizes may be symbolic.
@@ -24,14 +27,17 @@ impl Type {
         Type::new(dtype, shape.iter().map(|&size| Dim::from(size)))
     }
 
+    #[inline]
     pub fn rank(&self) -> usize {
         self.shape.len()
     }
 
+    #[inline]
     pub fn count(&self) -> Dim {
         self.shape.iter().copied().product()
     }
 
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.shape.contains(&Dim::ZERO)
     }
@@ -50,6 +56,17 @@ impl Type {
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}{}", self.dtype, Listed(&self.shape))
+    }
+}
+
+/// `a, b, c and 7 more`, for a message in which a long list would drown the rest.
+pub fn abridged(items: impl IntoIterator<Item: fmt::Display>) -> String {
+    const MOST_ITEMS: usize = 24;
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(MOST_ITEMS).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
     }
 }
 

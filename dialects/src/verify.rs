@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::tosa::{Feature, Features, Level, Opcode, Operand, Target, TosaOp};
-use crate::{DType, Diagnostic, Dim, Graph, Guards, Listed, Node, NodeId, Op, Result, Type};
+use crate::{DType, Diagnostic, Dim, Few, Graph, Guards, Listed, Node, NodeId, Op, Result, Type};
 use crate::{bail, ensure, problem};
 
 /// What verifying a TOSA graph found.
@@ -82,15 +82,18 @@ impl Verifier {
                     ..operand
                 }
             };
-            let operands: Vec<_> = node.operands.iter().map(operand).collect();
-            let verdicts = match self.rules(op, &operands, node) {
-                Ok(needs) => vec![self.features(needs), self.level(op, &operands, node, depth)],
-                Err(problem) => vec![Err(problem)],
+            let operands: Few<_> = node.operands.iter().map(operand).collect();
+            let needs = self.rules(op, &operands, node);
+            let sound = needs.is_ok() && op.code.is_draft();
+            let verdicts = match needs {
+                Ok(needs) => [self.features(needs), self.level(op, &operands, node, depth)],
+                Err(problem) => [Err(problem), Ok(())],
             };
-            let sound = verdicts.len() > 1 && op.code.is_draft();
             let problems = verdicts.into_iter().filter_map(Result::err);
             self.report.violations.extend(problems.map(|p| p.about(op.code).at(&node.origin)));
-            if sound && let Ok(Some(dims)) = op.shape_value(&operands, &mut Guards::default()) {
+            let value = sound.then(|| op.shape_value(&operands, &mut Guards::default()));
+            drop(operands);
+            if let Some(Ok(Some(dims))) = value {
                 shapes.insert(id, dims);
             }
             node.regions.iter().for_each(|region| self.graph(region, depth + 1));

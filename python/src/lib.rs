@@ -12,6 +12,9 @@ use tosalize::{CheckOptions, Format, Runner};
 
 use values::{Arrays, Execution, Port, Results, Settings, Source, raised};
 
+/// The largest error in each output, and the notes.
+type Checked = (Vec<(String, f64)>, Vec<String>);
+
 #[pyclass(frozen, module = "tosalize._native")]
 struct Graph {
     graph: tosalize::Graph,
@@ -31,6 +34,10 @@ impl Graph {
 
     fn notes(&self) -> Vec<String> {
         self.graph.notes().into()
+    }
+
+    fn assumptions(&self) -> Vec<String> {
+        self.graph.assumptions()
     }
 
     fn save(&self, py: Python, path: PathBuf) -> PyResult<()> {
@@ -87,13 +94,15 @@ fn check(
     expected: Option<Arrays>,
     seed: u64,
     tolerances: (Option<f64>, Option<f64>),
-) -> PyResult<Vec<(String, f64)>> {
+) -> PyResult<Checked> {
     let (options, mut check) = (settings.options()?, CheckOptions::default());
     check.inputs = values::tensors(inputs)?;
     check.expected = expected.map(values::tensors).transpose()?;
     (check.seed, (check.rtol, check.atol)) = (seed, tolerances);
-    let agreements = py.detach(|| tosalize::check(source.model()?, &options, &check));
-    Ok(agreements.map_err(raised)?.into_iter().map(|each| (each.output, each.max_error)).collect())
+    let report =
+        py.detach(|| tosalize::check(source.model()?, &options, &check)).map_err(raised)?;
+    let errors = report.outputs.into_iter().map(|each| (each.output, each.max_error));
+    Ok((errors.collect(), report.notes))
 }
 
 #[pyfunction]

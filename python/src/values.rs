@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyByteArray;
 use tosalize::{DType, Error, IoLayout, Level, Model, Options, Problem, RunOptions, Target};
-use tosalize::{Tensor, Tensors};
+use tosalize::{Feature, Tensor, Tensors};
 
 /// The element type, the shape and the bytes, by name.
 pub type Arrays = BTreeMap<String, (String, Vec<usize>, PyBackedBytes)>;
@@ -41,7 +41,8 @@ pub struct Settings {
     quantized_io: bool,
     optimize: bool,
     io_layout: String,
-    features: Vec<String>,
+    profiles: Vec<String>,
+    extensions: Option<Vec<String>>,
     level: String,
 }
 
@@ -63,7 +64,7 @@ impl Settings {
     pub fn options(self) -> PyResult<Options> {
         let mut options = Options::default();
         (options.dims, options.shapes) = (self.dims, self.shapes);
-        (options.bound, options.outputs) = (tensors(self.bind)?, self.outputs);
+        (options.bind, options.outputs) = (tensors(self.bind)?, self.outputs);
         options.quantized_io = self.quantized_io;
         (options.weights, options.dynamic) = (self.weights, self.dynamic);
         options.optimize = self.optimize;
@@ -72,16 +73,23 @@ impl Settings {
             "nhwc" => IoLayout::Nhwc,
             other => return Err(unknown("io_layout", other)),
         };
-        let feature = |name: &String| name.parse().map_err(PyValueError::new_err);
-        options.target =
-            Target::with_only(&self.features.iter().map(feature).collect::<PyResult<Vec<_>>>()?);
-        options.target.level = match self.level.to_lowercase().as_str() {
-            "8k" => Level::EightK,
-            "none" => Level::None,
-            other => return Err(unknown("level", other)),
-        };
+        if !self.profiles.is_empty() || self.extensions.is_some() {
+            let profiles = features("profile", self.profiles)?;
+            let extensions = features("extension", self.extensions.unwrap_or_default())?;
+            options.target = Target::with_only([profiles, extensions].concat());
+        }
+        options.target.level =
+            Level::from_name(&self.level).ok_or_else(|| unknown("level", &self.level))?;
         Ok(options)
     }
+}
+
+fn features(kind: &str, names: Vec<String>) -> PyResult<Vec<Feature>> {
+    let is_of_kind = |feature: &Feature| feature.is_profile() == (kind == "profile");
+    let feature = |name: &String| {
+        Feature::from_name(name).filter(is_of_kind).ok_or_else(|| unknown(kind, name))
+    };
+    names.iter().map(feature).collect()
 }
 
 impl Execution {

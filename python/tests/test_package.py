@@ -75,9 +75,16 @@ def test_a_dynamic_graph_runs_at_any_size_from_several_threads():
         assert list(pool.map(negated, range(1, 9))) == [list(range(0, -n, -1)) for n in range(1, 9)]
 
 
+def test_a_dynamic_graph_tells_what_it_assumes():
+    text = "g (float[m] a, float[n] b) => (float[m] y) { y = Add (a, b) }"
+    graph = tosalize.legalize(onnx.parser.parse_model(HEADER + text), dynamic=True)
+    assert graph.assumptions == ["m == n"]
+
+
 def test_arrays_may_have_any_order_and_results_are_writable():
     graph = tosalize.legalize(SCALED, dims=TWO)
-    outputs = graph.run({"x": np.asfortranarray(INPUTS["x"].astype(">f8")), "n": [5, -6]})
+    with pytest.warns(UserWarning, match="'x' was rounded to f32"):
+        outputs = graph.run({"x": np.asfortranarray(INPUTS["x"].astype(">f8")), "n": [5, -6]})
     assert_expected(outputs)
     assert outputs["y"].flags.writeable
 
@@ -87,6 +94,8 @@ def test_options_reach_the_compiler():
     assert graph.run({"x": INPUTS["x"]})["m"].tolist() == [-5, 6]
     with pytest.raises(tosalize.UnsupportedError, match="pro-fp"):
         tosalize.legalize(SCALED, dims=TWO, profiles=["pro-int"])
+    with pytest.raises(ValueError, match="no profile"):
+        tosalize.legalize(SCALED, dims=TWO, profiles=["int16"])
     with pytest.raises(TypeError, match="'dim'"):
         tosalize.legalize(SCALED, dim=TWO)
 
@@ -115,8 +124,8 @@ def test_an_error_names_its_nodes_and_can_cross_processes():
 
 
 def test_check_raises_on_a_mismatch():
-    assert tosalize.check(SCALED, dims=TWO) == {"y": 0, "m": 0}
-    assert tosalize.check(SCALED, INPUTS, EXPECTED) == {"y": 0, "m": 0}
+    assert tosalize.check(SCALED, dims=TWO).max_errors == {"y": 0, "m": 0}
+    assert "64-bit" in tosalize.check(SCALED, INPUTS, EXPECTED).notes[0]
     with pytest.raises(tosalize.MismatchError, match=r'output "m".*\[1\] is 6'):
         tosalize.check(SCALED, INPUTS, EXPECTED | {"m": np.array([-5, 7])})
 

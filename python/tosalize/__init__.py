@@ -6,6 +6,7 @@
 """
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypedDict, Unpack, runtime_checkable
@@ -30,6 +31,7 @@ from ._errors import (
 __version__ = _native.VERSION
 __all__ = [
     "ArgumentError",
+    "CheckReport",
     "Error",
     "FileError",
     "Graph",
@@ -40,6 +42,7 @@ __all__ = [
     "Options",
     "Port",
     "Problem",
+    "Quantization",
     "UndefinedResultError",
     "UnsupportedError",
     "check",
@@ -76,6 +79,14 @@ class Options(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
+class Quantization:
+    """An integer `q` stands for `(q - zero_point) * scale`."""
+
+    scale: float
+    zero_point: int
+
+
+@dataclass(frozen=True)
 class Port:
     """An input or an output. In a dynamic graph, a size may be an expression such as "batch"."""
 
@@ -83,8 +94,17 @@ class Port:
     dtype: str
     tosa_dtype: str
     shape: tuple[int | str, ...]
-    quantization: tuple[float, int] | None = None
-    """The scale and the zero point, where `quantized_io` has made the port an integer one."""
+    quantization: Quantization | None = None
+    """Present where `quantized_io` has made the port an integer one."""
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    """What a check that passed has found."""
+
+    max_errors: dict[str, float]
+    """The largest absolute difference in each output."""
+    notes: list[str]
 
 
 class Graph:
@@ -96,17 +116,22 @@ class Graph:
     @property
     def inputs(self) -> list[Port]:
         """The inputs, in the source's order."""
-        return [Port(*port[:3], tuple(port[3]), port[4]) for port in self._native.inputs()]
+        return [_port(*port) for port in self._native.inputs()]
 
     @property
     def outputs(self) -> list[Port]:
         """The outputs, in the source's order."""
-        return [Port(*port[:3], tuple(port[3]), port[4]) for port in self._native.outputs()]
+        return [_port(*port) for port in self._native.outputs()]
 
     @property
     def notes(self) -> list[str]:
         """What a user of the TOSA graph should know, such as that 64-bit inputs became 32-bit."""
         return self._native.notes()
+
+    @property
+    def assumptions(self) -> list[str]:
+        """What a dynamic graph needs of its sizes. A run checks each one."""
+        return self._native.assumptions()
 
     def save(self, path: _Path) -> None:
         """Writes a .tosa, .json, .mlir, .txt or .dot file, whole or not at all."""
@@ -131,7 +156,11 @@ class Graph:
 
         `reference` selects the slow kernels that follow the specification literally.
         """
-        results = self._native.run(packed(inputs), (reference, threads))
+        arrays = packed(inputs)
+        results = self._native.run(arrays, (reference, threads))
+        for port in self.inputs:
+            if (arrays[port.name][0], port.dtype) == ("f64", "f32"):
+                warnings.warn(f"the f64 data for {port.name!r} was rounded to f32", stacklevel=2)
         return {name: unpacked(dtype, shape, data) for name, dtype, shape, data in results}
 
     def __repr__(self) -> str:
@@ -156,14 +185,26 @@ def check(
     rtol: float | None = None,
     atol: float | None = None,
     **options: Unpack[Options],
-) -> dict[str, float]:
+) -> CheckReport:
     """Compares the legalized model with `expected`, or else with tract-onnx.
 
-    Without `inputs`, valid ones are made up from `seed`. Returns the largest error in each output,
-    or raises `MismatchError`, which names the first source node that diverges.
+    Without `inputs` and `expected`, valid inputs are made up from `seed`. A difference raises
+    `MismatchError`, which names the first source node that diverges.
     """
     arrays = packed(inputs or {}), None if expected is None else packed(expected)
-    return dict(_native.check(_source(model), _settings(options), *arrays, seed, (rtol, atol)))
+    errors, notes = _native.check(_source(model), _settings(options), *arrays, seed, (rtol, atol))
+    return CheckReport(dict(errors), notes)
+
+
+def _port(
+    name: str,
+    dtype: str,
+    tosa_dtype: str,
+    shape: list[int | str],
+    quantization: tuple[float, int] | None,
+) -> Port:
+    stored = None if quantization is None else Quantization(*quantization)
+    return Port(name, dtype, tosa_dtype, tuple(shape), stored)
 
 
 def _source(model: _Model) -> bytes | str:
@@ -183,6 +224,7 @@ def _settings(options: Options) -> dict[str, object]:
         "optimize": options.get("optimize", True),
         "io_layout": options.get("io_layout", "source"),
         "quantized_io": options.get("quantized_io", False),
-        "features": [*options.get("profiles", []), *options.get("extensions", [])],
+        "profiles": options.get("profiles", []),
+        "extensions": options.get("extensions"),
         "level": options.get("level", "8k"),
     }

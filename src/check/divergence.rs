@@ -82,15 +82,14 @@ impl Subject<'_> {
         options.sample(inputs);
         let (graph, tolerance) = self.legalized(&options).ok()?;
         let found = graph.run(inputs, &self.check.run).ok()?;
-        tolerance.compare(&found.get(name)?.0, &expected.0).err()
+        tolerance.compare(name, &found.get(name)?.0, &expected.0).err()
     }
 
     /// The inputs as the source model takes them, the frozen ones included.
     fn source_inputs(&self, graph: &Graph, inputs: &Tensors) -> Tensors {
-        let mut converted = self.options.bound.clone();
-        converted.extend(
-            inputs.iter().map(|(name, x)| (name.clone(), self.permuted(x.clone(), TO_NCHW))),
-        );
+        let given =
+            inputs.iter().map(|(name, x)| (name.clone(), self.permuted(x.clone(), TO_NCHW)));
+        let mut converted: Tensors = given.chain(self.options.bind.clone()).collect();
         for port in graph.inputs() {
             let Some(x) = converted.get_mut(&port.name) else { continue };
             let real =

@@ -18,7 +18,7 @@ mod tract {
 use tosalize_dialects::{Diagnostic, Result, problem};
 
 use crate::load::{self, Imported};
-use crate::{Error, Graph, Model, Options, RunOptions, Tensors, sample};
+use crate::{Error, Graph, Model, Options, RunOptions, Tensor, Tensors, boundary, sample};
 use tolerance::Tolerance;
 
 /// The name of the thread in which tract runs. A panic there is caught and reported as an error.
@@ -28,7 +28,7 @@ pub const TRACT_THREAD: &str = "tract";
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct CheckOptions {
-    /// The inputs. If there are none, valid ones are made up from `seed`.
+    /// The inputs. Without these and `expected`, valid ones are made up from `seed`.
     pub inputs: Tensors,
     /// The value of every output. Without it, tract-onnx runs the source model.
     pub expected: Option<Tensors>,
@@ -40,6 +40,16 @@ pub struct CheckOptions {
     pub atol: Option<f64>,
     /// How to run the graph.
     pub run: RunOptions,
+}
+
+/// What a check that passed has found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CheckReport {
+    /// One for each output, in order.
+    pub outputs: Vec<Agreement>,
+    /// Those of the [`Graph`], and what was done to the inputs.
+    pub notes: Vec<String>,
 }
 
 /// How closely an output agrees with its expected value.
@@ -63,7 +73,13 @@ pub fn check(
     model: impl Into<Model>,
     options: &Options,
     check: &CheckOptions,
-) -> Result<Vec<Agreement>, Error> {
+) -> Result<CheckReport, Error> {
+    if [check.rtol, check.atol].into_iter().flatten().any(|given| given.is_nan() || given < 0.0) {
+        return Err(Error::one(problem!(
+            Argument,
+            "rtol and atol must be numbers that are not negative"
+        )));
+    }
     let model = model.into();
     let mut options = options.clone();
     options.sample(&check.inputs);
@@ -82,10 +98,9 @@ struct Subject<'s> {
 }
 
 impl Subject<'_> {
-    fn compare(&self) -> Result<Vec<Agreement>, Error> {
+    fn compare(&self) -> Result<CheckReport, Error> {
         let (graph, tolerance) = self.legalized(self.options).map_err(|all| self.error(all))?;
-        let inputs = self.inputs(&graph)?;
-        let found = graph.run(&inputs, &self.check.run)?;
+        let (inputs, found) = self.run(&graph)?;
         let expected = match &self.check.expected {
             Some(expected) => expected.clone(),
             None => self.second_opinion(&graph, &inputs).map_err(|problem| {
@@ -103,7 +118,7 @@ impl Subject<'_> {
                     problem!(Argument, "there is no expected value for output {output:?}");
                 self.error([problem.remedy("add it, or choose the others with --output-node")])
             })?;
-            match tolerance.compare(&found[&output].0, &wanted.0) {
+            match tolerance.compare(&output, &found[&output].0, &wanted.0) {
                 Ok(max_error) => agreements.push(Agreement { output, max_error }),
                 Err(problem) => {
                     problems.push(problem.about(format_args!("output {output:?}")));
@@ -111,9 +126,19 @@ impl Subject<'_> {
                 }
             }
         }
-        let Some(output) = differing.first() else { return Ok(agreements) };
-        problems.push(self.first_divergence(&graph, &inputs, output).unwrap_or_else(|problem| {
+        let Some(output) = differing.first() else {
+            self.refuse_vacuous(&found)?;
+            let notes = graph.notes().iter().cloned().chain(boundary::notes(&graph, &inputs));
+            return Ok(CheckReport { outputs: agreements, notes: notes.collect() });
+        };
+        let blame = self.first_divergence(&graph, &inputs, output).unwrap_or_else(|problem| {
             problem!(Mismatch, "no node can be named: {}", problem.message)
+        });
+        problems.push(blame.remedy(match self.check.expected {
+            Some(_) => "if the difference is only rounding, allow it with --rtol or --atol",
+            None => {
+                "tract-onnx has faults too: settle it with the framework's results, as --expected"
+            }
         }));
         Err(self.error(problems))
     }
@@ -124,14 +149,41 @@ impl Subject<'_> {
         Ok(((self.lower)(imported, options)?, tolerance))
     }
 
-    fn inputs(&self, graph: &Graph) -> Result<Tensors, Error> {
-        match self.check.inputs.is_empty() && self.check.expected.is_none() {
-            true => sample::inputs(graph, self.check.seed),
-            false => Ok(self.check.inputs.clone()),
+    fn makes_up_inputs(&self) -> bool {
+        self.check.inputs.is_empty() && self.check.expected.is_none()
+    }
+
+    /// The inputs, and the graph's outputs on them.
+    fn run(&self, graph: &Graph) -> Result<(Tensors, Tensors), Error> {
+        let mut runner = graph.prepare(&self.check.run)?;
+        let mut run = |inputs: Tensors| runner.run(&inputs).map(|outputs| (inputs, outputs));
+        if !self.makes_up_inputs() {
+            return run(self.check.inputs.clone());
         }
+        let made_up = |floats| sample::inputs(graph, self.check.seed, floats);
+        match run(made_up(sample::SIGNED)?)? {
+            (_, outputs) if outputs.values().any(is_all_nan) => run(made_up(sample::POSITIVE)?),
+            usable => Ok(usable),
+        }
+    }
+
+    /// Two engines that give only NaN agree, whatever they compute.
+    fn refuse_vacuous(&self, outputs: &Tensors) -> Result<(), Error> {
+        let vacuous = outputs.iter().find(|(_, x)| self.makes_up_inputs() && is_all_nan(x));
+        vacuous.map_or(Ok(()), |(name, _)| {
+            let problem = problem!(
+                Argument,
+                "output {name:?} was not checked: it is all NaN on the inputs that were made up"
+            );
+            Err(self.error([problem.remedy("give real ones with --inputs")]))
+        })
     }
 
     fn error(&self, problems: impl IntoIterator<Item = Diagnostic>) -> Error {
         Error::new(problems).in_file(&self.model.path)
     }
+}
+
+fn is_all_nan(tensor: &Tensor) -> bool {
+    tensor.0.scalars().all(|value| value.float().is_nan())
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::{
     Feature, Format, Graph, IoLayout, Level, Options, RunOptions, Target, Tensor, Tensors,
@@ -88,7 +88,7 @@ impl ModelArgs {
         let mut options = Options {
             dims: once_each("--dim", &self.dim)?,
             shapes: once_each("--shape", &self.shape)?,
-            bound: load_each("--bind", &self.bind)?,
+            bind: load_each("--bind", &self.bind)?,
             outputs: self.output_node.clone(),
             weights: self.weights.clone(),
             dynamic: self.dynamic,
@@ -103,6 +103,11 @@ impl ModelArgs {
         Ok(options)
     }
 
+    /// The files that the options name.
+    pub fn data_files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.bind.iter().map(|(_, path)| path).chain(&self.weights)
+    }
+
     pub fn legalize(&self, inputs: &Tensors, console: &Console) -> Result<Graph, Failure> {
         let options = self.options(inputs)?;
         let graph = console.working("legalizing", || crate::legalize(&self.model, &options))?;
@@ -113,14 +118,17 @@ impl ModelArgs {
 
 impl TargetArgs {
     pub fn target(&self) -> Target {
-        Target {
-            level: self.level,
-            ..Target::with_only(&[&self.profile[..], &self.extension].concat())
-        }
+        let named = [&self.profile[..], &self.extension].concat();
+        let target = if named.is_empty() { Target::default() } else { Target::with_only(named) };
+        Target { level: self.level, ..target }
     }
 }
 
 impl ExecutionArgs {
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.input.iter().map(|(_, path)| path).chain(&self.inputs)
+    }
+
     pub fn inputs(&self) -> Result<Tensors, Failure> {
         let mut inputs = self.inputs.as_ref().map(crate::load_npz).transpose()?.unwrap_or_default();
         inputs.extend(load_each("--input", &self.input)?);
@@ -132,6 +140,20 @@ impl ExecutionArgs {
         options.reference = self.reference;
         options.threads = self.threads.and_then(|count| NonZeroUsize::new(count.into()));
         options
+    }
+}
+
+pub fn refuse_to_replace<'p>(
+    output: &Path,
+    mut inputs: impl Iterator<Item = &'p PathBuf>,
+) -> Result<(), Failure> {
+    let Ok(existing) = output.canonicalize() else { return Ok(()) };
+    match inputs.any(|input| input.canonicalize().is_ok_and(|input| input == existing)) {
+        true => Err(Failure::Usage(format!(
+            "{} is an input, and would be lost: choose another name for -o",
+            output.display()
+        ))),
+        false => Ok(()),
     }
 }
 
@@ -177,8 +199,10 @@ fn feature(profiles: bool) -> impl Fn(&str) -> Result<Feature, String> + Clone {
     move |text| {
         let is_wanted = |feature: &Feature| feature.is_profile() == profiles;
         let names: Vec<_> =
-            Feature::ALL.into_iter().filter(is_wanted).map(|f| f.to_string()).collect();
-        text.parse().ok().filter(is_wanted).ok_or(format!("choose from {}", names.join(", ")))
+            Feature::ALL.iter().copied().filter(is_wanted).map(|f| f.to_string()).collect();
+        Feature::from_name(text)
+            .filter(is_wanted)
+            .ok_or(format!("choose from {}", names.join(", ")))
     }
 }
 

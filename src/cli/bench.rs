@@ -3,13 +3,12 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use crate::{Runner, Step, Tensors, sample};
+use crate::{Runner, Tensors, TimedStep, boundary, sample};
 use serde_json::json;
 
 use super::Failure;
 use super::args::{ExecutionArgs, ModelArgs};
 use super::console::{Console, counted};
-use super::run::note_conversions;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -46,11 +45,11 @@ pub fn bench(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
     let mut inputs = args.execution.inputs()?;
     let graph = args.model.legalize(&inputs, out)?;
     if inputs.is_empty() {
-        inputs = sample::inputs(&graph, 0)?;
+        inputs = sample::inputs(&graph, 0, sample::SIGNED)?;
     }
     let mut runner = out.working("preparing", || graph.prepare(&args.execution.options()))?;
     sorted_times(&mut runner, &inputs, &WARM_UP)?;
-    note_conversions(&graph, &inputs, out);
+    boundary::notes(&graph, &inputs).for_each(|note| out.note(note));
     let times = out.working("timing", || sorted_times(&mut runner, &inputs, &MEASURE))?;
     let steps = if args.breakdown { slowest_first(&mut runner, &inputs)? } else { vec![] };
     let runs = times.len();
@@ -63,7 +62,7 @@ pub fn bench(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
         }
         return Ok(writeln!(out, "{result}")?);
     }
-    for Step { kernel, detail, node, time, .. } in steps {
+    for TimedStep { kernel, detail, node, time, .. } in steps {
         let node = node.map(|name| format!(" @ {name:?}")).unwrap_or_default();
         writeln!(out, "{:10.3} ms  {kernel:12} {detail}{node}", milliseconds(time))?;
     }
@@ -87,7 +86,7 @@ fn sorted_times(
 }
 
 /// Each step with the least time that it took in a few runs.
-fn slowest_first(runner: &mut Runner, inputs: &Tensors) -> Result<Vec<Step>, Failure> {
+fn slowest_first(runner: &mut Runner, inputs: &Tensors) -> Result<Vec<TimedStep>, Failure> {
     let mut steps = runner.profile(inputs)?;
     for _ in 1..PROFILED_RUNS {
         for (step, again) in steps.iter_mut().zip(runner.profile(inputs)?) {
@@ -98,7 +97,7 @@ fn slowest_first(runner: &mut Runner, inputs: &Tensors) -> Result<Vec<Step>, Fai
     Ok(steps)
 }
 
-fn step_as_json(Step { kernel, detail, node, time }: Step) -> serde_json::Value {
+fn step_as_json(TimedStep { kernel, detail, node, time }: TimedStep) -> serde_json::Value {
     json!({"kernel": kernel, "detail": detail, "node": node, "ms": milliseconds(time)})
 }
 

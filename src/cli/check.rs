@@ -8,7 +8,7 @@ use super::Failure;
 use super::args::{ExecutionArgs, ModelArgs};
 use super::console::{Console, counted};
 use crate::check::TRACT_THREAD;
-use crate::{Agreement, CheckOptions, Tensors};
+use crate::{Agreement, CheckOptions, CheckReport, Tensors};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -47,8 +47,9 @@ pub fn check(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
     };
     let options = args.model.options(&Tensors::new())?;
     silence_tract();
-    let agreements =
+    let CheckReport { outputs: agreements, notes } =
         out.working("checking", || crate::check(&args.model.model, &options, &check))?;
+    notes.iter().for_each(|note| out.note(note));
     for Agreement { output, max_error } in &agreements {
         writeln!(out, "{output:?}: largest error {max_error:.2e}")?;
     }

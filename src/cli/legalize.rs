@@ -1,7 +1,7 @@
 //! `tosalize legalize`.
 
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::{Format, Tensors};
 
@@ -34,11 +34,18 @@ pub fn legalize(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
     let graph = args.model.legalize(&Tensors::new(), out)?;
     match &args.output {
         Some(path) => {
+            // A TOSA file may be rewritten in place, in a form that is read again.
+            let is_lossless = graph.is_from_tosa
+                && matches!(format, Format::Flatbuffer | Format::Json | Format::Text);
+            let model = (!is_lossless).then_some(&args.model.model);
+            args::refuse_to_replace(path, args.model.data_files().chain(model))?;
             out.working("writing", || graph.save_as(path, format))?;
             let operators = counted(graph.operator_count(), "operator");
             out.done("wrote", format_args!("{}: {}, {operators}", path.display(), graph.version));
         }
-        None => graph.write(out, format)?,
+        None => graph
+            .write(out, format)
+            .map_err(|error| error.or_in_file(Path::new("standard output")))?,
     }
     Ok(())
 }

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::io::Write;
 use std::path::PathBuf;
 
-use crate::{DType, Graph, Tensor, Tensors};
+use crate::{Tensor, boundary, files};
 
 use super::Failure;
-use super::args::{ExecutionArgs, ModelArgs};
+use super::args::{self, ExecutionArgs, ModelArgs};
 use super::console::{Console, counted};
 
 const EXAMPLES: &str = "\
@@ -28,10 +28,17 @@ pub struct Arguments {
 }
 
 pub fn run(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
+    if let Some(path) = &args.output {
+        let files = args.execution.files().chain(args.model.data_files());
+        args::refuse_to_replace(path, files.chain([&args.model.model]))?;
+        if files::extension(path) == "npy" {
+            return Err(Failure::Usage("the outputs are an archive: end its name in .npz".into()));
+        }
+    }
     let inputs = args.execution.inputs()?;
     let graph = args.model.legalize(&inputs, out)?;
     let outputs = out.working("running", || graph.run(&inputs, &args.execution.options()))?;
-    note_conversions(&graph, &inputs, out);
+    boundary::notes(&graph, &inputs).for_each(|note| out.note(note));
     let mut seen = HashSet::new();
     let ports = graph.outputs().iter().filter(|port| seen.insert(&port.name));
     match &args.output {
@@ -49,18 +56,6 @@ pub fn run(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
         }
     }
     Ok(())
-}
-
-pub fn note_conversions(graph: &Graph, inputs: &Tensors, console: &Console) {
-    for (name, tensor) in inputs {
-        match graph.inputs().iter().find(|port| port.name == *name) {
-            Some(port) if (tensor.dtype(), port.dtype) == (DType::F64, DType::F32) => {
-                console.note(format_args!("the f64 data for {name:?} was rounded to f32"));
-            }
-            Some(_) => {}
-            None => console.note(format_args!("the graph reads no input {name:?}")),
-        }
-    }
 }
 
 fn summary(tensor: &Tensor) -> String {

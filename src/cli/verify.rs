@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use crate::{Feature, Problem, Report};
+use crate::{Feature, Problem, VerifyReport};
 use serde_json::json;
 
 use super::Failure;
@@ -41,26 +41,26 @@ pub fn verify(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
 }
 
 /// The profiles and the extensions.
-pub fn needs(report: &Report) -> [Vec<String>; 2] {
+pub fn needs(report: &VerifyReport) -> [Vec<String>; 2] {
     [true, false].map(|profiles| {
         let features = report.needs.features.iter().filter(|each| each.is_profile() == profiles);
         features.map(Feature::to_string).collect()
     })
 }
 
-fn print(report: &Report, out: &mut Console) -> io::Result<()> {
+fn print(report: &VerifyReport, out: &mut Console) -> io::Result<()> {
     report.violations.iter().try_for_each(|violation| writeln!(out, "{violation}"))?;
     print_needs(report, out)
 }
 
-pub fn print_needs(report: &Report, out: &mut Console) -> io::Result<()> {
+pub fn print_needs(report: &VerifyReport, out: &mut Console) -> io::Result<()> {
     let [profiles, extensions] = needs(report).map(|names| names.join(", "));
     writeln!(out, "profiles: {}", if profiles.is_empty() { "either" } else { &profiles })?;
     writeln!(out, "extensions: {}", if extensions.is_empty() { "none" } else { &extensions })?;
     writeln!(out, "level: {}", report.needs.level)
 }
 
-fn print_json(report: &Report, out: &mut Console) -> io::Result<()> {
+fn print_json(report: &VerifyReport, out: &mut Console) -> io::Result<()> {
     let [profiles, extensions] = needs(report);
     let result = json!({
         "legal": report.violations.is_empty(),

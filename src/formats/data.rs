@@ -30,32 +30,28 @@ pub fn encode(constant: &Constant) -> impl Iterator<Item = Bytes> {
 }
 
 /// Gives `consume` the chunks of all the constants in order. Another thread permutes and scales the
-/// large ones meanwhile. A small one takes less time to encode than to hand over.
+/// large ones meanwhile. A small or a stored one takes less time to encode than to hand over.
 pub fn encode_ahead<'c>(
     constants: impl Iterator<Item = &'c Constant> + Clone + Send,
     consume: impl FnOnce(&mut dyn Iterator<Item = Bytes>) -> io::Result<()>,
 ) -> io::Result<()> {
     const CHUNKS_AHEAD: usize = 8;
     const SMALL_ELEMENTS: usize = 256;
+    let is_slow = |constant: &Constant| !constant.is_stored() && constant.len() > SMALL_ELEMENTS;
     let (sender, receiver) = mpsc::sync_channel(CHUNKS_AHEAD);
     thread::scope(|scope| {
-        let large = constants.clone().filter(|constant| constant.len() > SMALL_ELEMENTS);
+        let slow = constants.clone().filter(move |constant| is_slow(constant));
         // Each constant ends in a `None`.
         let produce = move || {
-            large
-                .flat_map(|constant| encode(constant).map(Some).chain([None]))
+            slow.flat_map(|constant| encode(constant).map(Some).chain([None]))
                 .try_for_each(|chunk| sender.send(chunk))
         };
         thread::Builder::new().spawn_scoped(scope, produce)?;
         let receiver = receiver;
         let chunks = |constant: &'c Constant| {
-            let is_small = constant.len() <= SMALL_ELEMENTS;
-            let handed_over = (!is_small).then(|| receiver.iter().map_while(|chunk| chunk));
-            is_small
-                .then(|| encode(constant))
-                .into_iter()
-                .flatten()
-                .chain(handed_over.into_iter().flatten())
+            let own = (!is_slow(constant)).then(|| encode(constant));
+            let handed_over = is_slow(constant).then(|| receiver.iter().map_while(|chunk| chunk));
+            own.into_iter().flatten().chain(handed_over.into_iter().flatten())
         };
         consume(&mut constants.flat_map(chunks))
     })

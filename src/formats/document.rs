@@ -1,6 +1,8 @@
 //! A TOSA file as plain data: named tensors, and operators that refer to them by name.
 
 use bytes::Bytes;
+use smallvec::SmallVec;
+use smol_str::SmolStr;
 use tosalize_dialects::tosa::{Attr, AttrKind, Opcode};
 use tosalize_dialects::{Constant, DType, Origin, Result, bail, problem};
 
@@ -8,6 +10,11 @@ use super::data;
 
 /// The name of the entry block and of its region.
 pub const MAIN: &str = "main";
+
+/// The name of a tensor. Most are short, and so need no heap.
+pub type Name = SmolStr;
+pub type Names = SmallVec<[Name; 3]>;
+pub type Sizes = SmallVec<[i32; 4]>;
 
 pub struct Document {
     pub version: Version,
@@ -29,8 +36,8 @@ pub struct Block {
     pub operators: Vec<Operator>,
     /// Both the schema's `tensors` and its `shapes`, which have the type [`DType::Shape`].
     pub tensors: Vec<Tensor>,
-    pub inputs: Vec<String>,
-    pub outputs: Vec<String>,
+    pub inputs: Names,
+    pub outputs: Names,
 }
 
 pub struct Operator {
@@ -38,16 +45,16 @@ pub struct Operator {
     pub code: Opcode,
     /// The values of [`fields`].
     pub fields: Vec<Attr>,
-    pub inputs: Vec<String>,
-    pub outputs: Vec<String>,
+    pub inputs: Names,
+    pub outputs: Names,
     pub location: Origin,
 }
 
 pub struct Tensor {
-    pub name: String,
+    pub name: Name,
     pub dtype: DType,
     /// -1 is a size that is known only at run time.
-    pub shape: Vec<i32>,
+    pub shape: Sizes,
     pub data: Option<Constant>,
     /// The variable's name, if this is one.
     pub variable: Option<String>,
@@ -76,7 +83,7 @@ impl std::fmt::Display for Version {
 
 impl Tensor {
     /// A tensor as a file gives it. Bytes past the elements are padding.
-    pub fn stored(name: String, dtype: DType, shape: Vec<i32>, bytes: Bytes) -> Result<Tensor> {
+    pub fn stored(name: Name, dtype: DType, shape: Vec<i32>, bytes: Bytes) -> Result<Tensor> {
         let sizes: Option<Vec<usize>> = shape.iter().map(|&size| size.try_into().ok()).collect();
         let data = match sizes {
             Some(sizes) if !bytes.is_empty() || sizes.contains(&0) => {
@@ -85,17 +92,20 @@ impl Tensor {
             None if !bytes.is_empty() => bail!(Invalid, "it has data, and a negative size"),
             _ => None,
         };
-        Ok(Tensor { name, dtype, shape, data, variable: None })
+        Ok(Tensor { name, dtype, shape: shape.into(), data, variable: None })
     }
 
-    pub fn stored_shape(name: String, count: u32, bytes: Bytes) -> Result<Tensor> {
+    pub fn stored_shape(name: Name, count: u32, bytes: Bytes) -> Result<Tensor> {
         let subject = format!("shape {name:?}");
         let tensor = Tensor::stored(name, DType::Shape, vec![count.cast_signed()], bytes);
         tensor.map_err(|problem| problem.about(subject))
     }
 
     pub fn into_variable(self, name: String) -> Tensor {
-        Tensor { variable: Some(if name.is_empty() { self.name.clone() } else { name }), ..self }
+        Tensor {
+            variable: Some(if name.is_empty() { self.name.to_string() } else { name }),
+            ..self
+        }
     }
 }
 
@@ -117,12 +127,16 @@ pub fn region(name: String, mut blocks: Vec<Block>) -> Vec<Block> {
 }
 
 /// What messages call an operator: its location, or else its first output.
-pub fn location(text: &str, outputs: &[String]) -> Origin {
-    match (text, outputs.first()) {
-        ("" | "loc(unknown)", Some(output)) => Origin::new(output, ""),
-        ("", None) => Origin::default(),
-        _ => Origin::new(text, ""),
+pub fn location(text: &str, outputs: &[Name]) -> Origin {
+    match outputs.first() {
+        _ if !is_unknown(text) => Origin::new(text, ""),
+        Some(output) => Origin::new(output.as_str(), ""),
+        None => Origin::default(),
     }
+}
+
+pub fn is_unknown(location: &str) -> bool {
+    matches!(location, "" | "loc(unknown)")
 }
 
 impl Block {

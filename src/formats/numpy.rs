@@ -10,7 +10,10 @@ use tosalize_dialects::{DType, Diagnostic, Result, Tensor, bail, element_count, 
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
+use crate::downloads;
+
 const MAGIC: &[u8] = b"\x93NUMPY";
+const ZIP_MAGIC: &[u8] = b"PK";
 const MOST_HEADER_BYTES: usize = 4096;
 
 /// NumPy's type codes. A code is read as the first type that has it.
@@ -86,6 +89,10 @@ fn header(file: &mut impl Read) -> Result<NpyHeader> {
     let mut bytes = vec![];
     let mut read = |count: usize, bytes: &mut Vec<u8>| file.take(count as u64).read_to_end(bytes);
     read(MAGIC.len() + 2, &mut bytes)?;
+    if bytes.starts_with(ZIP_MAGIC) {
+        return Err(problem!(Invalid, "this is an .npz archive, not a single array")
+            .remedy("give it with --inputs"));
+    }
     ensure!(bytes.starts_with(MAGIC), "this is no NumPy .npy array");
     let start = bytes.len();
     read(if bytes.get(MAGIC.len()) == Some(&1) { 2 } else { 4 }, &mut bytes)?;
@@ -107,9 +114,11 @@ fn header(file: &mut impl Read) -> Result<NpyHeader> {
 }
 
 pub fn read_npz(bytes: Bytes) -> Result<BTreeMap<String, Tensor>> {
-    if bytes.starts_with(MAGIC) {
-        let problem = problem!(Invalid, "this is a single .npy array, not an .npz archive");
-        return Err(problem.remedy("give it a name with --input NAME=FILE"));
+    downloads::refuse_impostors(&bytes)?;
+    if !bytes.starts_with(ZIP_MAGIC) {
+        let single = if bytes.starts_with(MAGIC) { "a single .npy array, " } else { "" };
+        let problem = problem!(Invalid, "this is {single}not an .npz archive");
+        return Err(problem.remedy("give a .npy or .pb tensor a name with --input NAME=FILE"));
     }
     let unreadable = |error| problem!(Invalid, "the .npz archive is cut off or damaged: {error}");
     let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(unreadable)?;

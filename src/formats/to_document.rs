@@ -10,7 +10,7 @@ use tosalize_dialects::tosa::{Attr, Opcode, TosaOp};
 use tosalize_dialects::{Constant, DType, Graph, Node, NodeId, Op, Origin, Result, Type, Value};
 use tosalize_dialects::{bail, ensure, problem};
 
-use super::document::{self, Block, Document, MAIN, Operator, Tensor, Version};
+use super::document::{self, Block, Document, MAIN, Name, Names, Operator, Tensor, Version};
 
 pub fn to_document(graph: &Graph, version: Version) -> Result<Document> {
     let ports = graph.inputs.iter().chain(&graph.outputs);
@@ -33,9 +33,11 @@ struct File<'g> {
 struct Scope<'g> {
     graph: &'g Graph,
     block: Block,
-    names: FxHashMap<Value, String>,
+    /// By node, the position in the block of the tensor that is its first result. The others follow.
+    places: Vec<usize>,
+    port_names: FxHashMap<Value, &'g str>,
     /// The tensor that stands for each variable here.
-    variables: HashMap<&'g str, String>,
+    variables: HashMap<&'g str, Name>,
 }
 
 impl<'g> File<'g> {
@@ -45,8 +47,8 @@ impl<'g> File<'g> {
         let (operators, tensors) =
             (Vec::with_capacity(graph.node_count()), Vec::with_capacity(graph.node_count()));
         let block = Block { name, operators, tensors, ..Block::default() };
-        let mut scope =
-            Scope { graph, block, names: FxHashMap::default(), variables: HashMap::new() };
+        let (places, port_names) = (vec![0; graph.node_count()], FxHashMap::default());
+        let mut scope = Scope { graph, block, places, port_names, variables: HashMap::new() };
         if place == 0 {
             scope.take_port_names()?;
         }
@@ -54,26 +56,28 @@ impl<'g> File<'g> {
             let name = self.declare(&mut scope, port.value, None)?;
             scope.block.inputs.push(name);
         }
-        let (declarations, others): (Vec<_>, Vec<_>) =
-            graph.nodes().partition(|(_, node)| is_declaration(node));
-        let outputs: HashSet<_> = graph.outputs.iter().map(|port| port.value.node).collect();
-        for (id, node) in declarations.into_iter().chain(others) {
-            let mut readers = graph.consumers(id);
+        for (_, node) in graph.nodes() {
+            if let Some(op) = declaration(node) {
+                self.variable(&mut scope, op, node).map_err(|problem| problem.at(&node.origin))?;
+            }
+        }
+        let outputs: FxHashSet<_> = graph.outputs.iter().map(|port| port.value.node).collect();
+        for (id, node) in graph.nodes().filter(|(_, node)| declaration(node).is_none()) {
             let only_initializes = matches!(node.op, Op::Const(_))
                 && !outputs.contains(&id)
-                && readers.all(|reader| is_declaration(graph.node(reader)));
+                && graph.consumers(id).all(|reader| declaration(graph.node(reader)).is_some());
             if !only_initializes {
                 self.node(&mut scope, id, node).map_err(|problem| problem.at(&node.origin))?;
             }
         }
         let mut copies = HashSet::new();
         for port in &graph.outputs {
-            let mut name = scope.names[&port.value].clone();
+            let mut name = scope.name(port.value);
             if place == 0 && !port.name.is_empty() && port.name != name {
                 if copies.insert(&port.name) {
                     scope.copy(port.value, &port.name)?;
                 }
-                name.clone_from(&port.name);
+                name = port.name.as_str().into();
             }
             scope.block.outputs.push(name);
         }
@@ -92,16 +96,15 @@ impl<'g> File<'g> {
                     tosalize_dialects::Tensor::from_vec(DType::Shape, &[dims.len()], entries);
                 (Opcode::ConstShape, Some(tensor.into()))
             }
-            Op::Tosa(op) if op.code == Opcode::Variable => {
-                return self.variable(scope, op, node).map(drop);
-            }
+
             Op::Tosa(op) => (op.code, None),
             Op::Nn(_) | Op::OverflowCheck { .. } => bail!(Invalid, "it is not a TOSA operator"),
         };
-        let mut inputs: Vec<_> = node.operands.iter().map(|v| scope.names[v].clone()).collect();
-        let mut outputs = (0..node.results.len())
-            .map(|index| self.declare(scope, Value::new(id, index), data.clone()))
-            .collect::<Result<Vec<_>>>()?;
+        let mut inputs: Names = node.operands.iter().map(|&value| scope.name(value)).collect();
+        let mut outputs = Names::new();
+        for index in 0..node.results.len() {
+            outputs.push(self.declare(scope, Value::new(id, index), data.clone())?);
+        }
         let (mut fields, mut location) = (vec![], Origin::default());
         if let Op::Tosa(op) = &node.op {
             match code {
@@ -109,7 +112,10 @@ impl<'g> File<'g> {
                 Opcode::VariableWrite => outputs.push(self.variable(scope, op, node)?),
                 _ => fields = self.fields(op, node)?,
             }
-            location = document::location(node.origin.name().unwrap_or_default(), &outputs);
+            location = match node.origin.name().unwrap_or_default() {
+                name if document::is_unknown(name) => document::location(name, &outputs),
+                _ => node.origin.clone(),
+            };
         }
         scope.block.operators.push(Operator { code, fields, inputs, outputs, location });
         Ok(())
@@ -134,7 +140,7 @@ impl<'g> File<'g> {
     }
 
     /// The name of the tensor that stands for the variable, which is added on first use.
-    fn variable(&mut self, scope: &mut Scope<'g>, op: &'g TosaOp, node: &Node) -> Result<String> {
+    fn variable(&mut self, scope: &mut Scope<'g>, op: &'g TosaOp, node: &Node) -> Result<Name> {
         let (graph, variable) = (scope.graph, op.text("name"));
         if let Some(name) = scope.variables.get(variable) {
             return Ok(name.clone());
@@ -151,26 +157,24 @@ impl<'g> File<'g> {
             (_, None) => (node.results[0].clone(), None),
         };
         let name = self.fresh_name();
-        let tensor = Tensor { variable: Some(variable.into()), ..tensor(&name, &ty, data)? };
+        let tensor = Tensor { variable: Some(variable.into()), ..tensor(name.clone(), &ty, data)? };
         scope.block.tensors.push(tensor);
         scope.variables.insert(variable, name.clone());
         Ok(name)
     }
 
-    fn declare(
-        &mut self,
-        scope: &mut Scope,
-        value: Value,
-        data: Option<Constant>,
-    ) -> Result<String> {
-        let name = scope.names.entry(value).or_insert_with(|| self.fresh_name()).clone();
-        scope.block.tensors.push(tensor(&name, scope.graph.ty(value), data)?);
+    fn declare(&mut self, scope: &mut Scope, value: Value, data: Option<Constant>) -> Result<Name> {
+        let name = scope.port_names.get(&value).map_or_else(|| self.fresh_name(), Name::new);
+        if value.index == 0 {
+            scope.places[value.node.index()] = scope.block.tensors.len();
+        }
+        scope.block.tensors.push(tensor(name.clone(), scope.graph.ty(value), data)?);
         Ok(name)
     }
 
-    fn fresh_name(&mut self) -> String {
+    fn fresh_name(&mut self) -> Name {
         loop {
-            let name = format!("t{}", self.names_made);
+            let name = Name::from_iter(["t", itoa::Buffer::new().format(self.names_made)]);
             self.names_made += 1;
             if !self.port_names.contains(name.as_str()) {
                 return name;
@@ -180,6 +184,11 @@ impl<'g> File<'g> {
 }
 
 impl Scope<'_> {
+    /// Of a value that has been declared.
+    fn name(&self, value: Value) -> Name {
+        self.block.tensors[self.places[value.node.index()] + value.index as usize].name.clone()
+    }
+
     /// Gives each value at the interface the name of its first port.
     fn take_port_names(&mut self) -> Result<()> {
         let mut owners = HashMap::new();
@@ -187,7 +196,7 @@ impl Scope<'_> {
         for port in ports.filter(|port| !port.name.is_empty()) {
             let owner = *owners.entry(&port.name).or_insert(port.value);
             ensure!(owner == port.value, "two different tensors are named {:?}", port.name);
-            self.names.entry(port.value).or_insert_with(|| port.name.clone());
+            self.port_names.entry(port.value).or_insert(&port.name);
         }
         Ok(())
     }
@@ -198,25 +207,28 @@ impl Scope<'_> {
         if ty.dtype == DType::Shape {
             bail!(Unsupported, "a file cannot give a shape the second name {name:?}");
         }
-        self.block.tensors.push(tensor(name, ty, None)?);
+        self.block.tensors.push(tensor(name.into(), ty, None)?);
         self.block.operators.push(Operator {
             code: Opcode::Identity,
             fields: vec![],
-            inputs: vec![self.names[&value].clone()],
-            outputs: vec![name.into()],
+            inputs: Names::from_iter([self.name(value)]),
+            outputs: Names::from_iter([name.into()]),
             location: Origin::new(name, ""),
         });
         Ok(())
     }
 }
 
-fn is_declaration(node: &Node) -> bool {
-    matches!(&node.op, Op::Tosa(op) if op.code == Opcode::Variable)
+fn declaration(node: &Node) -> Option<&TosaOp> {
+    match &node.op {
+        Op::Tosa(op) if op.code == Opcode::Variable => Some(op),
+        _ => None,
+    }
 }
 
-fn tensor(name: &str, ty: &Type, data: Option<Constant>) -> Result<Tensor> {
+fn tensor(name: Name, ty: &Type, data: Option<Constant>) -> Result<Tensor> {
     let shape: Option<_> =
         ty.shape.iter().map(|dim| dim.int().unwrap_or(-1).try_into().ok()).collect();
     let shape = shape.ok_or_else(|| problem!(Limit, "the sizes of {ty} do not fit 32 bits"))?;
-    Ok(Tensor { name: name.into(), dtype: ty.dtype, shape, data, variable: None })
+    Ok(Tensor { name, dtype: ty.dtype, shape, data, variable: None })
 }

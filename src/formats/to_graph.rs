@@ -8,7 +8,7 @@ use tosalize_dialects::{DType, Dim, Graph, Node, Op, Origin, Result, Type, Value
 use tosalize_dialects::{bail, ensure, problem};
 
 use super::data;
-use super::document::{Block, Document, MAIN, Operator, Tensor, is_about_variable};
+use super::document::{Block, Document, MAIN, Name, Operator, Tensor, is_about_variable};
 
 const MOST_NESTING: usize = 64;
 /// A region may serve several operators, and is copied for each. This bounds the copying.
@@ -29,7 +29,7 @@ pub fn to_graph(document: &Document) -> Result<Graph> {
 
 /// Roughly the bytes that a copy of the block takes.
 fn weight(block: &Block) -> usize {
-    let names = |names: &[String]| names.iter().map(|name| 8 + name.len()).sum::<usize>();
+    let names = |names: &[Name]| names.iter().map(|name| 8 + name.len()).sum::<usize>();
     let field = |field: &Attr| match field {
         Attr::Ints(values) => 4 * values.len(),
         Attr::Text(text) => text.len(),
@@ -84,7 +84,7 @@ impl<'d> File<'d> {
             self.declare_variables(&mut scope.graph)?;
         }
         for (name, value) in block.inputs.iter().zip(inputs) {
-            scope.define(name, value, &Origin::new(name, ""))?;
+            scope.define(name, value, &Origin::new(name.as_str(), ""))?;
         }
         for operator in in_dependency_order(block, &scope)? {
             let added = self.operator(&mut scope, operator, depth);
@@ -94,7 +94,7 @@ impl<'d> File<'d> {
             })?;
         }
         for name in &block.outputs {
-            let value = scope.value(name, &Origin::new(name, ""))?;
+            let value = scope.value(name, &Origin::new(name.as_str(), ""))?;
             scope.graph.add_output(port_name(name), value);
         }
         Ok(scope.graph)
@@ -145,7 +145,7 @@ impl<'d> File<'d> {
             });
             let attrs = [
                 ("name", Attr::Text((*name).clone())),
-                ("var_shape", Attr::Ints(tensor.shape.clone())),
+                ("var_shape", Attr::Ints(tensor.shape.to_vec())),
                 ("type", Attr::DType(tensor.dtype)),
             ];
             let op = Op::Tosa(TosaOp::new(Opcode::Variable, &attrs));

@@ -5,10 +5,14 @@ use std::path::{Component, Path, PathBuf};
 use bytes::Bytes;
 use tosalize_dialects::{Diagnostic, Result, problem};
 
-use crate::files;
+use crate::{downloads, files};
 
 pub fn map(model: &Path, location: &str) -> Result<Bytes> {
-    files::map(&inside(model, location)?).map_err(|problem| unreadable(location, problem))
+    let bytes =
+        files::map(&inside(model, location)?).map_err(|problem| unreadable(location, problem))?;
+    downloads::refuse_stand_ins(&bytes)
+        .map_err(|problem| problem.about(format_args!("the data file {location:?}")))?;
+    Ok(bytes)
 }
 
 fn unreadable(location: &str, problem: Diagnostic) -> Diagnostic {

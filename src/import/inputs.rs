@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashSet;
 use tosalize_dialects::nn::{Layout, permuted};
 use tosalize_dialects::{
-    DType, Diagnostic, Dim, Listed, Origin, Result, Tensor, Type, bail, problem,
+    DType, Diagnostic, Dim, Listed, Origin, Result, Tensor, Type, abridged, bail, problem,
 };
 use tosalize_legalize::Val;
 
@@ -34,7 +34,7 @@ pub fn declare<'s>(
             continue;
         }
         b.set_origin(&Origin::new(name, "input"));
-        let value = input.dtype.clone().and_then(|dtype| match options.bound.get(name) {
+        let value = input.dtype.clone().and_then(|dtype| match options.bind.get(name) {
             Some(tensor) => Ok(b.constant(converted(&tensor.0, dtype)?)),
             None => {
                 let ty = Type::new(dtype, sizes.shape(name, input)?);
@@ -75,7 +75,7 @@ impl<'a> Sizes<'a> {
         let inputs = || model.main.inputs.iter().zip(&model.inputs);
         for (name, input) in inputs()
             .filter(|(name, _)| {
-                options.shapes.contains_key(*name) || options.bound.contains_key(*name)
+                options.shapes.contains_key(*name) || options.bind.contains_key(*name)
             })
             .chain(inputs())
         {
@@ -98,7 +98,7 @@ impl<'a> Sizes<'a> {
 
     fn given(&self, name: &str) -> Option<Vec<usize>> {
         self.options
-            .bound
+            .bind
             .get(name)
             .map(|tensor| tensor.shape().to_vec())
             .or_else(|| self.options.shapes.get(name).cloned())
@@ -166,7 +166,6 @@ impl<'a> Sizes<'a> {
 }
 
 fn unknown_names(model: &Model, options: &Options) -> Vec<Diagnostic> {
-    const MOST_NAMES: usize = 16;
     let symbols = model.inputs.iter().flat_map(|input| input.shape.iter().flatten());
     let symbols = symbols
         .filter_map(|size| if let Size::Named(symbol) = size { Some(symbol) } else { None })
@@ -174,11 +173,11 @@ fn unknown_names(model: &Model, options: &Options) -> Vec<Diagnostic> {
     let inputs = model.main.inputs.iter().collect();
     let unknown =
         |flag: &str, what: &str, known: &std::collections::BTreeSet<&String>, name: &String| {
-            let some: Vec<_> = known.iter().take(MOST_NAMES).collect();
+            let some = abridged(known.iter().map(|name| format!("{name:?}")));
             let remedy = if some.is_empty() {
                 format!("leave it out: the model has no {what}s")
             } else {
-                format!("the model's {what}s are {some:?}")
+                format!("the model's {what}s are {some}")
             };
             (!known.contains(name)).then(|| {
                 problem!(Argument, "{flag}: the model has no {what} {name:?}").remedy(remedy)
@@ -189,7 +188,7 @@ fn unknown_names(model: &Model, options: &Options) -> Vec<Diagnostic> {
     let shapes =
         options.shapes.keys().filter_map(|name| unknown("--shape", "input", &inputs, name));
     dims.chain(shapes)
-        .chain(options.bound.keys().filter_map(|name| unknown("--bind", "input", &inputs, name)))
+        .chain(options.bind.keys().filter_map(|name| unknown("--bind", "input", &inputs, name)))
         .collect()
 }
 

@@ -41,6 +41,7 @@ pub fn import(model: &Model, options: &Options) -> Result<Graph, Vec<Diagnostic>
     }
     let order = order::needed(&model.main, outputs).map_err(|problem| vec![problem])?;
     let builder = Builder::new(Mode::Optimizing);
+    builder.reserve(order.nodes.len() + order.sources.len());
     let importer = Importer::new(&builder, model, &options.rules);
     let mut scope = Scope::outermost(&importer);
     let unbound = inputs::declare(model, options, &order.sources, &mut scope)?;

@@ -186,7 +186,7 @@ impl<'n, 'b> Node<'n, 'b> {
             None if value.dtype().is_float() => {
                 bail!(Invalid, "input {} must hold integers, not {}", index + 1, value.dtype())
             }
-            None if value.constant().is_some() => {
+            None if value.is_constant() => {
                 bail!(Limit, "input {} is too large to hold sizes", index + 1)
             }
             None => Err(self.not_static(index)),

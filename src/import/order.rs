@@ -1,6 +1,6 @@
 //! Finds the nodes that some outputs need, each after those it reads.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use tosalize_dialects::{Result, problem};
 
 use super::model::Body;
@@ -59,7 +59,7 @@ pub fn needed<'m>(body: &'m Body, outputs: &'m [String]) -> Result<Order<'m>> {
 fn producers(body: &Body) -> Result<FxHashMap<&str, usize>> {
     let mut given = distinct(&body.inputs)?;
     given.extend(distinct(body.constants.iter().map(|(name, _)| name))?);
-    let mut producers = FxHashMap::default();
+    let mut producers = FxHashMap::with_capacity_and_hasher(body.nodes.len(), FxBuildHasher);
     for (index, node) in body.nodes.iter().enumerate() {
         for name in node.outputs.iter().filter(|name| !name.is_empty()) {
             if producers.insert(name.as_str(), index).is_some() || given.contains(name) {

@@ -110,6 +110,7 @@ impl<'s, 'b> Scope<'s, 'b> {
     /// Imports the nodes in `order`. The body's inputs have been set.
     pub fn run(&mut self, body: &'s Body, order: &Order) {
         let b = self.importer.builder;
+        self.values.reserve(order.nodes.len() + order.sources.len());
         for (name, constant) in &body.constants {
             if order.sources.contains(name.as_str()) && !self.values.contains_key(name.as_str()) {
                 b.set_origin(&Origin::new(name, "constant"));

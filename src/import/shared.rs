@@ -6,6 +6,14 @@ use tosalize_legalize::Val;
 
 use super::node::Node;
 
+pub const RANDOM: &str = "its result is random, and TOSA has no random numbers";
+pub const SHAPE: &str = "the shape of its result depends on the data, and TOSA's shapes cannot";
+
+/// With the constants of its paper.
+pub fn selu(x: Val) -> Val {
+    x.selu(1.673_263_242_354_377_3, 1.050_700_987_355_480_5)
+}
+
 /// From the inputs `start`, `limit` and `delta`.
 pub fn range<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     let [start, _, delta] = n.inputs().map(|value| value.reshape(&[]));

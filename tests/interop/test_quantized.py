@@ -227,3 +227,24 @@ def test_a_network_from_the_quantizer_runs_wholly_on_the_npu(tosalize, form, act
     expected = run_in_onnxruntime(onnx.load(source), {"image": images[0]})
     logits = (found.astype(int) - last["zero_point"]) * last["scale"]
     np.testing.assert_allclose(logits, expected, atol=1.01 * last["scale"])
+
+
+@pytest.mark.parametrize("is_constant", [True, False])
+@pytest.mark.parametrize("magnitude", [1e-30, 1e-3, 1, 1e4, 1e36])
+def test_quantizing_rounds_as_a_true_division_does_around_every_tie(
+    check_onnx, magnitude, is_constant
+):
+    scales = (np.random.default_rng(0).uniform(0.5, 1, 16) * magnitude).astype("f4")
+    ties = (np.arange(-140, 140) + 0.5).astype("f4") * scales[:, None]
+    neighbours = [np.nextafter(ties, np.float32(side)) for side in (-np.inf, np.inf)]
+    extremes = np.tile(np.float32([0, 3e38, -3e38, np.inf, -np.inf]), (16, 1))
+    inputs = {"x": np.concatenate([ties, *neighbours, extremes], axis=1), "scale": scales}
+    model = parser.parse_model(f"""{HEADER}
+        g (float[16, 845] x, float[16] scale) => (int8[16, 845] y) {{
+            y = QuantizeLinear <axis = 0> (x, scale, zero)
+        }}""")
+    model.graph.initializer.append(numpy_helper.from_array(np.arange(16, dtype="i1"), "zero"))
+    if is_constant:
+        model.graph.initializer.append(numpy_helper.from_array(inputs.pop("scale"), "scale"))
+        model.graph.input.pop()
+    check_onnx(model, inputs)

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from toolchain import GRAPHS
+from toolchain import EXAMPLE, GRAPHS
 
 X = np.array([[0.5, -1, 2], [1, 1.5, -0.25]], "f4")
 VARIANTS = {
@@ -51,3 +51,18 @@ def test_a_pickled_dictionary_is_refused(tosalize):
     done = tosalize("run", GRAPHS / "small_floats.txt", "--input", "x=x.npy", check=False)
     assert done.returncode == 1
     assert "no tensor type" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("start", "remedy"),
+    [("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"), ("<html>", "raw file")],
+)
+def test_a_failed_download_is_not_read_as_weights(tosalize, start, remedy):
+    onnx.save(
+        onnx.load(EXAMPLE), tosalize.folder / "m.onnx", save_as_external_data=True, location="data"
+    )
+    (tosalize.folder / "data").write_text(start + "text " * 10_000)
+    done = tosalize("legalize", "m.onnx", "--dim", "batch=1", check=False)
+    assert done.returncode == 1
+    assert '"data"' in done.stderr
+    assert remedy in done.stderr

@@ -96,6 +96,9 @@ fn wrong_usage_has_status_2_and_a_refusal_status_1() {
         ("legalize integer.txt --dim n=1 --dim n=2", 2, "two values"),
         ("legalize integer.txt --profile gpu", 2, "pro-int, pro-fp"),
         ("run integer.txt --threads 0", 2, "--threads"),
+        ("run integer.txt -o y.npy", 2, ".npz"),
+        ("run integer.txt -o ./integer.txt", 2, "would be lost"),
+        ("legalize integer.txt --format dot -o integer.txt", 2, "would be lost"),
         ("legalize absent.onnx", 1, "absent.onnx"),
         ("legalize . -o g.tosa", 1, "not a regular file"),
         ("legalize integer.txt -o absent/g.tosa", 1, "absent/g.tosa"),
@@ -191,4 +194,14 @@ fn ctrl_c_leaves_no_file() {
     assert!(Command::new("sh").args(["-c", &script]).status().unwrap().success());
     assert_eq!(child.wait().unwrap().signal(), Some(2));
     assert_eq!(folder.new_files(), 1);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_log_behind_standard_output_is_not_replaced() {
+    let folder = Folder::new();
+    let script =
+        "echo first > log; exec \"$0\" legalize integer.txt --format dot -o /dev/stdout >> log";
+    Command::new("sh").args(["-c", script, PROGRAM]).current_dir(&folder.0).output().unwrap();
+    assert!(fs::read_to_string(folder.0.path().join("log")).unwrap().starts_with("first\ndigraph"));
 }

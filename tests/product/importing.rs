@@ -40,7 +40,7 @@ fn one_refusal_names_every_node_and_a_way_forward() {
 fn binding_an_input_and_cutting_the_graph_get_past_a_refusal() {
     let model = Onnx::default().input("x", F32, "2 2").input("shape", I64, "1");
     let mut options = Options::default();
-    options.bound = named([("shape", Tensor::new(&[1], vec![4i32]))]);
+    options.bind = named([("shape", Tensor::new(&[1], vec![4i32]))]);
     options.outputs = vec!["flat".into()];
     let graph = tosalize::legalize(
         model.op("flat = Reshape x shape").op("y = NonZero flat").returning("y"),
@@ -118,4 +118,15 @@ fn a_long_chain_and_a_much_read_constant_need_no_deep_stack() {
     );
     let graph = tosalize::legalize(model.returning("t20000"), &Options::default()).unwrap();
     assert_eq!(graph.operator_count(), 20_000);
+}
+
+#[test]
+fn a_graph_written_by_hand_is_simplified_as_an_imported_one_is() {
+    let text =
+        "graph(%0 a: f32[n, 3], %1 b: f32[m]) { %2 = nn.add(%0, %1) : f32[n, 3] return %2 y }";
+    let graph = crate::read(text).unwrap();
+    assert_eq!(graph.assumptions(), ["3 == m"]);
+    let inputs =
+        named([("a", Tensor::new(&[1, 3], [1f32; 3])), ("b", Tensor::new(&[3], [1f32, 2.0, 3.0]))]);
+    assert_eq!(graph.run(&inputs, &RunOptions::default()).unwrap()["y"].to_f64(), [2.0, 3.0, 4.0]);
 }

@@ -1,6 +1,7 @@
 //! Tests of the library and the program from outside. They share one binary, to link only once.
 
 mod arrays;
+mod checking;
 mod cli;
 mod damaged;
 mod formats;

@@ -50,7 +50,7 @@ fn a_custom_operator_runs_through_the_registered_function() {
         let unknown = graph("custom").run(&inputs, &options).unwrap_err();
         assert_says(unknown, &["\"offset\"", "com.example", "RunOptions::custom"]);
 
-        options.custom("com.example", "Offset", |inputs, offsets| {
+        options.custom_kernel("com.example", "Offset", |inputs, offsets| {
             let values = inputs[0].to_vec::<i32>().ok_or("not i32")?.into_iter().zip(offsets);
             Ok(vec![Tensor::new(&[2], values.map(|(x, &offset)| x + i32::from(offset)))?])
         });
@@ -59,7 +59,7 @@ fn a_custom_operator_runs_through_the_registered_function() {
             Some(vec![6, 36])
         );
 
-        options.custom("com.example", "Offset", |_, _| Ok(vec![Tensor::new(&[1], [0])?]));
+        options.custom_kernel("com.example", "Offset", |_, _| Ok(vec![Tensor::new(&[1], [0])?]));
         assert_says(graph("custom").run(&inputs, &options).unwrap_err(), &["i32[1]", "i32[2]"]);
     }
 }
@@ -108,4 +108,14 @@ fn every_unsuitable_input_is_named() {
     let flat = run(named([("x", Tensor::new(&[12], [0i8; 12]))]));
     assert_says(flat, &["\"x\"", "has the shape [12]", "\"wide\"", "missing"]);
     assert_says(run(named([("x", Tensor::new(&[1, 2, 2, 3], [0f32; 12]))])), &["convert it to i8"]);
+}
+
+#[test]
+fn the_public_types_cross_threads() {
+    fn is_shared<T: Send + Sync>(_: T) {}
+    let graph = crate::graph("integer");
+    let mut runner = graph.prepare(&RunOptions::default()).unwrap();
+    let error = std::thread::spawn(move || runner.run(&named([]))).join().unwrap().unwrap_err();
+    assert_eq!(error.kind(), tosalize::ErrorKind::Argument);
+    is_shared((graph, error, tosalize::Options::default(), tosalize::CheckOptions::default()));
 }

@@ -1,17 +1,17 @@
 //! The verdicts of `verify`, and the targets that `legalize` holds a graph to.
 
 use tosalize::Feature::*;
-use tosalize::{ErrorKind, Level, Model, Options, Report, Target};
+use tosalize::{ErrorKind, Level, Model, Options, Target, VerifyReport};
 
 use crate::{assert_says, graph, graph_file};
 
-fn verified(text: &str, target: &Target) -> Report {
+fn verified(text: &str, target: &Target) -> VerifyReport {
     tosalize::verify(Model::from_bytes(text), target).unwrap()
 }
 
 #[test]
 fn a_graph_knows_what_it_needs() {
-    let needs = |name| graph(name).verify(&Target::default()).needs.features;
+    let needs = |name| Vec::from_iter(graph(name).verify(&Target::default()).needs.features);
     assert_eq!(needs("convolution"), [ProFp]);
     assert_eq!(needs("integer"), [ProInt, Int16, Int4, DoubleRound]);
     assert_eq!(needs("small_floats"), [ProFp, Bf16, Fp8E4M3, Fp8E5M2]);
@@ -51,7 +51,7 @@ fn the_level_limits_the_rank() {
 #[test]
 fn a_refusal_names_the_nodes_that_need_more_than_the_target_has() {
     let mut options = Options::default();
-    options.target.features = vec![ProInt, Int16, Int4];
+    options.target = Target::with_only([ProInt, Int16, Int4]);
     let error = tosalize::legalize(graph_file("integer"), &options).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
     assert_eq!(error.problems().iter().map(|p| p.node()).collect::<Vec<_>>(), [Some("rescale")]);

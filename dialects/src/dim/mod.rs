@@ -10,6 +10,7 @@ mod syntax;
 use std::iter::{Product, Sum};
 use std::ops::{Add, Div, Mul, Neg, Rem, Sub};
 
+pub use polynomial::gcd;
 use polynomial::{Atom, Polynomial};
 
 /// How many atoms a comparison looks into. Each can double its work.
@@ -50,6 +51,7 @@ impl Dim {
         Atom::symbol(name).into()
     }
 
+    #[inline]
     pub fn int(self) -> Option<i64> {
         match self.0 {
             Repr::Int(value) => Some(value),
@@ -58,10 +60,12 @@ impl Dim {
     }
 
     /// The value, if it is a number and not negative.
+    #[inline]
     pub fn size(self) -> Option<usize> {
         self.int()?.try_into().ok()
     }
 
+    #[inline]
     pub fn is_defined(self) -> bool {
         self.0 != Repr::Undefined
     }
@@ -103,6 +107,7 @@ impl Dim {
     }
 
     /// An interval that holds the value.
+    #[inline]
     fn bounds(self) -> (i128, i128) {
         match self.0 {
             Repr::Int(value) => (value.into(), value.into()),
@@ -123,15 +128,23 @@ impl Dim {
     }
 
     /// Whether `self <= other` for all values of the symbols. False may mean "not proved".
+    #[inline]
     pub fn at_most(self, other: impl Into<Dim>) -> bool {
         let other = other.into();
-        self.bounds().1 <= other.bounds().0 || (other - self).is_natural(MOST_CASES)
+        match (self.0, other.0) {
+            (Repr::Int(a), Repr::Int(b)) => a <= b,
+            _ => self.bounds().1 <= other.bounds().0 || (other - self).is_natural(MOST_CASES),
+        }
     }
 
     /// Whether `self < other` for all values of the symbols. False may mean "not proved".
+    #[inline]
     pub fn below(self, other: impl Into<Dim>) -> bool {
         let other = other.into();
-        self.bounds().1 < other.bounds().0 || (other - self - 1).is_natural(MOST_CASES)
+        match (self.0, other.0) {
+            (Repr::Int(a), Repr::Int(b)) => a < b,
+            _ => self.bounds().1 < other.bounds().0 || (other - self - 1).is_natural(MOST_CASES),
+        }
     }
 
     /// Whether the two differ for all values of the symbols. False may mean "not proved".
@@ -187,11 +200,18 @@ impl Dim {
     ) -> Dim {
         let result = match (self.0, other.0) {
             (Repr::Int(a), Repr::Int(b)) => numbers(a, b).map(Dim::from),
-            _ => Polynomial::of(self)
-                .zip(Polynomial::of(other))
-                .and_then(|(a, b)| expressions(&a, &b)),
+            _ => self.combine_expressions(other, expressions),
         };
         result.unwrap_or(Dim::UNDEFINED)
+    }
+
+    #[cold]
+    fn combine_expressions(
+        self,
+        other: Dim,
+        combine: fn(&Polynomial, &Polynomial) -> Option<Dim>,
+    ) -> Option<Dim> {
+        combine(&*Polynomial::of(self)?, &*Polynomial::of(other)?)
     }
 }
 
@@ -202,6 +222,7 @@ fn floor_div(a: i64, b: i64) -> Option<i64> {
 
 impl<T: Into<Dim>> Add<T> for Dim {
     type Output = Dim;
+    #[inline]
     fn add(self, other: T) -> Dim {
         self.combine(other.into(), i64::checked_add, |a, b| Some(a.plus(b, 1)?.into()))
     }
@@ -209,6 +230,7 @@ impl<T: Into<Dim>> Add<T> for Dim {
 
 impl<T: Into<Dim>> Sub<T> for Dim {
     type Output = Dim;
+    #[inline]
     fn sub(self, other: T) -> Dim {
         self.combine(other.into(), i64::checked_sub, |a, b| Some(a.plus(b, -1)?.into()))
     }
@@ -216,6 +238,7 @@ impl<T: Into<Dim>> Sub<T> for Dim {
 
 impl<T: Into<Dim>> Mul<T> for Dim {
     type Output = Dim;
+    #[inline]
     fn mul(self, other: T) -> Dim {
         self.combine(other.into(), i64::checked_mul, |a, b| Some(a.times(b)?.into()))
     }
@@ -256,24 +279,28 @@ impl Product for Dim {
 }
 
 impl From<i64> for Dim {
+    #[inline]
     fn from(value: i64) -> Dim {
         Dim(Repr::Int(value))
     }
 }
 
 impl From<i32> for Dim {
+    #[inline]
     fn from(value: i32) -> Dim {
         Dim(Repr::Int(value.into()))
     }
 }
 
 impl From<usize> for Dim {
+    #[inline]
     fn from(value: usize) -> Dim {
         i64::try_from(value).map_or(Dim::UNDEFINED, Dim::from)
     }
 }
 
 impl PartialEq<i64> for Dim {
+    #[inline]
     fn eq(&self, other: &i64) -> bool {
         self.0 == Repr::Int(*other)
     }

@@ -2,7 +2,7 @@
 
 use super::{Func, Layout, Nn, Reduction, Span, is_permutation, permuted};
 use crate::verify::control_flow_results;
-use crate::{DType, Dim, Graph, Guards, Listed, Result, Shape, Type, ensure, problem};
+use crate::{DType, Dim, Few, Graph, Guards, Listed, Result, Shape, Type, ensure, problem};
 
 impl Nn {
     /// The result types, or the rule that the operands break.
@@ -24,7 +24,7 @@ impl Nn {
     pub fn infer_single(&self, operands: &[&Type], guards: &mut Guards) -> Result<Type> {
         match (self, operands) {
             (Nn::Map(func), _) => {
-                let dtypes: Vec<_> = operands.iter().map(|ty| ty.dtype).collect();
+                let dtypes: Few<_> = operands.iter().map(|ty| ty.dtype).collect();
                 Ok(Type { dtype: func.result_dtype(&dtypes)?, shape: broadcast(operands, guards)? })
             }
             (Nn::Reduce { kind, axes }, [x]) => {

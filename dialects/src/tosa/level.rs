@@ -22,6 +22,16 @@ impl fmt::Display for Level {
     }
 }
 
+impl Level {
+    /// The level that displays as `name`, in either case.
+    pub fn from_name(name: &str) -> Option<Level> {
+        [Level::EightK, Level::None]
+            .into_iter()
+            .find(|level| level.to_string().eq_ignore_ascii_case(name))
+    }
+}
+
+/// For tosalize's own crates.
 #[doc(hidden)]
 impl Level {
     const fn limit(self, eight_k: usize, none: usize) -> usize {

@@ -292,12 +292,15 @@ impl Opcode {
         matches!(self, Custom | Variable | VariableWrite | AssertEqualShape)
     }
 
-    /// Each supported combination of types, with the features that it needs.
-    pub fn modes(self) -> impl Iterator<Item = (&'static [DType], Features)> {
-        self.spec().modes.iter().copied().flatten().map(|mode| {
-            let implied = mode.types.iter().filter_map(|&dtype| Feature::of_dtype(dtype));
-            (mode.types, mode.needs.union(implied.collect()))
-        })
+    /// Each supported combination of types.
+    pub fn modes(self) -> impl Iterator<Item = &'static [DType]> {
+        self.spec().modes.iter().copied().flatten().map(|mode| mode.types)
+    }
+
+    /// The features that a combination of types needs, if it is supported.
+    pub fn needs_for(self, types: &[DType]) -> Option<Features> {
+        let mode = self.spec().modes.iter().copied().flatten().find(|mode| mode.types == types)?;
+        Some(mode.needs.union(types.iter().filter_map(|&dtype| Feature::of_dtype(dtype)).collect()))
     }
 
     /// Whether some mode that every tool accepts takes this input type.

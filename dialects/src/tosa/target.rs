@@ -41,9 +41,9 @@ pub enum Feature {
 
 use Feature::*;
 
-#[doc(hidden)]
 impl Feature {
-    pub const ALL: [Feature; 14] = [
+    /// Every feature. Later releases may have more.
+    pub const ALL: &[Feature] = &[
         ProInt,
         ProFp,
         Int16,
@@ -60,6 +60,15 @@ impl Feature {
         Shape,
     ];
 
+    /// The feature that displays as `name`, or that the specification or MLIR spells so, such as
+    /// `EXT-INT16` or `pro_int`.
+    pub fn from_name(name: &str) -> Option<Feature> {
+        let name = name.to_lowercase().replace('_', "-");
+        let name = name.trim_start_matches("tosa-").trim_start_matches("ext-");
+        Feature::ALL.iter().copied().find(|feature| feature.to_string() == name)
+    }
+
+    /// Whether this is a profile, and not an extension.
     pub fn is_profile(self) -> bool {
         matches!(self, ProInt | ProFp)
     }
@@ -84,18 +93,6 @@ impl fmt::Display for Feature {
             ProFp => f.write_str("pro-fp"),
             extension => f.write_str(&format!("{extension:?}").to_lowercase()),
         }
-    }
-}
-
-/// Also takes the spellings of the specification and of MLIR, such as `EXT-INT16` and `pro_int`.
-impl std::str::FromStr for Feature {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Feature, String> {
-        let name = text.to_lowercase().replace('_', "-");
-        let name = name.trim_start_matches("tosa-").trim_start_matches("ext-");
-        let found = Feature::ALL.into_iter().find(|feature| feature.to_string() == name);
-        found.ok_or_else(|| format!("{text:?} is no profile or extension"))
     }
 }
 
@@ -127,7 +124,7 @@ impl Features {
     }
 
     pub fn iter(self) -> impl Iterator<Item = Feature> {
-        Feature::ALL.into_iter().filter(move |&feature| self.contains(feature))
+        Feature::ALL.iter().copied().filter(move |&feature| self.contains(feature))
     }
 }
 

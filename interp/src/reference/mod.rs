@@ -129,10 +129,9 @@ pub fn kernel(op: &TosaOp, operands: &[Tensor], ty: &Type, rules: Rules) -> Resu
     use Opcode::*;
     let shape = &ty.sizes().ok_or_else(|| problem!(NotStatic, "{ty} has an unbound size"))?;
     let input = &operands[0];
-    let firsts: Vec<_> = operands.iter().map(|operand| operand.scalars().next()).collect();
     check_zero_points(
         op,
-        &firsts,
+        |index| operands[index].scalars().next(),
         &[input.dtype(), ty.dtype, operands.get(1).unwrap_or(input).dtype()],
     )?;
     let like = match op.code {

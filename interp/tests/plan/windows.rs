@@ -41,7 +41,7 @@ fn reductions_along_each_axis() {
         .into_iter()
         .enumerate()
     {
-        for (types, _) in code.modes() {
+        for types in code.modes() {
             let mut case = Case::new(seed);
             let shapes = if code == ReduceProduct {
                 [[2, 9, 11], [5, 1, 1]]

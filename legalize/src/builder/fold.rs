@@ -13,8 +13,8 @@ const FREE_ELEMENTS: usize = 1 << 20;
 const MOST_WORK: usize = 1 << 24;
 
 pub fn fold<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) -> Option<Val<'b>> {
-    let constants: Vec<_> =
-        operands.iter().map(|operand| operand.constant()).collect::<Option<_>>()?;
+    operands.iter().all(|operand| operand.is_constant()).then_some(())?;
+    let constants: Vec<_> = operands.iter().flat_map(|operand| operand.constant()).collect();
     let shape = ty.sizes()?;
     if let Some(moved) = constants.first().and_then(|constant| moved(op, constant, &shape)) {
         return Some(b.constant(moved));

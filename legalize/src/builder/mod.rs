@@ -19,7 +19,9 @@ use std::hash::BuildHasher;
 pub use arithmetic::IntoVal;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use tosalize_dialects::nn::Nn;
-use tosalize_dialects::{Constant, DType, Diagnostic, Dim, Graph, Guard, Guards, Node, NodeId};
+use tosalize_dialects::{
+    Constant, DType, Diagnostic, Dim, Few, Graph, Guard, Guards, Node, NodeId,
+};
 use tosalize_dialects::{Op, Origin, Result, Scalar, Tensor, Type, Value, bail};
 pub use val::Val;
 
@@ -79,9 +81,13 @@ impl Builder {
         }
     }
 
-    /// Makes room for this many more nodes.
-    pub(crate) fn reserve(&self, nodes: usize) {
-        self.in_frame(|frame| frame.graph.reserve(nodes));
+    /// Makes room for about this many more nodes.
+    pub fn reserve(&self, nodes: usize) {
+        self.in_frame(|frame| {
+            // Room that is not used costs nothing, where growing would copy every node.
+            frame.graph.reserve(2 * nodes);
+            frame.nodes_by_hash.reserve(nodes);
+        });
     }
 
     pub fn optimizes(&self) -> bool {
@@ -221,9 +227,11 @@ impl Builder {
         if operands.iter().any(|operand| operand.is_poison()) {
             return self.give_up();
         }
-        let types: Vec<Type> = operands.iter().map(|operand| operand.ty()).collect();
-        let inferred =
-            self.assuming(|guards| op.infer_single(&types.iter().collect::<Vec<_>>(), guards));
+        let inferred = self.assuming(|guards| {
+            let state = self.state.borrow();
+            let types = operands.iter().flat_map(|operand| operand.slot).map(|slot| state.ty(slot));
+            op.infer_single(&types.collect::<Few<_>>(), guards)
+        });
         match inferred.and_then(|ty| check_size(&ty).map(|()| ty)) {
             Err(problem) => self.fail(problem),
             Ok(ty) => simplify::simplify(self, &op, operands, &ty)
@@ -233,6 +241,7 @@ impl Builder {
         }
     }
 
+    #[inline]
     pub(crate) fn push_single(&self, op: Op, operands: &[Val], ty: Type) -> Val<'_> {
         match self.push_node(Node::new(op, &[], [ty]), operands) {
             Some(id) => self.val(Value::new(id, 0)),
@@ -241,7 +250,7 @@ impl Builder {
     }
 
     /// Inserts a node as it is, with these operands.
-    pub(crate) fn push(&self, node: Node, operands: &[Val]) -> Vec<Val<'_>> {
+    pub(crate) fn push(&self, node: Node, operands: &[Val]) -> Few<Val<'_>> {
         let count = node.results.len();
         let id = self.push_node(node, operands);
         (0..count)
@@ -249,11 +258,14 @@ impl Builder {
             .collect()
     }
 
+    #[inline(always)]
     fn push_node(&self, mut node: Node, operands: &[Val]) -> Option<NodeId> {
-        node.operands =
-            operands.iter().map(|&operand| self.local(operand)).collect::<Option<_>>()?;
-        node.origin = self.state.borrow().origin.clone();
-        Some(self.in_frame(|frame| frame.insert(node)))
+        for &operand in operands {
+            node.operands.push(self.local(operand)?);
+        }
+        let state = &mut *self.state.borrow_mut();
+        node.origin = state.origin.clone();
+        Some(state.frames.last_mut()?.insert(node))
     }
 
     fn in_frame<T>(&self, change: impl FnOnce(&mut Frame) -> T) -> T {
@@ -276,6 +288,12 @@ impl Builder {
     }
 }
 
+impl State {
+    fn ty(&self, slot: Slot) -> &Type {
+        self.frames[slot.depth].graph.ty(slot.value)
+    }
+}
+
 impl Frame {
     /// Adds the node, unless an equal one is there.
     fn insert(&mut self, node: Node) -> NodeId {
@@ -283,11 +301,10 @@ impl Frame {
         if !node.regions.is_empty() || matches!(node.op, Op::Tosa(_)) {
             return self.graph.push(node);
         }
-        match self.nodes_by_hash.entry(FxBuildHasher.hash_one((
-            &node.op,
-            &node.operands,
-            &node.results,
-        ))) {
+        // The type follows from the operands, where there are any.
+        let leaf_type = node.operands.is_empty().then_some(&node.results);
+        let hash = FxBuildHasher.hash_one((&node.op, &node.operands, leaf_type));
+        match self.nodes_by_hash.entry(hash) {
             Entry::Vacant(entry) => *entry.insert(self.graph.push(node)),
             Entry::Occupied(entry) => {
                 let known = self.graph.node(*entry.get());
@@ -300,7 +317,8 @@ impl Frame {
 }
 
 fn check_size(ty: &Type) -> Result<()> {
-    let count: Dim = ty.shape.iter().map(|size| size.max(1)).product();
+    let at_least_one = |size: &Dim| size.int().map_or_else(|| size.max(1), |n| n.max(1).into());
+    let count: Dim = ty.shape.iter().map(at_least_one).product();
     if ty.rank() > MOST_RANK {
         bail!(Limit, "a tensor of rank {} exceeds the limit of {MOST_RANK}", ty.rank());
     }

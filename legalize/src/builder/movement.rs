@@ -27,7 +27,7 @@ impl<'b> Val<'b> {
     }
 
     pub fn reshape(self, shape: &[Dim]) -> Val<'b> {
-        self.then(Nn::Reshape { shape: shape.to_vec() })
+        if self.has_shape(shape) { self } else { self.then(Nn::Reshape { shape: shape.to_vec() }) }
     }
 
     pub fn flatten(self) -> Val<'b> {
@@ -214,6 +214,9 @@ impl<'b> Val<'b> {
 
     /// Broadcasts to the shape that this tensor and `shape` have together.
     pub fn broadcast_to(self, shape: &[Dim]) -> Val<'b> {
+        if self.has_shape(shape) {
+            return self;
+        }
         let aligned = self.with_rank(shape.len());
         let mut multiples = Shape::from_elem(Dim::ONE, aligned.rank());
         for (axis, &wanted) in (0..aligned.rank()).rev().zip(shape.iter().rev()) {

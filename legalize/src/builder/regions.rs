@@ -138,9 +138,9 @@ impl Builder {
         let types: Vec<_> = operands.iter().map(|operand| operand.ty()).collect();
         match self.assuming(|guards| op.infer(&types.iter().collect::<Vec<_>>(), &regions, guards))
         {
-            Ok(results) => {
-                self.push(Node { regions, ..Node::new(Op::Nn(op), &[], results) }, operands)
-            }
+            Ok(results) => self
+                .push(Node { regions, ..Node::new(Op::Nn(op), &[], results) }, operands)
+                .into_vec(),
             Err(problem) => {
                 self.fail(problem.remedy(
                     "TOSA needs both branches, and each turn of a loop, to give the same shapes",

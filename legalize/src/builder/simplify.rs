@@ -4,13 +4,13 @@
 //! empty operand, and an elementwise one has operands of equal rank.
 
 use tosalize_dialects::nn::{Func, Nn, permuted};
-use tosalize_dialects::{DType, Dim, Scalar, Type, problem};
+use tosalize_dialects::{DType, Dim, Few, Scalar, Type, problem};
 
 use super::{Builder, Val};
 
 pub fn simplify<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) -> Option<Val<'b>> {
     if ty.is_empty() {
-        let is_placeholder = matches!(op, Nn::Tile { .. }) && operands[0].constant().is_some();
+        let is_placeholder = matches!(op, Nn::Tile { .. }) && operands[0].is_constant();
         return (!is_placeholder).then(|| b.full(ty.dtype, &ty.shape, 0));
     }
     if operands.iter().any(|operand| operand.len() == 0) {
@@ -33,7 +33,7 @@ pub fn simplify<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) ->
         | Nn::Pad { .. }
         | Nn::Tile { .. }
         | Nn::Concat { .. }
-            if x.shape() == ty.shape =>
+            if x.has_shape(&ty.shape) =>
         {
             Some(x)
         }
@@ -121,7 +121,7 @@ fn without_empty_operands<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty:
 }
 
 fn elementwise<'b>(b: &'b Builder, func: Func, operands: &[Val<'b>], ty: &Type) -> Option<Val<'b>> {
-    let compact: Vec<_> = operands.iter().map(|x| unbroadcast(*x).with_rank(ty.rank())).collect();
+    let compact: Few<_> = operands.iter().map(|x| unbroadcast(*x).with_rank(ty.rank())).collect();
     let result = match compact.iter().zip(operands).all(|(new, old)| new.is_same(*old)) {
         true => identity(func, operands)?,
         false => b.apply(Nn::Map(func), &compact),
@@ -152,7 +152,7 @@ fn identity<'b>(func: Func, operands: &[Val<'b>]) -> Option<Val<'b>> {
     let (x, last) = (operands[0], operands[operands.len() - 1]);
     let dtype = x.dtype();
     let is = |operand: Val, value: Scalar| {
-        operand.len() == 1 && operand.uniform() == Some(value.cast(dtype))
+        operand.len() == 1 && operand.uniform().is_some_and(|own| own == value.cast(dtype))
     };
     let unless =
         |neutral: Scalar| is(last, neutral).then_some(x).or_else(|| is(x, neutral).then_some(last));

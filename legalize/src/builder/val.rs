@@ -1,7 +1,9 @@
 //! A handle to a value that is being built, and what can be known about it.
 
 use tosalize_dialects::nn::{Func, Nn};
-use tosalize_dialects::{Constant, DType, Dim, Node, Op, Result, Scalar, Shape, Type, problem};
+use tosalize_dialects::{
+    Constant, DType, Dim, Node, Op, Origin, Result, Scalar, Shape, Type, problem,
+};
 
 use super::{Builder, Slot};
 
@@ -30,6 +32,11 @@ impl<'b> Val<'b> {
         self.slot == other.slot
     }
 
+    /// Whether this has the operator and the type of a node, in whatever graph.
+    pub(crate) fn is_like(self, node: &Node) -> bool {
+        self.inspect(|own, _| own.op == node.op && own.results == node.results) == Some(true)
+    }
+
     pub fn ty(self) -> Type {
         self.inspect(|_, ty| ty.clone()).unwrap_or_else(|| Type::new(DType::F32, []))
     }
@@ -39,7 +46,11 @@ impl<'b> Val<'b> {
     }
 
     pub fn shape(self) -> Shape {
-        self.ty().shape
+        self.inspect(|_, ty| Shape::from_slice(&ty.shape)).unwrap_or_default()
+    }
+
+    pub fn has_shape(self, shape: &[Dim]) -> bool {
+        self.inspect(|_, ty| *ty.shape == *shape) == Some(true)
     }
 
     pub fn rank(self) -> usize {
@@ -66,13 +77,20 @@ impl<'b> Val<'b> {
     }
 
     pub fn len(self) -> Dim {
-        self.count(0..self.rank())
+        self.inspect(|_, ty| ty.count()).unwrap_or(Dim::ONE)
     }
 
     pub fn constant(self) -> Option<Constant> {
-        self.inspect(|node, _| {
-            if let Op::Const(constant) = &node.op { Some(constant.clone()) } else { None }
-        })?
+        self.inspect(|node, _| node.constant().cloned())?
+    }
+
+    /// The source node that this came from.
+    pub fn origin(self) -> Origin {
+        self.inspect(|node, _| node.origin.clone()).unwrap_or_default()
+    }
+
+    pub fn is_constant(self) -> bool {
+        self.inspect(|node, _| matches!(node.op, Op::Const(_))) == Some(true)
     }
 
     /// The integers, the scale and the zero point, if this is a dequantized constant.
@@ -80,18 +98,18 @@ impl<'b> Val<'b> {
         let (_, operands) = self.produced_by(|op| *op == Nn::Map(Func::Dequantize))?;
         operands
             .iter()
-            .all(|operand| operand.constant().is_some())
+            .all(|operand| operand.is_constant())
             .then(|| [0, 1, 2].map(|index| operands[index]))
     }
 
     /// Whether this is a constant, quantized or not. Moving its elements costs nothing at run time.
     pub fn is_weight(self) -> bool {
-        self.constant().is_some() || self.dequantized_constant().is_some()
+        self.is_constant() || self.dequantized_constant().is_some()
     }
 
     /// The value of every element, for a constant whose elements are all the same.
     pub fn uniform(self) -> Option<Scalar> {
-        self.constant()?.uniform()
+        self.inspect(|node, _| node.constant()?.uniform())?
     }
 
     /// What a condition is, if that is known when compiling.

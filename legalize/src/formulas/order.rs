@@ -67,11 +67,7 @@ impl<'b> Val<'b> {
 
     /// The least value, which for 64 bits must survive narrowing.
     fn least(self) -> Scalar {
-        Scalar::lowest(if self.constant().is_some() {
-            self.dtype()
-        } else {
-            self.dtype().narrowed()
-        })
+        Scalar::lowest(if self.is_constant() { self.dtype() } else { self.dtype().narrowed() })
     }
 
     fn picks(self, axis: usize, k: usize) -> Val<'b> {

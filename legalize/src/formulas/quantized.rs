@@ -96,10 +96,15 @@ fn column_sums(matrix: Val, zero_point: i8) -> Option<Val> {
         .filter(|weights| weights.shape().len() == 2 && !weights.is_empty())?
         .tensor();
     let mut sums = vec![0i32; weights.shape()[1]];
-    for row in weights.elements::<i8>().chunks(sums.len()) {
-        sums.iter_mut()
-            .zip(row)
-            .for_each(|(sum, &q)| *sum = sum.wrapping_add(i32::from(q) - i32::from(zero_point)));
+    // Up to 128 rows add up in 16 bits, which vectorizes twice as wide.
+    for band in weights.elements::<i8>().chunks(128 * sums.len()) {
+        let mut partial = vec![0i16; sums.len()];
+        for row in band.chunks(sums.len()) {
+            for (sum, &q) in partial.iter_mut().zip(row) {
+                *sum += i16::from(q) - i16::from(zero_point);
+            }
+        }
+        sums.iter_mut().zip(partial).for_each(|(sum, part)| *sum = sum.wrapping_add(part.into()));
     }
     Some(matrix.builder.constant(Tensor::from_vec(DType::I32, &[1, sums.len()], sums)))
 }

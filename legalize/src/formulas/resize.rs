@@ -3,7 +3,7 @@
 //! TOSA's RESIZE is used only where it has been seen to read the very same points.
 
 use tosalize_dialects::nn::{Layout, Nn, Sampling};
-use tosalize_dialects::{DType, Dim, problem};
+use tosalize_dialects::{DType, Dim, gcd, problem};
 
 use super::{Border, Kernel, Taps};
 use crate::{Builder, Val};
@@ -153,10 +153,6 @@ impl<'b> AxisResize<'b> {
         });
         candidates.filter(|sampling| is_legal(sampling, input)).find(reads_the_same)
     }
-}
-
-fn gcd(a: i64, b: i64) -> i64 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 fn is_legal(sampling: &Sampling, input: Dim) -> bool {

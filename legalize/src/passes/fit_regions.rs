@@ -7,7 +7,7 @@ use tosalize_dialects::nn::{Func, Nn};
 use tosalize_dialects::tosa::Level;
 use tosalize_dialects::{Dim, Graph, Node, Op, Type};
 
-use super::rebuild::{Values, builder_for, copy};
+use super::rebuild::{builder_for, copy, walk};
 use crate::{Builder, Outcome, Settings, Val};
 
 const MOST_RANK: usize = Level::EightK.max_rank();
@@ -44,21 +44,16 @@ fn fits(graph: &Graph, depth: usize) -> bool {
 
 /// The results of `graph`, built where the builder stands, which is `depth` regions deep.
 fn inline<'b>(b: &'b Builder, graph: &Graph, arguments: &[Val<'b>], depth: usize) -> Vec<Val<'b>> {
-    let (mut values, uses) = (Values::new(graph), graph.uses());
-    graph.inputs.iter().zip(arguments).for_each(|(port, &x)| values.set(port.value.node, [x]));
-    for (id, node) in graph.nodes().filter(|&(id, node)| uses.is_live(id) && node.op != Op::Input) {
-        let outer = b.set_origin(&node.origin);
-        let operands: Vec<_> = node.operands.iter().map(|&operand| values.get(operand)).collect();
+    let outputs = walk(b, graph, &graph.uses(), arguments.iter().copied(), |_, node, operands| {
         let mut results = match node.op {
-            Op::Nn(Nn::If) => conditional(b, node, &operands, depth),
-            Op::Nn(Nn::While) => repetition(b, node, &operands, depth),
-            _ => copy(b, node, &operands, &|region| Ok(region.clone())).unwrap_or_default(),
+            Op::Nn(Nn::If) => conditional(b, node, operands, depth).into(),
+            Op::Nn(Nn::While) => repetition(b, node, operands, depth).into(),
+            _ => copy(b, node, operands, &|region| Ok(region.clone()))?,
         };
         results.resize(node.results.len(), b.poison());
-        values.set(id, results);
-        b.set_origin(&outer);
-    }
-    graph.outputs.iter().map(|port| values.get(port.value)).collect()
+        Ok(results)
+    });
+    outputs.expect("only copying a region can fail, and no other node has one")
 }
 
 fn conditional<'b>(b: &'b Builder, node: &Node, all: &[Val<'b>], depth: usize) -> Vec<Val<'b>> {

@@ -1,5 +1,5 @@
-//! Expands the float functions that TOSA lacks: Div, Sqrt, Rem, Round, Pow off its domain, and
-//! Tanh near zero.
+//! Expands the float functions that TOSA lacks: Div, Sqrt, Rem, Round, Quantize, Pow off its
+//! domain, and Tanh near zero.
 //!
 //! `a · (1/b)` can be one unit in the last place off, which is harmless until something rounds or
 //! compares it: `floor(41 · (1/41))` is 0. So a quotient or a root that reaches such a step gets
@@ -24,7 +24,8 @@ pub fn expand_float_math(graph: Graph, settings: &Settings) -> Outcome<Graph> {
 }
 
 fn is_expanded(op: &Nn) -> bool {
-    matches!(op, Nn::Map(Func::Div | Func::Sqrt | Func::Rem | Func::Round | Func::Pow | Func::Tanh))
+    use Func::*;
+    matches!(op, Nn::Map(Div | Sqrt | Rem | Round | Quantize { .. } | Pow | Tanh))
 }
 
 fn expand(graph: &Graph, settings: &Settings) -> Outcome<Graph> {
@@ -45,6 +46,8 @@ fn reach_of_roundings(graph: &Graph) -> Vec<u8> {
     for (id, node) in graph.nodes().rev() {
         let passed_on = match &node.op {
             _ if is_discontinuous(graph, node) => REACH,
+            // Far enough for `pixels / 127.5 − 1`, and short of the quotient in a layer norm.
+            Op::Nn(Nn::Map(Func::Quantize { .. })) => REACH / 2,
             Op::Nn(Nn::Map(_)) => reach[id.index()].saturating_sub(1),
             Op::Nn(op) if op.moves_data() => reach[id.index()],
             _ => 0,
@@ -76,6 +79,9 @@ fn function<'b>(site: &Site<'_, 'b>, exactly: bool) -> Option<Val<'b>> {
     let (&Nn::Map(func), &[first, ..]) = (site.op()?, site.operands) else { return None };
     if !first.dtype().is_float() || !is_expanded(site.op()?) {
         return None;
+    }
+    if let Func::Quantize { ties_up, .. } = func {
+        return Some(quantize(first, site.operands[1], site.operands[2], ties_up));
     }
     let (x, y) = (first.widened(), site.operands[site.operands.len() - 1].widened());
     let result = match func {
@@ -130,24 +136,66 @@ fn corrected<'b>(estimate: Val<'b>, correction: Val<'b>) -> Val<'b> {
     correction.abs().greater(0.0).select(estimate + correction, estimate)
 }
 
+fn is_power_of_two(value: Scalar) -> bool {
+    value.float().to_bits() << 12 == 0
+}
+
 fn divide<'b>(a: Val<'b>, b: Val<'b>, exactly: bool) -> Val<'b> {
     // The reciprocal of a subnormal constant would overflow.
     let is_subnormal = |value: Scalar| (value.float() as f32).is_subnormal();
-    let (a, b) = match b.constant().is_some() && !b.is_known(|value| !is_subnormal(value)) {
+    let (a, b) = match b.is_constant() && !b.is_known(|value| !is_subnormal(value)) {
         true => {
             let scale = b.abs().less(f32::MIN_POSITIVE).select(b.like(1 << 24), 1.0);
             (a * scale, b * scale)
         }
         false => (a, b),
     };
-    let (inverse, is_power_of_two) =
-        (b.reciprocal(), b.is_known(|value| value.float().to_bits() << 12 == 0));
+    let inverse = b.reciprocal();
     let quotient = a * inverse;
-    if exactly && !is_power_of_two {
+    if exactly && !b.is_known(is_power_of_two) {
         corrected(quotient, residual(a, quotient, b) * inverse)
     } else {
         quotient
     }
+}
+
+fn quantize<'b>(x: Val<'b>, scale: Val<'b>, zero_point: Val<'b>, ties_up: bool) -> Val<'b> {
+    let to = zero_point.dtype();
+    let quotient = match x.dtype() == DType::F32 && to.bits() <= 8 {
+        true => small_quotient(x, scale),
+        false => x.in_f32(|x| divide(x, scale.widened(), true)),
+    };
+    let quotient = if ties_up { (quotient + 0.5).floor() } else { quotient };
+    if zero_point.is_known(|zero| zero.int() == 0) && to.is_signed() && to.bits() >= 8 {
+        return quotient.map(Func::Saturate { to });
+    }
+    // Saturating at a width between the two leaves room to add the zero point.
+    let rounded = match to.bits() {
+        ..=8 => quotient.map(Func::Saturate { to: DType::I16 }).cast(DType::I32),
+        _ => quotient.widened().clamp(-1e9, 1e9).map(Func::Saturate { to: DType::I32 }),
+    };
+    (rounded + zero_point.cast(DType::I32))
+        .clamp(to.range().0, to.range().1.min(i32::MAX.into()))
+        .cast(to)
+}
+
+/// `a / b` in f32, correctly rounded near the ties below 512, which is all that 8 bits can show.
+/// Correcting from the nearest tie takes half the operators, since that needs no splitting.
+fn small_quotient<'b>(a: Val<'b>, b: Val<'b>) -> Val<'b> {
+    // Moving the divisor toward one keeps its parts and its reciprocal from overflowing.
+    let (a, b) = match b.is_known(|value| (1e-20..1e20).contains(&value.float())) {
+        true => (a, b),
+        false => {
+            let shift = b.abs().greater(1.0).select(b.like(2f64.powi(-16)), 2f64.powi(32));
+            (a * shift, (b * shift).clamp(-2f64.powi(115), 2f64.powi(115)))
+        }
+    };
+    let (inverse, [high, low]) = (b.reciprocal(), split(b));
+    if b.is_known(is_power_of_two) {
+        return a * inverse;
+    }
+    let tie = (a * inverse).clamp(-512.0, 512.0).floor() + 0.5;
+    tie + (a - tie * high - tie * low) * inverse
 }
 
 /// `x · rsqrt(x)` would be NaN at zero and at infinity.

@@ -40,7 +40,7 @@ fn padding<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
 
 fn scale_or_shift<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
     let &Nn::Map(func @ (Func::Mul | Func::Add | Func::Sub)) = site.op()? else { return None };
-    let side = usize::from(site.operands[0].constant().is_some() && func != Func::Sub);
+    let side = usize::from(site.operands[0].is_constant() && func != Func::Sub);
     let (x, other) = (site.operands[side], site.operands[1 - side]);
     other.constant().filter(|_| site.is_only_reader(side))?;
     match func {
@@ -65,7 +65,7 @@ pub fn absorb<'b>(
             && [Dim::ONE, output.dim(axis)].contains(&x.len())
             && x.is_known(|v| v.float().is_finite())
     };
-    let constant = operands[1..].iter().all(|operand| operand.constant().is_some());
+    let constant = operands[1..].iter().all(|operand| operand.is_constant());
     if !dtype.is_float() || !constant || !scale.into_iter().chain(shift).all(per_channel) {
         return None;
     }
@@ -81,6 +81,10 @@ pub fn absorb<'b>(
     }
     // A narrow float may be unable to hold what the scale makes of a weight.
     let fits = |x: Val| dtype.bits() >= 32 || x.is_known(|value| value.float().is_finite());
-    (fits(weights) && fits(bias.cast(dtype)))
-        .then(|| b.apply(op, &[operands[0], weights, bias.cast(dtype)]))
+    (fits(weights) && fits(bias.cast(dtype))).then(|| {
+        let absorbed = b.set_origin(&output.origin());
+        let convolution = b.apply(op, &[operands[0], weights, bias.cast(dtype)]);
+        b.set_origin(&absorbed);
+        convolution
+    })
 }

@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tosalize_dialects::nn::{Func, Nn, Pooling, Reduction, Sampling, Span};
 use tosalize_dialects::tosa::{Attr, Opcode, TosaOp, choice};
 use tosalize_dialects::{
-    Constant, DType, Dim, Graph, Node, Op, Origin, Port, Scalar, Type, problem,
+    Constant, DType, Dim, Few, Graph, Node, Op, Origin, Port, Scalar, Type, problem,
 };
 
 use super::rebuild::{Site, rebuild_with};
@@ -226,7 +226,9 @@ impl<'b> Emitter<'_, 'b> {
     fn operator(&self, op: &Nn, code: Opcode, operands: &[Val<'b>]) -> Val<'b> {
         let (x, dtype) = (operands[0], operands[0].dtype());
         let along = |axis: usize| [("axis", Attr::Int(axis as i32))];
-        let with = |more: &[Val<'b>]| self.emit(code, &[], &[operands, more].concat());
+        let with = |more: &[Val<'b>]| {
+            self.emit(code, &[], &operands.iter().chain(more).copied().collect::<Few<_>>())
+        };
         let zero_points =
             |values: [i8; 2]| values.map(|value| self.single(dtype, i32::from(value)));
         match op {
@@ -301,7 +303,7 @@ impl<'b> Emitter<'_, 'b> {
             Nn::Pad { pads, value } => {
                 with(&[self.shape(pads.as_flattened()), self.single(dtype, *value)])
             }
-            _ => with(&[]),
+            _ => self.emit(code, &[], operands),
         }
     }
 
@@ -310,7 +312,7 @@ impl<'b> Emitter<'_, 'b> {
         let (perm, [filters, height, width]) =
             ([1, 2, 0, 3], [0, 1, 2].map(|axis| weights.dim(axis)));
         let shape = [height, width, channels.into(), filters / channels];
-        if weights.constant().is_some() {
+        if weights.is_constant() {
             return weights.transpose(&perm).reshape(&shape);
         }
         let ty = |shape: [Dim; 4]| Type::new(weights.dtype(), shape);

@@ -26,6 +26,7 @@ pub use layout::nchw_to_nhwc;
 pub use lower::lower;
 pub use narrow::narrow_64_bit_types;
 pub use quantization::{Quantization, QuantizedCore, fuse_quantization, quantize_interface};
+pub use rebuild::normalize;
 pub use signedness::normalize_signedness;
 pub use sizes::compute_sizes;
 use tosalize_dialects::Graph;

@@ -1,7 +1,9 @@
 //! What all passes share: copying a graph in order through a builder, changing some nodes.
+//!
+//! A pass needs a graph that a builder has made, and [`normalize`] gives any other that form.
 
 use tosalize_dialects::nn::Nn;
-use tosalize_dialects::{DType, Graph, Node, NodeId, Op, Origin, Uses, Value};
+use tosalize_dialects::{DType, Few, Graph, Node, NodeId, Op, Origin, Port, Uses, Value};
 
 use crate::{Builder, Mode, Outcome, Settings, Val};
 
@@ -35,7 +37,7 @@ pub type Rule<'r> = &'r dyn for<'s, 'b> Fn(&Site<'s, 'b>) -> Option<Val<'b>>;
 
 pub fn builder_for(graph: &Graph, settings: &Settings) -> Builder {
     let builder = Builder::new(if settings.optimize { Mode::Optimizing } else { Mode::Literal });
-    builder.reserve(graph.node_count() + graph.node_count() / 4);
+    builder.reserve(graph.node_count());
     builder.assuming(|guards| guards.0.clone_from(&graph.guards));
     builder
 }
@@ -46,6 +48,21 @@ pub fn has_op(graph: &Graph, test: impl Fn(&Nn) -> bool) -> bool {
 
 pub fn has_dtype(graph: &Graph, test: impl Fn(DType) -> bool) -> bool {
     graph.any_node(&|node| node.results.iter().any(|ty| test(ty.dtype)))
+}
+
+/// Puts every node through the builder, which simplifies it and records its guards.
+pub fn normalize(graph: &Graph, settings: &Settings) -> Outcome<Graph> {
+    let builder = builder_for(graph, settings);
+    let input = |port: &Port| builder.input(&port.name, graph.ty(port.value).clone());
+    let outputs = walk(
+        &builder,
+        graph,
+        &graph.uses(),
+        graph.inputs.iter().map(input),
+        |_, node, operands| copy(&builder, node, operands, &|region| normalize(region, settings)),
+    )?;
+    graph.outputs.iter().zip(outputs).for_each(|(port, value)| builder.output(&port.name, value));
+    builder.finish()
 }
 
 /// Applies `rule` to each node that the outputs need, in regions too.
@@ -74,26 +91,63 @@ pub fn rebuild_with(
     region: &dyn Fn(&Graph) -> Outcome<Graph>,
 ) -> Outcome<Graph> {
     let (builder, uses) = (builder_for(graph, settings), graph.uses());
-    let mut values = Values::new(graph);
+    // By old node: whether its new value has the same operator and type.
+    let mut is_as_before = vec![false; graph.node_count()];
     for port in &graph.inputs {
+        let dtype = graph.ty(port.value).dtype;
+        is_as_before[port.value.node.index()] = retype(dtype) == dtype;
+    }
+    let inputs = graph.inputs.iter().map(|port| {
         let ty = graph.ty(port.value);
-        values.set(port.value.node, [builder.input(&port.name, ty.with_dtype(retype(ty.dtype)))]);
-    }
-    for (id, node) in graph.nodes().filter(|&(id, node)| uses.is_live(id) && node.op != Op::Input) {
-        builder.set_origin(&node.origin);
-        let operands: Vec<Val> = node.operands.iter().map(|&operand| values.get(operand)).collect();
+        builder.input(&port.name, ty.with_dtype(retype(ty.dtype)))
+    });
+    let outputs = walk(&builder, graph, &uses, inputs, |id, node, operands| {
+        let everywhere = |value| Ok(Few::from_elem(value, node.results.len()));
         if operands.iter().any(|operand| operand.is_poison()) {
-            values.set(id, node.results.iter().map(|_| builder.poison()));
-            continue;
+            return everywhere(builder.poison());
         }
-        match rule(&Site { builder: &builder, graph, uses: &uses, id, node, operands: &operands }) {
-            Some(value) => values.set(id, node.results.iter().map(|_| value)),
-            None => values.set(id, copy(&builder, node, &operands, region)?),
+        let changed = rule(&Site { builder: &builder, graph, uses: &uses, id, node, operands });
+        let is_plain = node.results.len() == 1 && node.regions.is_empty();
+        let is_settled = is_plain && node.operands.iter().all(|x| is_as_before[x.node.index()]);
+        let results = match changed {
+            Some(value) => everywhere(value)?,
+            // The builder has inferred and simplified it on such operands before.
+            None if is_settled => {
+                is_as_before[id.index()] = true;
+                let (op, ty) = (node.op.clone(), node.results[0].clone());
+                return everywhere(builder.push_single(op, operands, ty));
+            }
+            None => copy(&builder, node, operands, region)?,
+        };
+        is_as_before[id.index()] = is_plain && results[0].is_like(node);
+        Ok(results)
+    })?;
+    graph.outputs.iter().zip(outputs).for_each(|(port, value)| builder.output(&port.name, value));
+    builder.finish()
+}
+
+/// Carries a `T` for each value from the graph's inputs to its outputs. `step` gets each live node
+/// with its operands, while the builder has that node's origin, and gives its results.
+pub fn walk<T: Clone>(
+    builder: &Builder,
+    graph: &Graph,
+    uses: &Uses,
+    inputs: impl IntoIterator<Item = T>,
+    mut step: impl FnMut(NodeId, &Node, &[T]) -> Outcome<Few<T>>,
+) -> Outcome<Vec<T>> {
+    let mut values = Values::new(graph);
+    graph.inputs.iter().zip(inputs).for_each(|(port, input)| values.set(port.value.node, [input]));
+    let (outer, mut operands) = (builder.set_origin(&Origin::default()), vec![]);
+    for (id, node) in graph.nodes() {
+        if uses.is_live(id) && !matches!(node.op, Op::Input) {
+            builder.set_origin(&node.origin);
+            operands.clear();
+            operands.extend(node.operands.iter().map(|&operand| values.get(operand)));
+            values.set(id, step(id, node, &operands)?);
         }
     }
-    builder.set_origin(&Origin::default());
-    graph.outputs.iter().for_each(|port| builder.output(&port.name, values.get(port.value)));
-    builder.finish()
+    builder.set_origin(&outer);
+    Ok(graph.outputs.iter().map(|port| values.get(port.value)).collect())
 }
 
 /// Inserts a node again, on new operands and with its regions changed by `region`.
@@ -102,14 +156,16 @@ pub fn copy<'b>(
     node: &Node,
     operands: &[Val<'b>],
     region: &dyn Fn(&Graph) -> Outcome<Graph>,
-) -> Outcome<Vec<Val<'b>>> {
+) -> Outcome<Few<Val<'b>>> {
+    if let (Op::Nn(op), []) = (&node.op, &node.regions[..]) {
+        return Ok(Few::from_slice(&[builder.apply(op.clone(), operands)]));
+    }
     let regions = node.regions.iter().map(region).collect::<Outcome<Vec<_>>>()?;
     Ok(match &node.op {
-        Op::Nn(op) if regions.is_empty() => vec![builder.apply(op.clone(), operands)],
         Op::Nn(op) => {
             let mut results = builder.apply_with_regions(op.clone(), operands, regions);
             results.resize(node.results.len(), builder.poison());
-            results
+            results.into()
         }
         op => builder
             .push(Node { regions, ..Node::new(op.clone(), &[], node.results.clone()) }, operands),
@@ -117,25 +173,25 @@ pub fn copy<'b>(
 }
 
 /// What each value of the old graph has become.
-pub struct Values<T> {
+struct Values<T> {
     starts: Vec<usize>,
     items: Vec<T>,
 }
 
 impl<T: Clone> Values<T> {
-    pub fn new(graph: &Graph) -> Values<T> {
+    fn new(graph: &Graph) -> Values<T> {
         Values {
             starts: vec![0; graph.node_count()],
             items: Vec::with_capacity(graph.node_count()),
         }
     }
 
-    pub fn set(&mut self, node: NodeId, results: impl IntoIterator<Item = T>) {
+    fn set(&mut self, node: NodeId, results: impl IntoIterator<Item = T>) {
         self.starts[node.index()] = self.items.len();
         self.items.extend(results);
     }
 
-    pub fn get(&self, value: Value) -> T {
+    fn get(&self, value: Value) -> T {
         self.items[self.starts[value.node.index()] + value.index as usize].clone()
     }
 }

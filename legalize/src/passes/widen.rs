@@ -7,22 +7,33 @@
 
 use tosalize_dialects::nn::{Func, Nn};
 use tosalize_dialects::tosa::Opcode;
-use tosalize_dialects::{DType, Graph, Node, Op};
+use tosalize_dialects::{DType, Graph, Op};
 
 use super::lower::opcode;
 use super::rebuild::{Site, rebuild};
 use crate::{Outcome, Settings, Val};
 
 pub fn widen_missing_types(graph: Graph, settings: &Settings) -> Outcome<Graph> {
-    let is_plain_f32 = |node: &Node| {
-        node.results.iter().all(|ty| ty.dtype == DType::F32)
-            && !matches!(node.op, Op::Nn(Nn::Map(Func::Cast { .. })))
-    };
-    if graph.any_node(&|node| !is_plain_f32(node)) {
-        rebuild(&graph, settings, &widen)
-    } else {
-        Ok(graph)
+    match needs_widening(&graph) {
+        true => rebuild(&graph, settings, &widen),
+        false => Ok(graph),
     }
+}
+
+/// TOSA has every operator on f32.
+fn needs_widening(graph: &Graph) -> bool {
+    graph.nodes().any(|(_, node)| {
+        let is_f32 = |operand: usize| {
+            node.operands.get(operand).is_some_and(|&x| graph.ty(x).dtype == DType::F32)
+        };
+        match node.op {
+            Op::Nn(Nn::If | Nn::While) => node.regions.iter().any(needs_widening),
+            Op::Nn(Nn::Map(Func::Cast { .. })) => true,
+            Op::Nn(Nn::Map(Func::Select)) => !is_f32(1),
+            Op::Nn(_) => !is_f32(0),
+            _ => false,
+        }
+    })
 }
 
 fn widen<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
@@ -104,7 +115,7 @@ fn cast(x: Val, to: DType) -> Val {
         (false, true) if from == DType::Bool => {
             cast_step(x.select(x.builder.scalar(DType::F32, 1), 0), to)
         }
-        _ if Opcode::Cast.modes().any(|(types, _)| types == [from, to]) => x.cast(to),
+        _ if Opcode::Cast.needs_for(&[from, to]).is_some() => x.cast(to),
         _ => cast_step(cast_step(x, DType::F32), to),
     }
 }

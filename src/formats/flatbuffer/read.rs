@@ -6,7 +6,7 @@ use tosalize_dialects::{Result, bail, ensure, problem};
 
 use super::table::{Buffer, Table};
 use super::{field, has_identifier};
-use crate::formats::document::{self, Block, Document, Operator, Tensor, Version};
+use crate::formats::document::{self, Block, Document, Name, Names, Operator, Tensor, Version};
 
 pub fn read(bytes: Bytes) -> Result<Document> {
     ensure!(has_identifier(&bytes), "this is no TOSA flatbuffer: it lacks the identifier \"TOSA\"");
@@ -16,7 +16,7 @@ pub fn read(bytes: Bytes) -> Result<Document> {
     let version = version(declared.ok_or_else(|| problem!(Invalid, "the file has no version"))?)?;
     let regions = root.tables(field::graph::REGIONS, |region| {
         let blocks = region.tables(field::region::BLOCKS, |table| block(&buffer, table))?;
-        Ok(document::region(region.string(field::region::NAME)?, blocks))
+        Ok(document::region(region.string(field::region::NAME)?.into(), blocks))
     })?;
     Ok(Document { version, blocks: regions.into_iter().flatten().collect() })
 }
@@ -32,16 +32,20 @@ fn block(buffer: &Buffer, table: Table) -> Result<Block> {
     use field::block::*;
     let mut tensors = table.tables(TENSORS, |table| {
         let name = table.string(field::tensor::NAME)?;
-        tensor(buffer, table, &name).map_err(|problem| problem.about(format!("tensor {name:?}")))
+        tensor(buffer, table, name).map_err(|problem| problem.about(format!("tensor {name:?}")))
     })?;
     tensors.extend(table.tables(SHAPES, shape)?);
     Ok(Block {
-        name: table.string(NAME)?,
+        name: table.string(NAME)?.into(),
         operators: table.tables(OPERATORS, operator)?,
         tensors,
-        inputs: table.strings(INPUTS)?,
-        outputs: table.strings(OUTPUTS)?,
+        inputs: names(table, INPUTS)?,
+        outputs: names(table, OUTPUTS)?,
     })
+}
+
+fn names(table: Table, index: u16) -> Result<Names> {
+    Ok(table.strings(index)?.into_iter().map(Name::from).collect())
 }
 
 fn tensor(buffer: &Buffer, table: Table, name: &str) -> Result<Tensor> {
@@ -55,20 +59,20 @@ fn tensor(buffer: &Buffer, table: Table, name: &str) -> Result<Tensor> {
     let tensor = Tensor::stored(name.into(), dtype, table.ints(SHAPE)?, data)?;
     Ok(match table.byte(VARIABLE)? {
         0 => tensor,
-        _ => tensor.into_variable(table.string(VARIABLE_NAME)?),
+        _ => tensor.into_variable(table.string(VARIABLE_NAME)?.into()),
     })
 }
 
 fn shape(table: Table) -> Result<Tensor> {
     use field::shape::*;
-    Tensor::stored_shape(table.string(NAME)?, table.u32(RANK)?, table.bytes(DATA)?)
+    Tensor::stored_shape(table.string(NAME)?.into(), table.u32(RANK)?, table.bytes(DATA)?)
 }
 
 fn operator(table: Table) -> Result<Operator> {
     use field::operator::*;
-    let (inputs, outputs) = (table.strings(INPUTS)?, table.strings(OUTPUTS)?);
+    let (inputs, outputs) = (names(table, INPUTS)?, names(table, OUTPUTS)?);
     let location = table.table(LOCATION)?.unwrap_or(table.emptied());
-    let location = document::location(&location.string(field::location::TEXT)?, &outputs);
+    let location = document::location(location.string(field::location::TEXT)?, &outputs);
     let code = document::opcode(table.u32(OP)?).map_err(|problem| problem.at(&location))?;
     let fields = fields(code, table).map_err(|problem| problem.about(code).at(&location))?;
     Ok(Operator { code, fields, inputs, outputs, location })
@@ -88,7 +92,7 @@ fn fields(code: Opcode, operator: Table) -> Result<Vec<Attr>> {
         AttrKind::Bool => Ok(Attr::Bool(table.byte(index)? != 0)),
         AttrKind::DType => document::dtype(table.u32(index)?).map(Attr::DType),
         AttrKind::Choice(names) => document::choice(names, table.u32(index)?),
-        AttrKind::Text => table.string(index).map(Attr::Text),
+        AttrKind::Text => Ok(Attr::Text(table.string(index)?.into())),
         AttrKind::Element | AttrKind::Bytes => Ok(Attr::Bytes(table.bytes(index)?.into())),
     };
     let fields = (0..).zip(document::fields(code));

@@ -90,9 +90,9 @@ impl Buffer {
         Ok(elements)
     }
 
-    fn string(&self, position: usize) -> Result<String> {
+    fn string(&self, position: usize) -> Result<&str> {
         let text = str::from_utf8(self.vector(position, 1)?);
-        Ok(text.map_err(|_| problem!(Invalid, "the text at byte {position} is not UTF-8"))?.into())
+        text.map_err(|_| problem!(Invalid, "the text at byte {position} is not UTF-8"))
     }
 }
 
@@ -132,8 +132,8 @@ impl<'b> Table<'b> {
         Table { offsets: &[], ..self }
     }
 
-    pub fn string(&self, index: u16) -> Result<String> {
-        self.target(index)?.map_or(Ok(String::new()), |position| self.buffer.string(position))
+    pub fn string(&self, index: u16) -> Result<&'b str> {
+        self.target(index)?.map_or(Ok(""), |position| self.buffer.string(position))
     }
 
     fn vector(&self, index: u16, element_size: usize) -> Result<&'b [u8]> {
@@ -148,7 +148,7 @@ impl<'b> Table<'b> {
         Ok(self.vector(index, 4)?.as_chunks().0.iter().copied().map(i32::from_le_bytes).collect())
     }
 
-    pub fn strings(&self, index: u16) -> Result<Vec<String>> {
+    pub fn strings(&self, index: u16) -> Result<Vec<&'b str>> {
         self.each(index, |position| self.buffer.string(position))
     }
 

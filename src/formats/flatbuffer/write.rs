@@ -10,16 +10,20 @@ use flatbuffers::{
     FlatBufferBuilder, Push, UnionWIPOffset, WIPOffset, field_index_to_field_offset,
 };
 use tosalize_dialects::tosa::Attr;
-use tosalize_dialects::{Constant, DType};
+use tosalize_dialects::{Constant, DType, Few};
 
-use super::{IDENTIFIER, field};
+use super::{IDENTIFIER, MOST_BYTES, field};
 use crate::formats::data;
-use crate::formats::document::{self, Block, Document, Operator, Tensor};
+use crate::formats::document::{self, Block, Document, Name, Operator, Tensor};
 
 const ALIGNMENT: usize = 8;
 const LENGTH_BYTES: usize = 4;
 /// Zero points, shifts and tables stay in the flatbuffer of a large file, where every tool looks.
 const ALWAYS_INLINE_BYTES: usize = 2048;
+/// With its result's tensor.
+const USUAL_OPERATOR_BYTES: usize = 160;
+/// Sharing a longer name could exceed what our reader allows.
+const MOST_SHARED_BYTES: usize = 1024;
 
 /// Past `most_bytes`, tensors have an `offset` and a `size` in place of `data`.
 pub fn write(document: &Document, most_bytes: usize, out: &mut dyn Write) -> io::Result<()> {
@@ -65,10 +69,11 @@ struct Layout {
 
 impl Layout {
     fn of(document: &Document, most_inline: usize) -> Layout {
-        let mut builder = Builder { flat: FlatBufferBuilder::new(), blobs: vec![], most_inline };
+        let mut builder = Builder::new(document, most_inline);
         let root = builder.document(document);
         builder.flat.finish(root, Some(IDENTIFIER));
-        let mut head = builder.flat.finished_data().to_vec();
+        let (mut head, start) = builder.flat.collapse();
+        head.drain(..start);
         let (mut blobs, mut length) = (vec![], head.len());
         builder.blobs.sort_by_key(|blob| !blob.is_vector);
         for blob in builder.blobs {
@@ -88,6 +93,7 @@ impl Layout {
 type Offset = WIPOffset<UnionWIPOffset>;
 
 enum Field {
+    Absent,
     Byte(u8),
     Word(u32),
     Long(u64),
@@ -97,14 +103,27 @@ enum Field {
     Beyond(Constant),
 }
 
-struct Builder {
+struct Builder<'d> {
     flat: FlatBufferBuilder<'static>,
     blobs: Vec<Blob>,
     most_inline: usize,
+    /// The attributes of every operator that has none.
+    empty_table: Offset,
+    /// The operators of one source node share their location.
+    last_location: Option<(&'d str, Offset)>,
 }
 
-impl Builder {
-    fn document(&mut self, document: &Document) -> Offset {
+impl<'d> Builder<'d> {
+    fn new(document: &Document, most_inline: usize) -> Builder<'d> {
+        let operators: usize = document.blocks.iter().map(|block| block.operators.len()).sum();
+        let capacity = operators.saturating_mul(USUAL_OPERATOR_BYTES).min(MOST_BYTES / 2);
+        let mut flat = FlatBufferBuilder::with_capacity(capacity);
+        let empty_table = flat.start_table();
+        let empty_table = flat.end_table(empty_table).as_union_value();
+        Builder { flat, blobs: vec![], most_inline, empty_table, last_location: None }
+    }
+
+    fn document(&mut self, document: &'d Document) -> Offset {
         use field::version::*;
         let regions = self.tables(&document.blocks, |builder, block| {
             let blocks = builder.tables([block], Builder::block);
@@ -124,7 +143,7 @@ impl Builder {
         ])
     }
 
-    fn block(&mut self, block: &Block) -> Offset {
+    fn block(&mut self, block: &'d Block) -> Offset {
         use field::block::*;
         let (tensors, shapes) = block.tensors_and_shapes();
         let fields = [
@@ -138,21 +157,34 @@ impl Builder {
         self.table(fields)
     }
 
-    fn operator(&mut self, operator: &Operator) -> Offset {
+    fn operator(&mut self, operator: &'d Operator) -> Offset {
         use field::operator::*;
-        let attributes: Vec<_> = operator.fields.iter().map(|attr| self.attribute(attr)).collect();
-        let mut fields = vec![
+        let location = operator.location.name().map(|name| self.location(name));
+        let fields = [
             (OP, Field::Word(document::stored_opcode(operator.code) as u32)),
-            (ATTRIBUTE, Field::Object(self.table((0..).zip(attributes)))),
+            (ATTRIBUTE, Field::Object(self.attributes(&operator.fields))),
             (INPUTS, self.strings(&operator.inputs)),
             (OUTPUTS, self.strings(&operator.outputs)),
+            (LOCATION, location.map_or(Field::Absent, Field::Object)),
             (ATTRIBUTE_TYPE, Field::Byte(operator.code as u8)),
         ];
-        if let Some(name) = operator.location.name() {
-            let text = self.string(name);
-            fields.push((LOCATION, Field::Object(self.table([(field::location::TEXT, text)]))));
-        }
         self.table(fields)
+    }
+
+    fn location(&mut self, name: &'d str) -> Offset {
+        match self.last_location {
+            Some((last, table)) if last == name && name.len() <= MOST_SHARED_BYTES => table,
+            _ => {
+                let text = self.string(name);
+                let table = self.table([(field::location::TEXT, text)]);
+                self.last_location.insert((name, table)).1
+            }
+        }
+    }
+
+    fn attributes(&mut self, attrs: &[Attr]) -> Offset {
+        let fields: Vec<_> = attrs.iter().map(|attr| self.attribute(attr)).collect();
+        if fields.is_empty() { self.empty_table } else { self.table((0..).zip(fields)) }
     }
 
     fn attribute(&mut self, attr: &Attr) -> Field {
@@ -174,23 +206,24 @@ impl Builder {
 
     fn tensor(&mut self, tensor: &Tensor) -> Offset {
         use field::tensor::*;
-        let mut fields = vec![
+        let fields = [
             (NAME, self.string(&tensor.name)),
             (SHAPE, self.vector(&tensor.shape)),
             (TYPE, Field::Word(document::stored_dtype(tensor.dtype).0)),
         ];
+        let mut others = vec![];
         if let Some(data) = tensor.data.clone() {
             match data::encoded_length(&data) {
-                size if size <= self.most_inline => fields.push((DATA, Field::Vector(data))),
+                size if size <= self.most_inline => others.push((DATA, Field::Vector(data))),
                 size => {
-                    fields.extend([(OFFSET, Field::Beyond(data)), (SIZE, Field::Long(size as u64))])
+                    others.extend([(OFFSET, Field::Beyond(data)), (SIZE, Field::Long(size as u64))])
                 }
             }
         }
         if let Some(variable) = &tensor.variable {
-            fields.extend([(VARIABLE_NAME, self.string(variable)), (VARIABLE, Field::Byte(1))]);
+            others.extend([(VARIABLE_NAME, self.string(variable)), (VARIABLE, Field::Byte(1))]);
         }
-        self.table(fields)
+        self.table(fields.into_iter().chain(others))
     }
 
     fn shape(&mut self, shape: &Tensor) -> Offset {
@@ -207,6 +240,7 @@ impl Builder {
         for (index, field) in fields {
             let slot = field_index_to_field_offset(index);
             match field {
+                Field::Absent => {}
                 Field::Byte(value) => self.flat.push_slot_always(slot, value),
                 Field::Word(value) => self.flat.push_slot_always(slot, value),
                 Field::Long(value) => self.flat.push_slot_always(slot, value),
@@ -231,16 +265,16 @@ impl Builder {
         Field::Object(WIPOffset::new(self.flat.create_vector(items).value()))
     }
 
-    fn strings(&mut self, texts: &[String]) -> Field {
+    fn strings(&mut self, texts: &[Name]) -> Field {
         self.tables(texts, |builder, text| builder.flat.create_string(text).as_union_value())
     }
 
     fn tables<T>(
         &mut self,
         items: impl IntoIterator<Item = T>,
-        build: impl Fn(&mut Builder, T) -> Offset,
+        build: impl Fn(&mut Self, T) -> Offset,
     ) -> Field {
-        let offsets: Vec<_> = items.into_iter().map(|item| build(self, item)).collect();
+        let offsets: Few<_> = items.into_iter().map(|item| build(self, item)).collect();
         self.vector(&offsets)
     }
 }
@@ -250,7 +284,7 @@ mod tests {
     use tosalize_dialects::text::parse;
 
     use super::*;
-    use crate::formats::flatbuffer::{MOST_BYTES, read};
+    use crate::formats::flatbuffer::read;
     use crate::formats::{Version, to_document, to_graph};
 
     fn written(document: &Document, most_bytes: usize) -> Vec<u8> {

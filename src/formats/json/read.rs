@@ -8,7 +8,7 @@ use serde_json::{Map, Value as Json};
 use tosalize_dialects::tosa::{Attr, AttrKind, Opcode};
 use tosalize_dialects::{Diagnostic, Result, bail, ensure, problem};
 
-use crate::formats::document::{self, Block, Document, Operator, Tensor, Version};
+use crate::formats::document::{self, Block, Document, Name, Names, Operator, Tensor, Version};
 
 /// Quotes the bare names that `flatc` writes without `--strict-json`.
 pub fn with_quoted_names(text: &[u8]) -> Cow<'_, [u8]> {
@@ -105,8 +105,8 @@ struct StoredBlock {
     name: String,
     operators: Vec<StoredOperator>,
     tensors: Vec<StoredTensor>,
-    inputs: Vec<String>,
-    outputs: Vec<String>,
+    inputs: Names,
+    outputs: Names,
     shapes: Vec<StoredShape>,
 }
 
@@ -116,8 +116,8 @@ struct StoredOperator {
     op: Enumerator,
     attribute_type: Enumerator,
     attribute: Map<String, Json>,
-    inputs: Vec<String>,
-    outputs: Vec<String>,
+    inputs: Names,
+    outputs: Names,
     location: StoredLocation,
 }
 
@@ -130,7 +130,7 @@ struct StoredLocation {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct StoredTensor {
-    name: String,
+    name: Name,
     shape: Vec<i32>,
     r#type: Enumerator,
     data: Vec<u8>,
@@ -149,7 +149,7 @@ struct StoredTensor {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct StoredShape {
-    name: String,
+    name: Name,
     rank: u32,
     data: Vec<u8>,
 }

@@ -8,7 +8,7 @@ use tosalize_legalize::formulas::Border;
 use super::dtype;
 use crate::import::node::{Node, axes_in, axis_in};
 use crate::import::rule::{Binary, Rule, binary, many, one, unary};
-use crate::import::shared::{batch_moments, batch_norm};
+use crate::import::shared::{self, batch_moments, batch_norm};
 
 pub const RULES: &[Rule] = &[
     unary("abs", 1, |x| x.abs()),
@@ -41,7 +41,7 @@ pub const RULES: &[Rule] = &[
     unary("relu", 1, |x| x.relu()),
     unary("round", 1, |x| x.round()),
     unary("rsqrt", 1, |x| x.rsqrt()),
-    unary("selu", 1, |x| x.selu(1.673_263_242_354_377_3, 1.050_700_987_355_480_5)),
+    unary("selu", 1, shared::selu),
     unary("sigmoid", 1, |x| x.sigmoid()),
     unary("sigmoid_v2", 1, |x| x.sigmoid()),
     unary("sign", 1, |x| x.sign()),

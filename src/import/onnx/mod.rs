@@ -28,7 +28,7 @@ pub fn read(bytes: Bytes, path: &Path) -> Result<Model> {
         .ok_or_else(|| problem!(Invalid, "the file has no graph: it is not an ONNX model"))?;
     if model.opsets.is_empty() {
         let problem = problem!(Invalid, "the model names no opset: it is incomplete or truncated");
-        return Err(problem.remedy("download or export it again"));
+        return Err(problem.remedy(crate::downloads::AGAIN));
     }
     let mut reader = Reader { tensors: Tensors::beside(path), versions: HashMap::new() };
     reader.use_opsets(&model.opsets)?;
@@ -77,7 +77,7 @@ fn undecodable(error: prost::DecodeError) -> Diagnostic {
             // Two of its messages end in the number of a wire type.
             let cause = if cause.parse::<u64>().is_ok() { "it is not protobuf" } else { cause };
             problem!(Invalid, "this is not an ONNX model, or it is damaged ({cause})")
-                .remedy("download or export it again")
+                .remedy(crate::downloads::AGAIN)
         }
     }
 }

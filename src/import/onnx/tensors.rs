@@ -146,7 +146,7 @@ impl<'p> Tensors<'p> {
                 "the data file {location:?} is truncated: it has {} bytes",
                 file.len()
             )
-            .remedy("download or export it again")),
+            .remedy(crate::downloads::AGAIN)),
         }
     }
 }

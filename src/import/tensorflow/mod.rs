@@ -81,7 +81,7 @@ pub fn with_plain_names(options: &Options) -> Options {
     Options {
         outputs: options.outputs.iter().map(plain).collect(),
         shapes: options.shapes.iter().map(|(name, shape)| (plain(name), shape.clone())).collect(),
-        bound: options.bound.iter().map(|(name, tensor)| (plain(name), tensor.clone())).collect(),
+        bind: options.bind.iter().map(|(name, tensor)| (plain(name), tensor.clone())).collect(),
         ..options.clone()
     }
 }

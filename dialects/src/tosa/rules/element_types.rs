@@ -4,17 +4,19 @@
 use super::Operand;
 use crate::tosa::table::Argument;
 use crate::tosa::{Arity, Attr, Feature, Features, Opcode, Slot, TosaOp, choice};
-use crate::{DType, Listed, Result, Scalar, Type, ensure, problem};
+use crate::{DType, Few, Listed, Result, Scalar, Type, ensure, problem};
 
 /// Pairs each of `count` operands or results with its row in the table.
-fn arguments<'t>(rows: &'t [Argument], count: usize, side: &str) -> Result<Vec<&'t Argument>> {
-    let (singles, list) = match rows.split_last() {
-        Some((last, singles)) if last.arity == Arity::List => (singles, Some(last)),
-        _ => (rows, None),
-    };
-    let fits = count == singles.len() || count > singles.len() && list.is_some();
-    ensure!(fits, "there are {count} {side}, and there must be {}", singles.len());
-    Ok(singles.iter().chain(list.into_iter().cycle()).take(count).collect())
+fn arguments<'t>(
+    rows: &'t [Argument],
+    count: usize,
+    side: &str,
+) -> Result<impl Iterator<Item = &'t Argument> + Clone + use<'t>> {
+    let has_list = rows.last().is_some_and(|last| last.arity == Arity::List);
+    let singles = rows.len() - usize::from(has_list);
+    let fits = count == singles || count > singles && has_list;
+    ensure!(fits, "there are {count} {side}, and there must be {singles}");
+    Ok((0..count).map(move |index| &rows[index.min(singles)]))
 }
 
 impl TosaOp {
@@ -25,7 +27,7 @@ impl TosaOp {
         let result_rows = arguments(spec.results, results.len(), "outputs")?;
         let types = operands.iter().map(|operand| operand.ty).chain(results);
         let mut mode: [Option<DType>; 4] = [None; 4];
-        for (row, ty) in operand_rows.iter().chain(&result_rows).zip(types) {
+        for (row, ty) in operand_rows.clone().chain(result_rows).zip(types) {
             let (name, least) = (row.name, row.ranks.start());
             let or_more = if row.ranks.end() > least { " or more" } else { "" };
             ensure!(
@@ -43,27 +45,22 @@ impl TosaOp {
                 || (self.code, name) == (Opcode::Mul, "shift");
             ensure!(!single || ty.shape[0] == 1, "{name} is {ty}, and must have one element");
         }
-        let mut mode: Vec<DType> = mode.into_iter().flatten().collect();
+        let mut mode: Few<DType> = mode.into_iter().flatten().collect();
         match (self.attr("acc_type"), self.attr("type")) {
             (Some(&Attr::DType(dtype)), _) => mode.push(dtype),
-            (_, Some(&Attr::DType(dtype))) => mode = vec![dtype],
+            (_, Some(&Attr::DType(dtype))) => mode = Few::from_slice(&[dtype]),
             _ => {}
         }
-        let supported = self.code.modes().find(|(types, _)| *types == mode);
-        let (_, mut needs) = supported.ok_or_else(|| {
+        let mut needs = self.code.needs_for(&mode).ok_or_else(|| {
             problem!(Invalid, "TOSA 1.0 does not support it on the types {}", Listed(&mode))
         })?;
-        let computed = |(row, operand): (&&Argument, &Operand)| {
+        let computed = |(row, operand): (&Argument, &Operand)| {
             row.constant && operand.constant.is_none() && operand.dims.is_none()
         };
-        if operand_rows.iter().zip(operands).any(computed) {
+        if operand_rows.zip(operands).any(computed) {
             needs = needs.with(Feature::Dynamic);
         }
-        check_zero_points(
-            self,
-            &operands.iter().map(Operand::first_element).collect::<Vec<_>>(),
-            &mode,
-        )?;
+        check_zero_points(self, |index| operands[index].first_element(), &mode)?;
         Ok(needs.union(self.check_values(operands, &mode)?))
     }
 
@@ -118,13 +115,16 @@ impl TosaOp {
 
 /// Checks the zero points among the operands whose first element is known. `mode` holds the input
 /// type, and then the output and weight types where the operator has them.
-pub fn check_zero_points(op: &TosaOp, operands: &[Option<Scalar>], mode: &[DType]) -> Result<()> {
-    for (row, value) in op.code.spec().operands.iter().zip(operands) {
-        let (Slot::Mode(slot), Some(value), Some(side)) =
-            (row.slot, value, row.name.strip_suffix("_zp"))
-        else {
+pub fn check_zero_points(
+    op: &TosaOp,
+    first_element: impl Fn(usize) -> Option<Scalar>,
+    mode: &[DType],
+) -> Result<()> {
+    for (index, row) in op.code.spec().operands.iter().enumerate() {
+        let (Slot::Mode(slot), Some(side)) = (row.slot, row.name.strip_suffix("_zp")) else {
             continue;
         };
+        let Some(value) = first_element(index) else { continue };
         let (name, dtype) = (row.name, mode[slot]);
         if dtype == DType::I16 && op.attr(&format!("{side}_unsigned")) == Some(&Attr::Bool(true)) {
             ensure!(

@@ -10,7 +10,7 @@ pub use element_types::check_zero_points;
 use super::{Opcode, TosaOp};
 use crate::nn::{Nn, is_permutation};
 use crate::verify::control_flow_results;
-use crate::{Constant, DType, Dim, Graph, Guards, Listed, Result, Scalar, Shape, Type, Value};
+use crate::{Constant, DType, Dim, Few, Graph, Guards, Listed, Result, Scalar, Shape, Type, Value};
 use crate::{ensure, problem};
 
 /// What a rule can know about an operand.
@@ -28,7 +28,7 @@ impl<'g> Operand<'g> {
     }
 
     fn first_element(&self) -> Option<Scalar> {
-        self.constant.filter(|constant| !constant.is_empty()).map(|c| c.read(0..1).get(0))
+        self.constant?.first()
     }
 
     fn entries(&self, name: &str, count: usize) -> Result<&'g [Dim]> {
@@ -68,7 +68,7 @@ impl TosaOp {
 
     fn result_shape(&self, operands: &[Operand], guards: &mut Guards) -> Result<Shape> {
         use Opcode::*;
-        let types: Vec<_> = operands.iter().map(|operand| operand.ty).collect();
+        let types: Few<_> = operands.iter().map(|operand| operand.ty).collect();
         let input = *types.first().ok_or_else(|| problem!(Invalid, "the input list is empty"))?;
         let rank = input.rank();
         let axis = || {

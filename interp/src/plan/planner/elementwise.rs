@@ -27,7 +27,7 @@ pub fn lane_of(value: Scalar, dtype: DType) -> i32 {
 
 /// The first element of an operand that is a constant.
 pub fn setting(graph: &Graph, node: &Node, position: usize) -> Option<Scalar> {
-    Some(graph.constant(node.operands[position])?.read(0..1).get(0))
+    graph.constant(node.operands[position])?.first()
 }
 
 /// How many of a node's first operands it is elementwise in, if there are instructions for it.

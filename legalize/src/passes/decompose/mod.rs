@@ -1,7 +1,7 @@
 //! Breaks composite operators into ones that TOSA has, at whatever element type they have.
 //!
 //! It needs NHWC windows. Afterwards every window is one that TOSA takes as it is, every matrix
-//! product is of rank 3, and Softmax, Mean, Quantize and Dequantize are gone.
+//! product is of rank 3, and Softmax, Mean and Dequantize are gone.
 
 mod convolution;
 mod pooling;
@@ -15,7 +15,7 @@ use crate::{Outcome, Settings, Val};
 
 pub fn decompose(graph: Graph, settings: &Settings) -> Outcome<Graph> {
     let is_composite = |op: &Nn| match op {
-        Nn::Map(func) => matches!(func, Func::Quantize { .. } | Func::Dequantize | Func::Pow),
+        Nn::Map(func) => matches!(func, Func::Dequantize | Func::Pow),
         _ => !op.moves_data(),
     };
     if has_op(&graph, is_composite) { rebuild(&graph, settings, &composite) } else { Ok(graph) }
@@ -35,9 +35,6 @@ fn composite<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
         (&Nn::MatMul { zero_points }, &[a, b]) => matmul(a, b, zero_points),
         (&Nn::Softmax { axis }, &[x]) => x.in_f32(|x| softmax(x, axis)),
         (Nn::Reduce { kind, axes }, &[x]) => reduce(x, *kind, axes),
-        (&Nn::Map(Func::Quantize { ties_up, .. }), &[x, scale, zero_point]) => {
-            quantize(if ties_up { (x / scale + 0.5).floor() } else { x / scale }, zero_point)
-        }
         (Nn::Map(Func::Dequantize), &[x, scale, zero_point]) => {
             let centred = x.cast(DType::I32) - zero_point.cast(DType::I32);
             scale.in_f32(|scale| centred.cast(scale.dtype()) * scale)
@@ -52,21 +49,6 @@ fn composite<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
 fn softmax(x: Val, axis: usize) -> Val {
     let powers = (x - x.reduce(Reduction::Max, [axis])).exp();
     powers * powers.sum([axis]).reciprocal()
-}
-
-fn quantize<'b>(quotient: Val<'b>, zero_point: Val<'b>) -> Val<'b> {
-    let to = zero_point.dtype();
-    if zero_point.is_known(|zero| zero.int() == 0) && to.is_signed() && to.bits() >= 8 {
-        return quotient.map(Func::Saturate { to });
-    }
-    // Saturating at a width between the two leaves room to add the zero point.
-    let rounded = match to.bits() {
-        ..=8 => quotient.map(Func::Saturate { to: DType::I16 }).cast(DType::I32),
-        _ => quotient.widened().clamp(-1e9, 1e9).map(Func::Saturate { to: DType::I32 }),
-    };
-    (rounded + zero_point.cast(DType::I32))
-        .clamp(to.range().0, to.range().1.min(i32::MAX.into()))
-        .cast(to)
 }
 
 fn reduce<'b>(x: Val<'b>, kind: Reduction, axes: &[usize]) -> Val<'b> {

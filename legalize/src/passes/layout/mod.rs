@@ -12,9 +12,9 @@ mod pending;
 
 use pending::Pending;
 use tosalize_dialects::nn::{Layout, Nn, permuted};
-use tosalize_dialects::{Graph, Op, Origin, Type};
+use tosalize_dialects::{Few, Graph, Op, Origin, Type};
 
-use super::rebuild::{Values, builder_for, copy, has_op};
+use super::rebuild::{builder_for, copy, has_op, walk};
 use crate::{Outcome, Settings, Val};
 
 const NHWC: [usize; 4] = [0, 2, 3, 1];
@@ -34,44 +34,36 @@ fn lay_out(graph: &Graph, settings: &Settings) -> Outcome<Graph> {
         true => NHWC.to_vec(),
         false => (0..ty.rank()).collect(),
     };
-    let mut values = Values::new(graph);
-    for port in &graph.inputs {
+    let inputs = graph.inputs.iter().map(|port| {
         let ty = graph.ty(port.value);
-        let input =
-            builder.input(&port.name, Type::new(ty.dtype, permuted(&ty.shape, &port_order(ty))));
-        values.set(port.value.node, [Pending::new(input, &port_order(ty))]);
-    }
+        let order = port_order(ty);
+        let input = builder.input(&port.name, Type::new(ty.dtype, permuted(&ty.shape, &order)));
+        Pending::new(input, &order)
+    });
     let region = |region: &Graph| lay_out(region, &Settings { nhwc_io: false, ..*settings });
-    for (id, node) in graph.nodes().filter(|&(id, node)| uses.is_live(id) && node.op != Op::Input) {
-        builder.set_origin(&node.origin);
-        let operands: Vec<Pending> =
-            node.operands.iter().map(|&operand| values.get(operand)).collect();
+    let outputs = walk(&builder, graph, &uses, inputs, |_, node, operands| {
         let result = match &node.op {
-            Op::Nn(op) if layout_of(op).is_some() => Some(window_to_nhwc(op, &operands)),
-            Op::Nn(op) if settings.optimize => operators::in_place(op, &operands),
+            Op::Nn(op) if layout_of(op).is_some() => Some(window_to_nhwc(op, operands)),
+            Op::Nn(op) if settings.optimize => operators::in_place(op, operands),
             _ => None,
         };
-        match result {
-            Some(result) if settings.optimize => values.set(id, [result]),
-            Some(result) => values.set(id, [Pending::from(result.logical())]),
+        Ok(match result {
+            Some(result) if settings.optimize => Few::from_iter([result]),
+            Some(result) => Few::from_iter([result.logical().into()]),
             None => {
-                let operands: Vec<_> = operands.iter().map(Pending::logical).collect();
-                values.set(
-                    id,
-                    copy(&builder, node, &operands, &region)?.into_iter().map(Pending::from),
-                );
+                let operands: Few<_> = operands.iter().map(Pending::logical).collect();
+                copy(&builder, node, &operands, &region)?.into_iter().map(Pending::from).collect()
             }
-        }
-    }
-    for port in &graph.outputs {
+        })
+    })?;
+    for (port, output) in graph.outputs.iter().zip(outputs) {
         let origin = &graph.producer(port.value).origin;
         builder.set_origin(&if origin.name().is_some() {
             origin.clone()
         } else {
             Origin::new(&port.name, "")
         });
-        builder
-            .output(&port.name, values.get(port.value).in_order(&port_order(graph.ty(port.value))));
+        builder.output(&port.name, output.in_order(&port_order(graph.ty(port.value))));
     }
     builder.finish()
 }

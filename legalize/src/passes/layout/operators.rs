@@ -14,6 +14,7 @@ pub fn in_place<'b>(op: &Nn, operands: &[Pending<'b>]) -> Option<Pending<'b>> {
         &Nn::MatMul { zero_points } => Some(matmul(&operands[0], &operands[1], zero_points)),
         &Nn::Gather { axis, batch: 0 } => Some(gather(&operands[0], &operands[1], axis)),
         Nn::Gather { .. } | Nn::Scatter | Nn::Iota { .. } | Nn::If | Nn::While => None,
+        _ if operands.iter().all(Pending::is_plain) => None,
         _ => {
             let order = cheapest_order(operands);
             let op = with_axes_in(op, &order)?;

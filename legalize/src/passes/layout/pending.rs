@@ -1,7 +1,8 @@
 //! A tensor whose transposes and reshapes have been put off.
 
-use tosalize_dialects::Dim;
+use smallvec::{SmallVec, smallvec};
 use tosalize_dialects::nn::{inverse, permuted};
+use tosalize_dialects::{Dim, Few};
 
 use crate::Val;
 
@@ -11,19 +12,21 @@ pub struct Pending<'b> {
     physical: Val<'b>,
     /// For each logical axis, the physical axes that it is made of, outermost first. Physical axes
     /// of size one may be left out.
-    axes: Vec<Vec<usize>>,
+    axes: Vec<Factors>,
 }
+
+type Factors = SmallVec<[usize; 2]>;
 
 impl<'b> From<Val<'b>> for Pending<'b> {
     fn from(physical: Val<'b>) -> Pending<'b> {
-        Pending { physical, axes: (0..physical.rank()).map(|axis| vec![axis]).collect() }
+        Pending { physical, axes: (0..physical.rank()).map(|axis| smallvec![axis]).collect() }
     }
 }
 
 impl<'b> Pending<'b> {
     /// The tensor for which `physical` is [`Pending::in_order`] of `order`.
     pub fn new(physical: Val<'b>, order: &[usize]) -> Pending<'b> {
-        Pending { physical, axes: inverse(order).into_iter().map(|axis| vec![axis]).collect() }
+        Pending { physical, axes: inverse(order).into_iter().map(|axis| smallvec![axis]).collect() }
     }
 
     pub fn rank(&self) -> usize {
@@ -36,6 +39,12 @@ impl<'b> Pending<'b> {
 
     pub fn is_constant(&self) -> bool {
         self.physical.is_weight()
+    }
+
+    /// Whether nothing is put off.
+    pub fn is_plain(&self) -> bool {
+        self.rank() == self.physical.rank()
+            && self.axes.iter().enumerate().all(|(axis, factors)| factors[..] == [axis])
     }
 
     /// The number of elements, with a symbolic size counted as large.
@@ -63,7 +72,7 @@ impl<'b> Pending<'b> {
     /// The order of the logical axes that is closest to how the data lies.
     pub fn natural_order(&self) -> Vec<usize> {
         let mut position = None;
-        let place = |factors: &Vec<usize>| {
+        let place = |factors: &Factors| {
             // An axis with no physical counterpart stays with the one before it.
             position = factors.last().copied().or(position);
             position
@@ -76,16 +85,15 @@ impl<'b> Pending<'b> {
 
     /// The tensor whose axis `i` is the logical axis `order[i]`.
     pub fn in_order(&self, order: &[usize]) -> Val<'b> {
-        let listed: Vec<_> = order.iter().flat_map(|&axis| &self.axes[axis]).copied().collect();
+        let listed: Few<_> = order.iter().flat_map(|&axis| &self.axes[axis]).copied().collect();
         let unlisted = (0..self.physical.rank()).filter(|axis| !listed.contains(axis));
-        let perm: Vec<_> = unlisted.chain(listed.iter().copied()).collect();
-        self.physical
-            .transpose(&perm)
-            .reshape(&order.iter().map(|&axis| self.dim(axis)).collect::<Vec<_>>())
+        let perm: Few<_> = unlisted.chain(listed.iter().copied()).collect();
+        let moved = if perm.is_sorted() { self.physical } else { self.physical.transpose(&perm) };
+        moved.reshape(&order.iter().map(|&axis| self.dim(axis)).collect::<Few<_>>())
     }
 
     pub fn logical(&self) -> Val<'b> {
-        self.in_order(&(0..self.rank()).collect::<Vec<_>>())
+        self.in_order(&(0..self.rank()).collect::<Few<_>>())
     }
 
     pub fn transposed(&self, perm: &[usize]) -> Pending<'b> {
@@ -120,7 +128,7 @@ impl<'b> Pending<'b> {
         }
         let mut lying: Vec<_> = (0..pieces.len()).collect();
         lying.sort_by_key(|&piece| pieces[piece].0);
-        let mut axes = vec![vec![]; shape.len()];
+        let mut axes = vec![Factors::new(); shape.len()];
         pieces
             .iter()
             .zip(inverse(&lying))

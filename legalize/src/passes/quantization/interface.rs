@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use tosalize_dialects::nn::{Func, Nn};
 use tosalize_dialects::{DType, Graph, Node, NodeId, Op, Origin, Scalar, Uses, Value};
 
-use super::super::rebuild::{Values, builder_for, copy};
+use super::super::rebuild::{builder_for, copy, walk};
 use super::Quantization;
-use crate::{Outcome, Settings, Val};
+use crate::{Outcome, Settings};
 
 /// The integer type, and what it stands for.
 type Stored = (DType, Quantization);
@@ -18,33 +18,27 @@ pub fn quantize_interface(
     graph: &Graph,
     settings: &Settings,
 ) -> Outcome<(Graph, BTreeMap<String, Quantization>)> {
-    let (builder, mut values, mut ports) =
-        (builder_for(graph, settings), Values::new(graph), BTreeMap::new());
-    let uses = graph.uses();
+    let (builder, uses, mut ports) = (builder_for(graph, settings), graph.uses(), BTreeMap::new());
     let parameters = |like: DType, (dtype, own): Stored| {
         (builder.scalar(like, own.scale), builder.scalar(dtype, own.zero_point))
     };
-    for port in &graph.inputs {
+    let inputs = graph.inputs.iter().map(|port| {
         let ty = graph.ty(port.value);
         builder.set_origin(&Origin::new(&port.name, "input"));
-        let input = match quantized_after(graph, &uses, port.value) {
+        match quantized_after(graph, &uses, port.value) {
             None => builder.input(&port.name, ty.clone()),
             Some(stored) => {
                 let (scale, zero_point) = parameters(ty.dtype, stored);
                 ports.insert(port.name.clone(), stored.1);
                 builder.input(&port.name, ty.with_dtype(stored.0)).dequantize(scale, zero_point)
             }
-        };
-        values.set(port.value.node, [input]);
-    }
-    for (id, node) in graph.nodes().filter(|(_, node)| node.op != Op::Input) {
-        builder.set_origin(&node.origin);
-        let operands: Vec<Val> = node.operands.iter().map(|&operand| values.get(operand)).collect();
-        values.set(id, copy(&builder, node, &operands, &|region| Ok(region.clone()))?);
-    }
-    for port in &graph.outputs {
+        }
+    });
+    let outputs = walk(&builder, graph, &uses, inputs, |_, node, operands| {
+        copy(&builder, node, operands, &|region| Ok(region.clone()))
+    })?;
+    for (port, value) in graph.outputs.iter().zip(outputs) {
         builder.set_origin(&graph.producer(port.value).origin);
-        let value = values.get(port.value);
         let quantize = |stored: Stored| {
             let (scale, zero_point) = parameters(value.dtype(), stored);
             ports.insert(port.name.clone(), stored.1);

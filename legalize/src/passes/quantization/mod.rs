@@ -21,9 +21,9 @@ use fixed::Fixed;
 pub use interface::quantize_interface;
 pub use leftovers::QuantizedCore;
 use tosalize_dialects::nn::{Func, Nn};
-use tosalize_dialects::{DType, Graph, Node, Op, Origin};
+use tosalize_dialects::{DType, Few, Graph, Node, Op, Port};
 
-use super::rebuild::{Values, builder_for, copy, has_op};
+use super::rebuild::{builder_for, copy, has_op, walk};
 use crate::{Outcome, Settings, Val};
 
 /// What the integers of a quantized tensor stand for: `(q − zero_point) · scale`.
@@ -77,35 +77,29 @@ fn has_known_target(graph: &Graph) -> bool {
 }
 
 fn fuse(graph: &Graph, settings: &Settings) -> Outcome<Graph> {
-    let (builder, uses, mut values) =
-        (builder_for(graph, settings), graph.uses(), Values::new(graph));
-    let depths = depths(graph);
-    for port in &graph.inputs {
-        values.set(
-            port.value.node,
-            [Followed::from(builder.input(&port.name, graph.ty(port.value).clone()))],
-        );
-    }
-    for (id, node) in graph.nodes().filter(|&(id, node)| uses.is_live(id) && node.op != Op::Input) {
-        builder.set_origin(&node.origin);
-        let mut operands: Vec<Followed> =
-            node.operands.iter().map(|&operand| values.get(operand)).collect();
-        if is_longer_branch_first(node, &depths)
-            && operands.iter().all(|operand| operand.form.is_some())
-        {
-            operands.reverse();
-        }
-        let plain: Vec<_> = operands.iter().map(|operand| operand.value).collect();
-        let results = copy(&builder, node, &plain, &|region| fuse(region, settings))?;
-        match (&node.op, &results[..]) {
-            (Op::Nn(op), &[value]) if node.regions.is_empty() && !value.is_poison() => {
-                values.set(id, [follow(op, &operands, value)])
+    let (builder, depths) = (builder_for(graph, settings), depths(graph));
+    let input = |port: &Port| builder.input(&port.name, graph.ty(port.value).clone()).into();
+    let inputs = graph.inputs.iter().map(input);
+    let outputs =
+        walk(&builder, graph, &graph.uses(), inputs, |_, node, operands: &[Followed]| {
+            let mut operands = operands.to_vec();
+            if is_longer_branch_first(node, &depths)
+                && operands.iter().all(|operand| operand.form.is_some())
+            {
+                operands.reverse();
             }
-            _ => values.set(id, results.into_iter().map(Followed::from)),
-        }
+            let plain: Few<_> = operands.iter().map(|operand| operand.value).collect();
+            let results = copy(&builder, node, &plain, &|region| fuse(region, settings))?;
+            Ok(match (&node.op, &results[..]) {
+                (Op::Nn(op), &[value]) if node.regions.is_empty() && !value.is_poison() => {
+                    Few::from_iter([follow(op, &operands, value)])
+                }
+                _ => results.into_iter().map(Followed::from).collect(),
+            })
+        })?;
+    for (port, output) in graph.outputs.iter().zip(outputs) {
+        builder.output(&port.name, output.value);
     }
-    builder.set_origin(&Origin::default());
-    graph.outputs.iter().for_each(|port| builder.output(&port.name, values.get(port.value).value));
     builder.finish()
 }
 
@@ -170,7 +164,7 @@ impl<'b> Followed<'b> {
         in_float: &dyn Fn(Val<'b>) -> Val<'b>,
     ) -> Option<Val<'b>> {
         match &self.form {
-            _ if self.value.constant().is_some() => Some(in_float(self.value)),
+            _ if self.value.is_constant() => Some(in_float(self.value)),
             Some(Form::Curve(curve)) => Some(curve.with_values(in_float(curve.values))?.look_up()),
             Some(Form::Parts(parts, axis)) => {
                 let parts = parts

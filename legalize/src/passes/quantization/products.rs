@@ -13,7 +13,7 @@ pub fn product<'b>(op: &Nn, operands: &[Followed<'b>]) -> Option<Fixed<'b>> {
     let bias = operands.get(2).map_or(Some(None), |bias| reals(bias.value).map(Some))?;
     let last = weights.q.rank() - 1;
     let is_dense = matches!(op, Nn::MatMul { .. })
-        && weights.q.constant().is_some()
+        && weights.q.is_constant()
         && weights.q.count(0..last - 1) == 1;
     if !is_dense || weights.channels.len() > 1 && weights.axis != last {
         return sums_of_products(op, &x, &weights, bias);

@@ -58,7 +58,7 @@ fn cumulative<'b>(n: &Node<'_, 'b>, kind: Reduction) -> Result<Val<'b>> {
     let (x, exclusive, reverse) =
         (n.x_of_rank(1)?, n.flag("exclusive", false), n.flag("reverse", false));
     let along = |axis| x.cumulative(kind, axis, exclusive, reverse);
-    if n.input(1).constant().is_some() {
+    if n.input(1).is_constant() {
         return Ok(along(axis_in(n.number(1)?, x.rank())?));
     }
     let all: Vec<_> = (0..x.rank()).map(along).collect();

@@ -1,10 +1,9 @@
 //! Operators that have no TOSA form.
 
 use crate::import::rule::{Rule, refused};
+use crate::import::shared::{RANDOM, SHAPE};
 
-const RANDOM: &str = "its result is random, and TOSA has no random numbers";
 const STRINGS: &str = "TOSA has no string type";
-const SHAPE: &str = "the shape of its result depends on the data, and TOSA's shapes cannot";
 
 pub const RULES: &[Rule] = &[
     refused("Bernoulli", RANDOM),

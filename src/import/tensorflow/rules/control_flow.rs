@@ -8,11 +8,10 @@ use super::super::tensors;
 use crate::import::attributes::Callee;
 use crate::import::node::{Item, Node};
 use crate::import::rule::{Rule, items, one, refused};
+use crate::import::shared::{RANDOM, SHAPE};
 
 const CYCLE: &str = "it is part of a loop or a branch made of Switch and Merge; freeze the graph with lower_control_flow=False to keep those as While and If";
 const VARIABLE: &str = "it is a variable; freeze the graph with convert_variables_to_constants_v2";
-pub const SHAPE: &str = "the shape of its result depends on the data, and TOSA's shapes cannot";
-const RANDOM: &str = "its result is random, and TOSA has no random numbers";
 
 pub const RULES: &[Rule] = &[
     items("Case", 1, case),

@@ -7,6 +7,7 @@ use tosalize_legalize::Val;
 use super::super::tensors;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, binary, one, unary};
+use crate::import::shared;
 
 pub const RULES: &[Rule] = &[
     unary("Abs", 1, |x| x.abs()),
@@ -40,7 +41,7 @@ pub const RULES: &[Rule] = &[
     unary("Rint", 1, |x| x.round()),
     unary("Round", 1, |x| if x.dtype().is_float() { x.round() } else { x }),
     unary("Rsqrt", 1, |x| x.rsqrt()),
-    unary("Selu", 1, |x| x.selu(1.673_263_242_354_377_3, 1.050_700_987_355_480_5)),
+    unary("Selu", 1, shared::selu),
     unary("Sigmoid", 1, |x| x.sigmoid()),
     unary("Sign", 1, |x| x.sign()),
     unary("Sin", 1, |x| x.sin()),

@@ -6,9 +6,9 @@ use tosalize_legalize::Val;
 use tosalize_legalize::formulas::Border;
 
 use super::axis_at;
-use super::control_flow::SHAPE;
 use crate::import::node::{Node, axis_in};
 use crate::import::rule::{Rule, binary, cannot, one};
+use crate::import::shared::SHAPE;
 
 const MAIN_DIAGONAL: &str = "Only the main diagonal.";
 

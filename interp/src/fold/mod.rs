@@ -1,5 +1,7 @@
 //! Evaluates `nn` operators on known tensors, with the kernels that TOSA's operators use.
 
+mod weights;
+
 use tosalize_dialects::nn::{Func, Nn, Reduction};
 use tosalize_dialects::strided::View;
 use tosalize_dialects::{DType, Dim, Guards, Result, Scalar, Tensor, Type, bail};
@@ -50,66 +52,17 @@ pub fn view_change(op: &Nn) -> Option<Box<dyn Fn(View) -> View + '_>> {
 
 /// Applies `func` to each element.
 pub fn map(func: Func, operands: &[Tensor], dtype: DType, shape: &[usize]) -> Result<Tensor> {
-    // Scaling weights is most of the time that converting a network with batch norms takes.
-    if let (Func::Mul, DType::F32, [a, b]) = (func, dtype, operands)
-        && a.shape() == b.shape()
-    {
-        let products = a.elements::<f32>().iter().zip(b.elements::<f32>()).map(|(a, b)| a * b);
-        return Ok(Tensor::from_vec(dtype, shape, products.collect()));
-    }
-    if let (Func::Cast { .. }, [x]) = (func, operands)
-        && x.shape() == shape
-        && x.dtype().signed() == dtype.signed()
-        && dtype.bits() >= 8
-    {
-        return Ok(x.reinterpreted(dtype));
-    }
-    if let Some(looked_up) = map_through_table(func, operands, dtype, shape) {
-        return Ok(looked_up);
+    if let Some(result) = weights::map(func, operands, dtype, shape) {
+        return Ok(result);
     }
     let input = operands[0].dtype();
     reference::elementwise::map(operands, dtype, shape, |x| scalar::apply(func, input, x))
 }
 
-/// A function of many 8-bit weights and of single values has only 256 results.
-fn map_through_table(
-    func: Func,
-    operands: &[Tensor],
-    dtype: DType,
-    shape: &[usize],
-) -> Option<Tensor> {
-    let (x, others) = operands.split_first()?;
-    let is_uniform = |other: &Tensor| {
-        let (bytes, size) = (other.bytes(), other.dtype().size());
-        bytes[size..] == bytes[..bytes.len() - size]
-    };
-    if x.dtype().bits() != 8
-        || x.len() <= 256
-        || x.shape() != shape
-        || !others.iter().all(is_uniform)
-    {
-        return None;
-    }
-    let mut arguments = vec![Tensor::from_vec(x.dtype(), &[256], (0..=u8::MAX).collect())];
-    arguments.extend(others.iter().map(|other| Tensor::scalar(other.dtype(), other.get(0))));
-    let table = map(func, &arguments, dtype, &[256]).ok()?;
-    fn look_up<T: bytemuck::Pod + Send>(table: &Tensor, x: &Tensor) -> Tensor {
-        let entries = &table.elements::<T>()[..256];
-        let results = x.bytes().iter().map(|&byte| entries[usize::from(byte)]);
-        Tensor::from_vec(table.dtype(), x.shape(), results.collect())
-    }
-    Some(match dtype.size() {
-        1 => look_up::<u8>(&table, x),
-        2 => look_up::<u16>(&table, x),
-        4 => look_up::<u32>(&table, x),
-        _ => look_up::<u64>(&table, x),
-    })
-}
-
 fn reduce_axes(kind: Reduction, input: &Tensor, axes: &[usize]) -> Result<Tensor> {
     let dtype = input.dtype();
     if let (Reduction::Sum, DType::I32, &[axis], false) = (kind, dtype, axes, input.is_empty()) {
-        return Ok(sum_integers(input, axis));
+        return Ok(weights::sum_integers(input, axis));
     }
     let exact = input.cast(if dtype.is_float() { DType::F64 } else { dtype });
     let join = |a, b| scalar::apply(kind.func(), dtype, &[a, b]);
@@ -121,20 +74,6 @@ fn reduce_axes(kind: Reduction, input: &Tensor, axes: &[usize]) -> Result<Tensor
     reference::elementwise::map(std::slice::from_ref(&total), dtype, total.shape(), |x| {
         scalar::apply(Func::Div, dtype, &[x[0], count])
     })
-}
-
-/// Every weight of a quantized product is summed, to take the zero point's share out.
-fn sum_integers(input: &Tensor, axis: usize) -> Tensor {
-    let mut shape = input.shape().to_vec();
-    let length = std::mem::replace(&mut shape[axis], 1);
-    let inner: usize = shape[axis + 1..].iter().product();
-    let mut sums = vec![0i32; input.len() / length];
-    for (totals, block) in sums.chunks_mut(inner).zip(input.elements().chunks(length * inner)) {
-        for row in block.chunks(inner) {
-            totals.iter_mut().zip(row).for_each(|(total, &x)| *total = total.wrapping_add(x));
-        }
-    }
-    Tensor::from_vec(DType::I32, &shape, sums)
 }
 
 fn matmul(
@@ -187,40 +126,5 @@ pub(crate) fn check_overflow(op: &Nn, wide: &[DType], operands: &[Tensor]) -> Re
             "the {} result {value} overflows the 32 bits that TOSA 1.0 has",
             ty.dtype
         ),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn integers_sum_as_in_the_kernel() {
-        let input = Tensor::collect(DType::I32, &[2, 3, 4], (0..24i64).map(|index| index << 27));
-        let add = |a, b| scalar::apply(Func::Add, DType::I32, &[a, b]);
-        for axis in 0..3 {
-            assert_eq!(Ok(sum_integers(&input, axis)), reduce::along(&input, axis, add));
-        }
-    }
-
-    #[test]
-    fn a_table_gives_what_the_kernel_does() {
-        let shape = [1000];
-        let x = Tensor::collect(DType::U8, &shape, (0..1000).map(|index| index * 7));
-        let filled = |dtype, value: f64| Tensor::collect(dtype, &shape, [value; 1000]);
-        let cases = [
-            (Func::Xor, vec![x.clone(), filled(DType::U8, 128.0)], DType::U8),
-            (Func::Cast { to: DType::F16 }, vec![x.clone()], DType::F16),
-            (
-                Func::Dequantize,
-                vec![x, filled(DType::F32, 0.3), filled(DType::U8, 9.0)],
-                DType::F32,
-            ),
-        ];
-        for (func, operands, dtype) in cases {
-            let each = |x: &[Scalar]| scalar::apply(func, DType::U8, x);
-            let expected = reference::elementwise::map(&operands, dtype, &shape, each).unwrap();
-            assert_eq!(map_through_table(func, &operands, dtype, &shape), Some(expected));
-        }
     }
 }
