@@ -1,4 +1,4 @@
-"""Writes the seeds of a fuzz target: make_seeds.py onnx|arrays FOLDER"""
+"""Writes the seeds of a fuzz target: make_seeds.py TARGET FOLDER"""
 
 import shutil
 import sys
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from framework_seeds import graphdef, oneflow, tensorflow
 from onnx import helper, numpy_helper
 
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "tiny_cnn.onnx"
@@ -33,4 +34,11 @@ def arrays(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    {"onnx": models, "arrays": arrays}[sys.argv[1]](Path(sys.argv[2]))
+    makers = {
+        "onnx": models,
+        "arrays": arrays,
+        "graphdef": graphdef,
+        "tensorflow": tensorflow,
+        "oneflow": oneflow,
+    }
+    makers[sys.argv[1]](Path(sys.argv[2]))

@@ -14,15 +14,19 @@ pub fn file_with(bytes: &[u8], extension: &str) -> NamedTempFile {
     file
 }
 
-/// Whatever is accepted must be written without a panic, and in a form that is accepted again.
 pub fn graph(bytes: &[u8], extension: &str) {
-    let mut options = Options::default();
+    graph_with(Options::default(), bytes, extension);
+}
+
+/// Whatever is accepted must be written without a panic, and in a form that is accepted again.
+pub fn graph_with(mut options: Options, bytes: &[u8], extension: &str) {
     options.dynamic = true;
     let file = file_with(bytes, extension);
     let graph = match tosalize::legalize(&file, &options) {
         Ok(graph) => graph,
         Err(error) => return assert!(!error.to_string().is_empty()),
     };
+    options.weights = None;
     let mut buffer = vec![0; MOST_WRITTEN];
     for format in [Format::Flatbuffer, Format::Json, Format::Mlir, Format::Dot] {
         let mut rest = &mut buffer[..];
