@@ -1,4 +1,5 @@
 use tosalize_dialects::DType::*;
+use tosalize_dialects::Tensor;
 use tosalize_dialects::tosa::{Attr, Opcode, choice};
 
 use crate::case::{Case, axis, ints};
@@ -51,6 +52,28 @@ fn reductions_along_each_axis() {
             let inputs = shapes.map(|shape| case.operand(types[0], &shape));
             let outputs =
                 [0, 1, 2].map(|along| inputs.map(|x| case.op(code, &[axis(along)], &[x])));
+            case.check(outputs.as_flattened());
+        }
+    }
+}
+
+#[test]
+fn argmax_finds_the_first_maximum_or_the_first_nan() {
+    let modes = [choice::NAN_PROPAGATE, choice::NAN_IGNORE];
+    for (seed, dtype) in [I8, I16, F16, BF16, F32].into_iter().enumerate() {
+        for (mode, shape) in
+            modes.iter().flat_map(|&mode| [[3, 70, 21], [1, 2, 9000]].map(|shape| (mode, shape)))
+        {
+            let mut case = Case::new(seed);
+            let special =
+                [f64::NAN, f64::NAN, f64::NEG_INFINITY, f64::INFINITY, -0.0, 0.0, -1.0, 2.0];
+            let values: Vec<_> = (0..shape.iter().product()).map(|_| case.pick(&special)).collect();
+            let inputs =
+                [case.operand(dtype, &shape), case.given(Tensor::collect(dtype, &shape, values))];
+            let outputs = [0, 1, 2].map(|along| {
+                let attrs = [axis(along), ("nan_mode", Attr::Choice(mode))];
+                inputs.map(|x| case.typed(I32, Opcode::ArgMax, &attrs, &[x]))
+            });
             case.check(outputs.as_flattened());
         }
     }

@@ -1,5 +1,6 @@
 //! Turns a graph into steps, in one walk that gives each value a [`Layout`].
 
+mod argmax;
 mod elementwise;
 mod fusion;
 mod loops;
@@ -85,6 +86,7 @@ impl<'g> Planner<'g> {
                 self.transposed_convolution(node, op)
             }
             Op::Tosa(op) if op.code == Opcode::Resize => self.resize(node, op),
+            Op::Tosa(op) if op.code == Opcode::ArgMax => self.argmax(node, op),
             Op::Tosa(op) => self.movement(id, node, op),
             _ => None,
         };

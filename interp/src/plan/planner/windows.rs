@@ -14,14 +14,19 @@ use crate::kernels::window::Combine;
 use crate::plan::layout::{Layout, count};
 use crate::plan::schedule::{Head, Sweep};
 
-/// How a reduction, a maximum or a minimum joins two values.
-pub fn reducer(op: &TosaOp, dtype: DType) -> Option<Reducer> {
-    use Opcode::*;
-    let [sum, max, min] = match (dtype.is_float(), op.ignores_nan()) {
+/// The sum, the maximum and the minimum, with the operator's treatment of NaN.
+pub fn reducers(op: &TosaOp, dtype: DType) -> [Reducer; 3] {
+    match (dtype.is_float(), op.ignores_nan()) {
         (true, false) => [Reducer::Sum, Reducer::Max, Reducer::Min],
         (true, true) => [Reducer::Sum, Reducer::MaxIgnoringNan, Reducer::MinIgnoringNan],
         (false, _) => [Reducer::IntSum, Reducer::IntMax, Reducer::IntMin],
-    };
+    }
+}
+
+/// How a reduction, a maximum or a minimum joins two values.
+pub fn reducer(op: &TosaOp, dtype: DType) -> Option<Reducer> {
+    use Opcode::*;
+    let [sum, max, min] = reducers(op, dtype);
     match op.code {
         ReduceSum => Some(sum),
         ReduceProduct => Some(Reducer::Product),
