@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use tosalize_dialects::tosa::{Target as TosaTarget, sizes};
 use tosalize_dialects::verify::verify_tosa;
@@ -23,6 +24,8 @@ use crate::{
 pub struct Graph {
     /// It may hold overflow checks, which are run but not written.
     pub(crate) ir: Ir,
+    /// `ir` without those checks, if that is another graph.
+    plain: Arc<OnceLock<Option<Ir>>>,
     pub(crate) path: PathBuf,
     /// Whether the file was TOSA already, so that the source's types are not known.
     pub(crate) is_from_tosa: bool,
@@ -67,7 +70,7 @@ impl Graph {
             let operators = graph.nodes().filter(|(_, node)| matches!(node.op, Op::Tosa(_)));
             operators.map(|(_, node)| 1 + node.regions.iter().map(count).sum::<usize>()).sum()
         }
-        count(&self.plain())
+        count(self.plain())
     }
 
     /// Writes a file in the format that its extension stands for.
@@ -109,7 +112,7 @@ impl Graph {
 
     /// Checks the graph against a target, and finds the least target that it needs.
     pub fn verify(&self, target: &Target) -> VerifyReport {
-        VerifyReport::of(&self.plain(), target)
+        VerifyReport::of(self.plain(), target)
     }
 
     /// Runs the graph once. For more runs, [`Graph::prepare`] is faster.
@@ -147,6 +150,7 @@ impl Graph {
             [&ir.inputs, &ir.outputs].map(|side| side.iter().map(port).collect::<Vec<_>>());
         let is_draft = options.dynamic || sizes::is_dynamic(&ir);
         Graph {
+            plain: Arc::default(),
             path: path.into(),
             is_from_tosa: types.is_none(),
             version: if is_draft { Version::DRAFT } else { Version::RELEASED },
@@ -187,22 +191,21 @@ impl Graph {
         self
     }
 
-    pub(crate) fn plain(&self) -> Cow<'_, Ir> {
-        let has_checks = self.ir.any_node(&|node| matches!(node.op, Op::OverflowCheck { .. }));
-        if has_checks || self.is_from_tosa {
-            Cow::Owned(self.ir.clone().without_checks())
-        } else {
-            Cow::Borrowed(&self.ir)
-        }
+    pub(crate) fn plain(&self) -> &Ir {
+        let copy = self.plain.get_or_init(|| {
+            let has_checks = self.ir.any_node(&|node| matches!(node.op, Op::OverflowCheck { .. }));
+            (has_checks || self.is_from_tosa).then(|| self.ir.clone().without_checks())
+        });
+        copy.as_ref().unwrap_or(&self.ir)
     }
 
     /// The standard formats have no symbols, so there a dynamic graph computes its shapes.
     fn written_as(&self, format: Format) -> Result<Cow<'_, Ir>, Error> {
         if !format.is_standard() || !self.is_dynamic() {
-            return Ok(self.plain());
+            return Ok(Cow::Borrowed(self.plain()));
         }
         let refusal = |problems| Error::new(problems).in_file(&self.path);
-        let graph = sizes::with_shape_operators(&self.plain()).map_err(|one| refusal(vec![one]))?;
+        let graph = sizes::with_shape_operators(self.plain()).map_err(|one| refusal(vec![one]))?;
         let violations = verify_tosa(&graph, self.target).violations;
         if violations.is_empty() { Ok(Cow::Owned(graph)) } else { Err(refusal(violations)) }
     }

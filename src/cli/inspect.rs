@@ -89,7 +89,7 @@ fn print(summary: &Summary, tensors: Option<&[Named]>, out: &mut Console) -> io:
     match &summary.legalized {
         Ok(graph) => {
             if !graph.is_from_tosa {
-                print_counts("TOSA operators", &operator_counts(&graph.plain()), out)?;
+                print_counts("TOSA operators", &operator_counts(graph.plain()), out)?;
             }
             graph.notes().iter().try_for_each(|note| writeln!(out, "note: {note}"))?;
             print_needs(&graph.verify(&Target::default()), out)
@@ -144,7 +144,7 @@ fn as_json(summary: &Summary, tensors: Option<&[Named]>) -> Json {
             };
             result["quantization"] = ports.filter_map(stored).collect();
             result["notes"] = graph.notes().into();
-            result["tosa_operators"] = json!(operator_counts(&graph.plain()));
+            result["tosa_operators"] = json!(operator_counts(graph.plain()));
         }
         Err(error) => result["problems"] = error.problems().iter().map(problem_as_json).collect(),
     }

@@ -47,6 +47,8 @@ pub fn legalize(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
             .write(out, format)
             .map_err(|error| error.or_in_file(Path::new("standard output")))?,
     }
+    // The process is about to end, which frees it faster.
+    std::mem::forget(graph);
     Ok(())
 }
 

@@ -132,6 +132,9 @@ impl Builder {
     pub fn assuming<T>(&self, question: impl FnOnce(&mut Guards) -> T) -> T {
         let mut guards = Guards::default();
         let answer = question(&mut guards);
+        if guards.0.is_empty() {
+            return answer;
+        }
         let state = &mut *self.state.borrow_mut();
         for mut guard in guards.0 {
             if state.assumed.insert((guard.left, guard.right, guard.or_less)) {
@@ -241,7 +244,6 @@ impl Builder {
         }
     }
 
-    #[inline]
     pub(crate) fn push_single(&self, op: Op, operands: &[Val], ty: Type) -> Val<'_> {
         match self.push_node(Node::new(op, &[], [ty]), operands) {
             Some(id) => self.val(Value::new(id, 0)),
@@ -296,6 +298,7 @@ impl State {
 
 impl Frame {
     /// Adds the node, unless an equal one is there.
+    #[inline]
     fn insert(&mut self, node: Node) -> NodeId {
         // Equal TOSA operators were merged while they were `nn` ones.
         if !node.regions.is_empty() || matches!(node.op, Op::Tosa(_)) {

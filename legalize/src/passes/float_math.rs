@@ -128,7 +128,10 @@ fn split(x: Val) -> [Val; 2] {
 /// `target − a·b`, free of rounding where the two nearly cancel.
 fn residual<'b>(target: Val<'b>, a: Val<'b>, b: Val<'b>) -> Val<'b> {
     let ([a_high, a_low], [b_high, b_low]) = (split(a), split(b));
-    target - a_high * b_high - a_high * b_low - a_low * b_high - a_low * b_low
+    match b_low.is_known(|low| low.float() == 0.0) {
+        true => target - a_high * b_high - a_low * b_high,
+        false => target - a_high * b_high - a_high * b_low - a_low * b_high - a_low * b_low,
+    }
 }
 
 /// The correction is NaN at infinities, and where a split overflows.
