@@ -22,12 +22,13 @@ pub struct Model {
 }
 
 impl Model {
-    /// The contents of an ONNX, `.tosa`, JSON or text file. Other files that they refer to, such
-    /// as external data, are looked for in the current folder.
+    /// The contents of an ONNX, GraphDef, `.tosa`, JSON or text file. Other files that they refer
+    /// to, such as external data, are looked for in the current folder.
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Model {
         let bytes = Bytes::from(bytes.into());
         let extension = match files::without_byte_order_mark(&bytes).trim_ascii_start() {
             _ if flatbuffer::has_identifier(&bytes) => "tosa",
+            _ if is_graph_def(&bytes) => "pb",
             [b'{', ..] => "json",
             text if text.starts_with(b"graph") => "txt",
             _ => "onnx",
@@ -50,6 +51,14 @@ impl Model {
     pub(crate) fn read(&self) -> Result<(Bytes, String)> {
         Ok((self.bytes.clone().map_or_else(|| files::map(&self.path), Ok)?, self.extension.clone()))
     }
+}
+
+/// A GraphDef opens with a node, where ONNX has its version. That tag is also a newline, but no text
+/// holds the tag of the node's operator.
+fn is_graph_def(bytes: &[u8]) -> bool {
+    const NODE_TAG: u8 = 0x0a;
+    const OPERATOR_TAG: u8 = 0x12;
+    bytes.first() == Some(&NODE_TAG) && bytes.contains(&OPERATOR_TAG)
 }
 
 impl<P: AsRef<Path>> From<P> for Model {

@@ -96,7 +96,6 @@ impl<'g> File<'g> {
                     tosalize_dialects::Tensor::from_vec(DType::Shape, &[dims.len()], entries);
                 (Opcode::ConstShape, Some(tensor.into()))
             }
-
             Op::Tosa(op) => (op.code, None),
             Op::Nn(_) | Op::OverflowCheck { .. } => bail!(Invalid, "it is not a TOSA operator"),
         };

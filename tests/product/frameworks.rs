@@ -216,15 +216,14 @@ fn a_binary_graph_gives_the_same_bytes_as_its_json() {
         attribute(b"alpha", &[&[4 << 3 | 5], &0.3f32.to_le_bytes()[..]].concat()),
     ];
     let file = tempfile::Builder::new().suffix(".pb").tempfile().unwrap();
-    fs::write(&file, [field(1, &placeholder.concat()), field(1, &leaky.concat())].concat())
-        .unwrap();
-    let binary = tosalize::legalize(file.path(), &Options::default()).unwrap();
-    let text = read(
-        json!({"node": [x(2), node("y", "LeakyRelu", &["x"], json!({"alpha": {"f": 0.3}}))]})
-            .to_string(),
-    )
-    .unwrap();
-    assert_eq!(written(&binary, Format::Flatbuffer), written(&text, Format::Flatbuffer));
+    let bytes = [field(1, &placeholder.concat()), field(1, &leaky.concat())].concat();
+    fs::write(&file, &bytes).unwrap();
+    let nodes = [x(2), node("y", "LeakyRelu", &["x"], json!({"alpha": {"f": 0.3}}))];
+    let text = read(format!("\n{}", json!({"node": nodes}))).unwrap();
+    for model in [Model::from(file.path()), Model::from_bytes(bytes)] {
+        let binary = tosalize::legalize(model, &Options::default()).unwrap();
+        assert_eq!(written(&binary, Format::Flatbuffer), written(&text, Format::Flatbuffer));
+    }
 }
 
 fn image(shape: &[usize]) -> Value {
