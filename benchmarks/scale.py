@@ -1,7 +1,7 @@
 """Shows how the time and memory of legalizing grow with the nodes, as a Markdown table.
 
-Each kind of graph is made at two sizes, a factor of ten apart. The sizes take turns, so that a
-machine whose speed drifts treats them alike.
+Each kind of graph is made at two sizes, a factor of ten apart. The sizes take turns of equal length,
+so that a machine whose speed drifts treats them alike.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 SHAPE = (4, 10)
+FACTOR = 10
 
 # The operator of node number `index`, and what it reads besides the node before it.
 Link = Callable[[int], tuple[str, list[str]]]
@@ -50,33 +51,37 @@ def save_model(link: Link, count: int, path: Path) -> None:
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
 
 
-def measure(program: Path, model: Path) -> tuple[float, float]:
-    """The seconds and the peak megabytes of the whole process."""
-    output = model.with_suffix(".tosa")
-    output.unlink(missing_ok=True)
+def measure(program: Path, model: Path, runs: int) -> tuple[float, float]:
+    """The mean seconds and the peak megabytes of the whole process."""
+    output, seconds, peak = model.with_suffix(".tosa"), 0.0, 0.0
     # GNU time measures the memory, since a child of Python starts with all of Python's.
     command = ["time", "--format=%M", str(program), "legalize", str(model), "-o", str(output)]
-    start = time.perf_counter()
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    return time.perf_counter() - start, int(done.stderr.split()[-1]) / 1024
+    for _ in range(runs):
+        output.unlink(missing_ok=True)
+        start = time.perf_counter()
+        done = subprocess.run(command, capture_output=True, text=True, check=True)
+        seconds += time.perf_counter() - start
+        peak = max(peak, int(done.stderr.split()[-1]) / 1024)
+    return seconds / runs, peak
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", type=Path, default=Path("target/release/tosalize"))
     parser.add_argument("--nodes", type=int, default=100_000)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
 
     print("| Graph | Seconds | Peak MB | Time, over a tenth's | Memory, over a tenth's |")
     print("|---|--:|--:|--:|--:|")
     for name, link in GRAPHS.items():
         with tempfile.TemporaryDirectory() as scratch:
-            models = [Path(scratch, "small.onnx"), Path(scratch, "large.onnx")]
-            save_model(link, args.nodes // 10, models[0])
-            save_model(link, args.nodes, models[1])
+            small, large = Path(scratch, "small.onnx"), Path(scratch, "large.onnx")
+            save_model(link, args.nodes // FACTOR, small)
+            save_model(link, args.nodes, large)
             rounds = [
-                [measure(args.program, model) for model in models] for _ in range(args.rounds)
+                (measure(args.program, small, FACTOR), measure(args.program, large, 1))
+                for _ in range(args.rounds)
             ]
         (small_seconds, small_peak), (seconds, peak) = (
             [statistics.median(figures) for figures in zip(*runs, strict=True)]
