@@ -23,11 +23,12 @@ pub fn needed<'m>(body: &'m Body, outputs: &'m [String]) -> Result<Order<'m>> {
     let producers = producers(body)?;
     let mut order = Order { nodes: vec![], sources: FxHashSet::default() };
     let (mut marks, mut is_sorted) = (vec![Mark::Unseen; body.nodes.len()], true);
+    let with_producer = |name: &'m String| (name.as_str(), producers.get(name.as_str()).copied());
     // Each entry is a tensor to visit, or a node whose operands have all been visited.
-    let mut stack: Vec<Result<&str, usize>> =
-        outputs.iter().rev().map(|name| Ok(name.as_str())).collect();
+    let mut stack: Vec<Result<_, usize>> =
+        outputs.iter().rev().map(with_producer).map(Ok).collect();
     while let Some(entry) = stack.pop() {
-        match entry.map(|name| (name, producers.get(name).copied())) {
+        match entry {
             Ok((name, None)) => drop(order.sources.insert(name)),
             Ok((_, Some(index))) if marks[index] == Mark::Done => {}
             Ok((name, Some(index))) if marks[index] == Mark::Open => {
@@ -38,10 +39,9 @@ pub fn needed<'m>(body: &'m Body, outputs: &'m [String]) -> Result<Order<'m>> {
             Ok((_, Some(index))) => {
                 marks[index] = Mark::Open;
                 stack.push(Err(index));
-                for name in body.nodes[index].reads() {
-                    is_sorted &=
-                        producers.get(name.as_str()).is_none_or(|&producer| producer < index);
-                    stack.push(Ok(name));
+                for (name, producer) in body.nodes[index].reads().map(with_producer) {
+                    is_sorted &= producer.is_none_or(|producer| producer < index);
+                    stack.push(Ok((name, producer)));
                 }
             }
             Err(index) => {

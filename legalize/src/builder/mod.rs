@@ -6,6 +6,7 @@
 
 mod arithmetic;
 mod fold;
+mod merge;
 mod movement;
 mod regions;
 mod simplify;
@@ -13,11 +14,9 @@ mod symbolic;
 mod val;
 
 use std::cell::RefCell;
-use std::collections::hash_map::Entry;
-use std::hash::BuildHasher;
 
 pub use arithmetic::IntoVal;
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustc_hash::{FxHashMap, FxHashSet};
 use tosalize_dialects::nn::Nn;
 use tosalize_dialects::{
     Constant, DType, Diagnostic, Dim, Few, Graph, Guard, Guards, Node, NodeId,
@@ -58,7 +57,7 @@ struct State {
 #[derive(Default)]
 struct Frame {
     graph: Graph,
-    nodes_by_hash: FxHashMap<u64, NodeId>,
+    known: merge::KnownNodes,
     /// What [`Val::with_rank`] has made of each value.
     ranked: FxHashMap<(Value, usize), Value>,
     singles: FxHashMap<(DType, usize, u64), Value>,
@@ -83,11 +82,8 @@ impl Builder {
 
     /// Makes room for about this many more nodes.
     pub fn reserve(&self, nodes: usize) {
-        self.in_frame(|frame| {
-            // Room that is not used costs nothing, where growing would copy every node.
-            frame.graph.reserve(2 * nodes);
-            frame.nodes_by_hash.reserve(nodes);
-        });
+        // Room that is not used costs nothing, where growing would copy every node.
+        self.in_frame(|frame| frame.graph.reserve(2 * nodes));
     }
 
     pub fn optimizes(&self) -> bool {
@@ -297,25 +293,9 @@ impl State {
 }
 
 impl Frame {
-    /// Adds the node, unless an equal one is there.
     #[inline]
     fn insert(&mut self, node: Node) -> NodeId {
-        // Equal TOSA operators were merged while they were `nn` ones.
-        if !node.regions.is_empty() || matches!(node.op, Op::Tosa(_)) {
-            return self.graph.push(node);
-        }
-        // The type follows from the operands, where there are any.
-        let leaf_type = node.operands.is_empty().then_some(&node.results);
-        let hash = FxBuildHasher.hash_one((&node.op, &node.operands, leaf_type));
-        match self.nodes_by_hash.entry(hash) {
-            Entry::Vacant(entry) => *entry.insert(self.graph.push(node)),
-            Entry::Occupied(entry) => {
-                let known = self.graph.node(*entry.get());
-                let same = (&known.op, &known.operands, &known.results)
-                    == (&node.op, &node.operands, &node.results);
-                if same { *entry.get() } else { self.graph.push(node) }
-            }
-        }
+        self.known.insert(&mut self.graph, node)
     }
 }
 
