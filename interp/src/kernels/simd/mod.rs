@@ -212,7 +212,8 @@ pub(crate) trait Vector: Copy {
         self.mul(half.shift_left(Self::int(23))).mul(biased.int_sub(half).shift_left(Self::int(23)))
     }
 
-    /// RESCALE's `self·multiplier / 2^shift`, rounded and saturated. A shift is from 1 to 63.
+    /// RESCALE's `self·multiplier / 2^shift`, rounded and saturated. A multiplier is not negative,
+    /// and a shift is from 1 to 63.
     #[inline(always)]
     fn fixed_point(self, multiplier: Self, shift: Self, double_round: bool) -> Self {
         let (values, multipliers, shifts) = (self.lanes(), multiplier.lanes(), shift.lanes());
@@ -286,3 +287,49 @@ macro_rules! methods {
     )+};
 }
 use methods;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The values, the multiplier, two shifts that the lanes take in turn, and `double_round`.
+    struct FixedPoint<'v>(&'v [i32; MOST_LANES], i32, [i32; 2], bool);
+
+    impl Vectorized for FixedPoint<'_> {
+        type Output = Vec<i32>;
+
+        fn run<V: Vector>(self) -> Vec<i32> {
+            let FixedPoint(values, multiplier, shifts, double_round) = self;
+            let scale = |part: &[i32]| {
+                let (x, shift) = (V::from_fn(|lane| part[lane]), V::from_fn(|lane| shifts[lane % 2]));
+                x.fixed_point(V::int(multiplier), shift, double_round).lanes()[..V::LANES].to_vec()
+            };
+            values.chunks(V::LANES).flat_map(scale).collect()
+        }
+    }
+
+    #[test]
+    fn every_instruction_set_rounds_and_saturates_as_wide_integers_do() {
+        let sizes = [0, 1, 3, 1 << 15, 65_537, 1 << 30, 0x5555_5555, i32::MAX];
+        let values = std::array::from_fn(|lane| match lane {
+            8 => i32::MIN,
+            _ => sizes[lane % 8] * if lane < 8 { 1 } else { -1 },
+        });
+        let pairs = (1..64).flat_map(|shift| [[shift, shift], [shift, 64 - shift]]);
+        for (shifts, double_round) in pairs.flat_map(|pair| [(pair, false), (pair, true)]) {
+            for multiplier in sizes.into_iter().chain([2, 65_535, 1_518_500_250]) {
+                let exact = |(&value, &shift): (&i32, &i32)| {
+                    let nudge = i128::from(double_round && shift > 31) << 30;
+                    let round = (1 << (shift - 1)) + if value < 0 { -nudge } else { nudge };
+                    let scaled = (i128::from(value) * i128::from(multiplier) + round) >> shift;
+                    scaled.clamp(i32::MIN.into(), i32::MAX.into()) as i32
+                };
+                let expected: Vec<_> = values.iter().zip(shifts.iter().cycle()).map(exact).collect();
+                for isa in Isa::available() {
+                    let found = isa.dispatch(FixedPoint(&values, multiplier, shifts, double_round));
+                    assert_eq!(found, expected, "{isa}: {multiplier} >> {shifts:?}");
+                }
+            }
+        }
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::{Vector, methods};
+use super::{Vector, methods, scatter};
 
 pub fn has_avx2() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
@@ -148,6 +148,31 @@ impl Avx2 {
         bits(self) -> __m256i = _mm256_castps_si256(self.0);
         first(count: usize) -> __m256i =
             _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+        odd_lanes(self) -> __m256i = _mm256_srli_epi64::<32>(self.bits());
+        shift_right_logical(self, amounts: Self) -> Self = Self::of(_mm256_srlv_epi32(self.bits(), amounts.bits()));
+        is_all(self) -> bool = _mm256_movemask_ps(self.0) == 0xff;
+        low_halves(self) -> __m128i = {
+            let halves = self.and(Self::int(0xffff)).bits();
+            _mm_packus_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256::<1>(halves))
+        };
+        low_bytes(self) -> __m128i = {
+            let halves = _mm_and_si128(self.low_halves(), _mm_set1_epi16(0xff));
+            _mm_packus_epi16(halves, halves)
+        };
+    }
+
+    /// The low and the high half of each 64-bit product.
+    #[inline(always)]
+    fn wide_mul(self, other: Self) -> [Self; 2] {
+        const ODD: i32 = 0b1010_1010;
+        unsafe {
+            let even = _mm256_mul_epi32(self.bits(), other.bits());
+            let odd = _mm256_mul_epi32(self.odd_lanes(), other.odd_lanes());
+            [
+                Self::of(_mm256_blend_epi32::<ODD>(even, _mm256_slli_epi64::<32>(odd))),
+                Self::of(_mm256_blend_epi32::<ODD>(_mm256_srli_epi64::<32>(even), odd)),
+            ]
+        }
     }
 }
 
@@ -178,6 +203,14 @@ impl Vector for Avx2 {
         @unsafe store_first(self, to: *mut i32, count: usize) = match count {
             8 => self.store(to),
             _ => _mm256_maskstore_ps(to.cast(), Self::first(count), self.0),
+        };
+        @unsafe store_first_i8(self, to: *mut i8, count: usize) = match count {
+            8 => _mm_storeu_si64(to.cast(), self.low_bytes()),
+            _ => scatter(self, to, count),
+        };
+        @unsafe store_first_i16(self, to: *mut i16, count: usize) = match count {
+            8 => _mm_storeu_si128(to.cast(), self.low_halves()),
+            _ => scatter(self, to, count),
         };
         prefetch(address: *const u8) = _mm_prefetch::<_MM_HINT_T1>(address.cast());
 
@@ -219,5 +252,27 @@ impl Vector for Avx2 {
             2 => _mm256_permute_ps::<0b01_00_11_10>(self.0),
             _ => _mm256_permute2f128_ps::<1>(self.0, self.0),
         });
+    }
+
+    /// AVX2 has no arithmetic shift of 64 bits, so this works on the halves of the product.
+    #[inline(always)]
+    fn fixed_point(self, multiplier: Self, shift: Self, double_round: bool) -> Self {
+        let ([low, high], int) = (self.wide_mul(multiplier), Self::int);
+        let (one, is_long) = (int(1), int(31).int_less(shift));
+        // A long shift needs the bits from 31 on, and bit 30 for the first of two roundings.
+        let nudge = if double_round { self.shift_right(int(31)).or(one) } else { int(0) };
+        let carry = low.shift_right_logical(int(30)).int_add(nudge).shift_right(one);
+        let doubled = high.int_add(high).int_add(carry).shift_right(shift.and(int(31)));
+        let long = doubled.int_add(one).shift_right(one);
+        if is_long.is_all() {
+            return long;
+        }
+        let less_one = shift.int_sub(one).and(int(31));
+        let floor = low.shift_right_logical(shift).or(high.shift_left(int(31).int_sub(less_one)));
+        let half = low.shift_right(less_one).and(one);
+        let rounded = floor.int_min(int(i32::MAX).int_sub(half)).int_add(half);
+        let fits = high.shift_right(less_one).int_equal(floor.shift_right(int(31)));
+        let saturated = high.shift_right(int(31)).xor(int(i32::MAX));
+        Self::select(is_long, long, Self::select(fits, rounded, saturated))
     }
 }
