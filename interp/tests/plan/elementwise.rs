@@ -153,6 +153,23 @@ fn casts_are_exact() {
 }
 
 #[test]
+fn rescaling_bytes_for_an_addition_is_exact() {
+    for shift in 10..=24 {
+        let mut case = Case::new(shift);
+        let x = case.given(Tensor::collect(I8, &[256], -128..128));
+        let settings = [(i32::MAX, 127), (i32::MAX, -128), (case.below(1 << 31) as i32, 5)];
+        let outputs = settings.map(|(multiplier, zero_point)| {
+            let values = [(I32, multiplier), (I8, shift as i32), (I8, zero_point), (I32, 0)];
+            let constants =
+                values.map(|(dtype, value)| case.fixed(Tensor::collect(dtype, &[1], [value])));
+            let attrs = [("scale32", Attr::Bool(true))];
+            case.typed(I32, Opcode::Rescale, &attrs, &[&[x], &constants[..]].concat())
+        });
+        case.check(&outputs);
+    }
+}
+
+#[test]
 fn rescale_is_exact() {
     for seed in 0..120 {
         let mut case = Case::new(seed);

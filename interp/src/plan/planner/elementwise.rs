@@ -235,10 +235,27 @@ impl Program {
         let zero_point = setting(graph, node, 4)?.cast(written).int() as i32;
         let value = if read == from { x[0] } else { self.unsigned(from, x[0]) };
         let value = self.plus(value, -input_zp);
+        let single =
+            |position: usize| Some(graph.constant(node.operands[position])?.uniform()?.int());
+        if let (DType::I8, DType::I32, Some(multiplier), Some(shift @ 10..=22)) =
+            (from, to, single(1), single(2))
+        {
+            return Some(self.scale_up(value, multiplier as i32, shift as i32));
+        }
         let [min, max] = <[i128; 2]>::from(written.range()).map(|bound| bound as i32 - zero_point);
         let double_round = op.choice("rounding_mode") == choice::DOUBLE_ROUND;
         let scaled =
             self.apply(Rescale { double_round, min, max, zero_point }, &[value, x[1], x[2]]);
         Some(if written == to { scaled } else { self.wrap(to, scaled) })
+    }
+
+    /// RESCALE of a 9-bit value, as before an addition. With the multiplier split at the shift,
+    /// both products fit a lane.
+    fn scale_up(&mut self, x: Id, multiplier: i32, shift: i32) -> Id {
+        let fraction = self.with_constant(IntMul, x, multiplier & ((1 << shift) - 1));
+        let fraction = self.plus(fraction, 1 << (shift - 1));
+        let rounded = self.with_constant(ShiftRight, fraction, shift);
+        let whole = self.with_constant(IntMul, x, multiplier >> shift);
+        self.apply(IntAdd, &[whole, rounded])
     }
 }
