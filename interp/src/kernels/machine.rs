@@ -8,10 +8,12 @@ use std::hint::black_box;
 
 use super::memory::Lanes;
 use super::operation::{Operation, apply};
-use super::simd::{Element, Vector};
+use super::simd::{Element, Pair, Vector};
 
 /// The vectors in a block.
 pub const BLOCK: usize = 8;
+
+pub type HalfBlock<V> = Pair<Pair<V>>;
 
 #[repr(u8)]
 pub enum Code {
@@ -119,18 +121,18 @@ impl Operands<'_> {
         }
     }
 
-    /// Applies a long function in a loop. Unrolled, it would push the block out of the registers.
+    /// Applies a long function in a loop, since a whole block of its terms would not fit the registers.
     #[inline(always)]
-    pub unsafe fn by_vector<V: Vector>(
+    pub unsafe fn by_half<V: Vector>(
         &self,
         block: [V; BLOCK],
-        each: impl Fn(V, usize) -> V,
+        each: impl Fn(HalfBlock<V>, usize) -> HalfBlock<V>,
     ) -> [V; BLOCK] {
         unsafe {
             store(block, self.spare);
-            for index in 0..black_box(BLOCK) {
-                let at = self.spare.add(index * V::LANES);
-                each(V::load(at), index).store(at);
+            for index in 0..black_box(2) {
+                let at = self.spare.add(index * BLOCK / 2 * V::LANES);
+                each(HalfBlock::load(at), index).store(at);
             }
             load(self.spare)
         }

@@ -1,7 +1,7 @@
 //! What a fused program can do to lanes. A lane holds an `f32`, an integer with its sign extended,
 //! a bool as 0 or 1, or the bits of an f16 or a bf16.
 
-use super::machine::{BLOCK, Operand, Operands, block, load};
+use super::machine::{BLOCK, HalfBlock, Operand, Operands, block, load};
 use super::math;
 use super::reduce::Reducer;
 use super::simd::Vector;
@@ -136,10 +136,10 @@ pub(super) unsafe fn apply<V: Vector>(
     macro_rules! long {
         (|$x:ident, $index:pat_param| $result:expr) => {
             unsafe {
-                operands.by_vector(
+                operands.by_half(
                     block,
                     #[cfg_attr(not(debug_assertions), inline(always))]
-                    |$x: V, $index| $result,
+                    |$x: HalfBlock<V>, $index| $result,
                 )
             }
         };
@@ -197,10 +197,11 @@ pub(super) unsafe fn apply<V: Vector>(
         }
         Rescale { double_round, min, max, zero_point } => long!(|x, index| {
             let multiplier = operands.vector(operands.others[0], index);
-            let shift: V = operands.vector(operands.others[1], index);
+            let shift: HalfBlock<V> = operands.vector(operands.others[1], index);
+            let int = HalfBlock::<V>::int;
             // The lanes past the end of a row are zero, which is no shift.
-            let scaled = x.fixed_point(multiplier, shift.int_max(V::int(1)), double_round);
-            scaled.int_max(V::int(min)).int_min(V::int(max)).int_add(V::int(zero_point))
+            let scaled = x.fixed_point(multiplier, shift.int_max(int(1)), double_round);
+            scaled.int_max(int(min)).int_min(int(max)).int_add(int(zero_point))
         }),
         Select => map!(|condition, a, b| V::select(condition.int_equal(V::int(0)), b, a)),
         ToFloat => map!(|x| x.int_to_float()),

@@ -5,11 +5,14 @@
 
 #[cfg(target_arch = "aarch64")]
 mod neon;
+mod pair;
 mod portable;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
 use std::fmt;
+
+pub(crate) use pair::Pair;
 
 /// The lanes of the widest vector.
 pub const MOST_LANES: usize = 16;
@@ -190,6 +193,7 @@ pub(crate) trait Vector: Copy {
 
     #[inline(always)]
     fn lanes(self) -> [i32; MOST_LANES] {
+        const { assert!(Self::LANES <= MOST_LANES) };
         let mut lanes = [0; MOST_LANES];
         unsafe { self.store(lanes.as_mut_ptr()) };
         lanes
@@ -197,6 +201,7 @@ pub(crate) trait Vector: Copy {
 
     #[inline(always)]
     fn from_fn(lane: impl Fn(usize) -> i32) -> Self {
+        const { assert!(Self::LANES <= MOST_LANES) };
         let mut lanes = [0; MOST_LANES];
         for (index, value) in lanes.iter_mut().enumerate().take(Self::LANES) {
             *value = lane(index);
@@ -301,7 +306,8 @@ mod tests {
         fn run<V: Vector>(self) -> Vec<i32> {
             let FixedPoint(values, multiplier, shifts, double_round) = self;
             let scale = |part: &[i32]| {
-                let (x, shift) = (V::from_fn(|lane| part[lane]), V::from_fn(|lane| shifts[lane % 2]));
+                let (x, shift) =
+                    (V::from_fn(|lane| part[lane]), V::from_fn(|lane| shifts[lane % 2]));
                 x.fixed_point(V::int(multiplier), shift, double_round).lanes()[..V::LANES].to_vec()
             };
             values.chunks(V::LANES).flat_map(scale).collect()
@@ -324,7 +330,8 @@ mod tests {
                     let scaled = (i128::from(value) * i128::from(multiplier) + round) >> shift;
                     scaled.clamp(i32::MIN.into(), i32::MAX.into()) as i32
                 };
-                let expected: Vec<_> = values.iter().zip(shifts.iter().cycle()).map(exact).collect();
+                let expected: Vec<_> =
+                    values.iter().zip(shifts.iter().cycle()).map(exact).collect();
                 for isa in Isa::available() {
                     let found = isa.dispatch(FixedPoint(&values, multiplier, shifts, double_round));
                     assert_eq!(found, expected, "{isa}: {multiplier} >> {shifts:?}");
