@@ -1,7 +1,7 @@
 """Shows how the time and memory of legalizing grow with the nodes, as a Markdown table.
 
-Each kind of graph is made at two sizes, a factor of ten apart. The sizes take turns of equal length,
-so that a machine whose speed drifts treats them alike.
+Each kind of graph is made at two sizes, a factor of ten apart. The sizes take turns of equal
+length, so that a machine whose speed drifts treats them alike.
 """
 
 import argparse

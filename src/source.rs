@@ -1,7 +1,9 @@
 //! Tells what kind of file a model is, and reads it into a graph.
 
+use std::collections::HashMap;
+
 use bytes::Bytes;
-use tosalize_dialects::{Graph, Op, Result, bail, problem, text};
+use tosalize_dialects::{Graph, Op, Port, Result, bail, problem, text};
 
 use crate::formats::{flatbuffer, json, to_graph};
 use crate::{Model, downloads, files};
@@ -63,6 +65,16 @@ fn from_json(bytes: &Bytes) -> Result<Source> {
 fn from_text(bytes: &[u8]) -> Result<Source> {
     let text = str::from_utf8(bytes).map_err(|error| problem!(Invalid, "not text: {error}"))?;
     let graph = text::parse(text)?;
+    // A run takes and gives tensors by name, and would lose one of two that share theirs.
+    for ports in [&graph.inputs, &graph.outputs] {
+        let mut owners = HashMap::new();
+        for Port { name, value } in ports {
+            if *owners.entry(name).or_insert(value) != value {
+                let problem = problem!(Invalid, "two different tensors are named {name:?}");
+                return Err(problem.remedy("give each input and output a name of its own"));
+            }
+        }
+    }
     let has_nn = graph.any_node(&|node| matches!(node.op, Op::Nn(_)));
     Ok(if has_nn { Source::Nn(graph) } else { Source::Tosa(graph) })
 }

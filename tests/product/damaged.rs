@@ -56,3 +56,16 @@ fn what_the_fuzzers_found_is_refused() {
         assert_eq!(error.as_ref().and_then(|error| error.path()), Some(&*path));
     }
 }
+
+#[test]
+fn a_slip_in_the_text_form_is_named() {
+    for (body, cause) in [
+        ("tosa.abs(%x) : f32[3] return %x o, %y o", "two different tensors are named \"o\""),
+        ("tosa.abs(%x) : f32[3] return %x \"\", %y \"\"", "a name of its own"),
+        ("tosa.abs(%x) axis=0 : f32[3] return %y y", "not \"axis\""),
+        ("tosa.sqrt(%x) : f32[3] return %y y", "not \"sqrt\""),
+        ("tosa.clamp(%x) min_val=0 max_val=6 : f32[3] return %y y", "min_val"),
+    ] {
+        assert_says(read(format!("graph(%x x: f32[3]) {{ %y = {body} }}")).unwrap_err(), &[cause]);
+    }
+}

@@ -145,12 +145,11 @@ fn operator(text: &mut Cursor, name: &str, is_check: bool, scope: &Scope) -> Res
     let results = if text.eat(":") { text.separated(ty)? } else { vec![] };
     let op = match name.split_once('.') {
         Some(("tosa", name)) => tosa(name, fields).map(Op::Tosa),
-        Some(("nn", name)) => nn(name, fields, is_check),
-        _ => None,
+        Some(("nn", name)) => nn(name, fields, is_check)
+            .ok_or_else(|| format!("a known operator with its attributes, not \"nn.{name}\"")),
+        _ => Err(format!("an operator such as \"tosa.add\", not {name:?}")),
     };
-    let op = op.ok_or_else(|| {
-        start.error(&format!("a known operator with its attributes, not {name:?}"))
-    })?;
+    let op = op.map_err(|expected| start.error(&expected))?;
     Ok(Node::new(op, &operands, results))
 }
 
@@ -165,10 +164,12 @@ fn nn(name: &str, mut fields: Map<String, Json>, is_check: bool) -> Option<Op> {
     })
 }
 
-fn tosa(name: &str, mut fields: Map<String, Json>) -> Option<TosaOp> {
+/// The error says what was expected.
+fn tosa(name: &str, mut fields: Map<String, Json>) -> std::result::Result<TosaOp, String> {
     let code = Opcode::from_name(name)
-        .filter(|code| !matches!(code, Opcode::Const | Opcode::ConstShape))?;
-    let attribute = |&(name, kind): &(&str, AttrKind)| match (kind, fields.remove(name)) {
+        .filter(|code| !matches!(code, Opcode::Const | Opcode::ConstShape))
+        .ok_or_else(|| format!("an operator of TOSA, not {name:?}"))?;
+    let mut attribute = |name: &str, kind: AttrKind| match (kind, fields.remove(name)) {
         (AttrKind::Bool, None) => Some(Attr::Bool(false)),
         (AttrKind::Choice(_), None) => Some(Attr::Choice(1)),
         (_, None) => None,
@@ -183,6 +184,13 @@ fn tosa(name: &str, mut fields: Map<String, Json>) -> Option<TosaOp> {
         (AttrKind::Text, Some(value)) => from_value(value).ok().map(Attr::Text),
         (AttrKind::Bytes, Some(value)) => from_value(value).ok().map(Attr::Bytes),
     };
-    let attrs = code.spec().attrs.iter().map(attribute).collect::<Option<_>>()?;
-    fields.is_empty().then_some(TosaOp { code, attrs })
+    let attrs = code.spec().attrs.iter().map(|&(name, kind)| {
+        let form = if matches!(kind, AttrKind::Element) { ", as a number in quotes" } else { "" };
+        attribute(name, kind).ok_or_else(|| format!("a valid {name} for {code}{form}"))
+    });
+    let attrs = attrs.collect::<std::result::Result<_, _>>()?;
+    match fields.keys().next() {
+        Some(unknown) => Err(format!("an attribute of {code}, not {unknown:?}")),
+        None => Ok(TosaOp { code, attrs }),
+    }
 }

@@ -129,9 +129,10 @@ impl Operands<'_> {
         each: impl Fn(HalfBlock<V>, usize) -> HalfBlock<V>,
     ) -> [V; BLOCK] {
         unsafe {
+            const { assert!(2 * HalfBlock::<V>::LANES == BLOCK * V::LANES) };
             store(block, self.spare);
             for index in 0..black_box(2) {
-                let at = self.spare.add(index * BLOCK / 2 * V::LANES);
+                let at = self.spare.add(index * HalfBlock::<V>::LANES);
                 each(HalfBlock::load(at), index).store(at);
             }
             load(self.spare)

@@ -263,10 +263,12 @@ impl Vector for Avx2 {
         let nudge = if double_round { self.shift_right(int(31)).or(one) } else { int(0) };
         let carry = low.shift_right_logical(int(30)).int_add(nudge).shift_right(one);
         let doubled = high.int_add(high).int_add(carry).shift_right(shift.and(int(31)));
+        // The largest product leaves `doubled` just room for this.
         let long = doubled.int_add(one).shift_right(one);
         if is_long.is_all() {
             return long;
         }
+        // A short shift adds the last bit that it drops, and saturates unless the rest is all sign.
         let less_one = shift.int_sub(one).and(int(31));
         let floor = low.shift_right_logical(shift).or(high.shift_left(int(31).int_sub(less_one)));
         let half = low.shift_right(less_one).and(one);

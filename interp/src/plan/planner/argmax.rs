@@ -12,10 +12,14 @@ use crate::kernels::reduce::Reducer;
 use crate::plan::layout::Layout;
 use crate::plan::schedule::Loop;
 
+/// The loop keeps several copies of a row, where the reference kernel keeps none.
+const LONGEST_ROW: usize = 1 << 20;
+
 impl Planner<'_> {
     pub(super) fn argmax(&mut self, node: &Node, op: &TosaOp) -> Option<Layout> {
         let (ty, axis) = (self.graph.ty(node.operands[0]), op.axis());
-        let length = ty.shape[axis].size().filter(|_| is_lane(ty.dtype))?;
+        let length =
+            ty.shape[axis].size().filter(|&length| length <= LONGEST_ROW && is_lane(ty.dtype))?;
         let axis_last: Vec<_> = (0..ty.rank()).filter(|&own| own != axis).chain([axis]).collect();
         let rows = self.layout(node.operands[0]).transposed(&axis_last);
         let positions = self.constant(Tensor::collect(DType::I32, &[length], 0..length));

@@ -249,8 +249,9 @@ impl Program {
         Some(if written == to { scaled } else { self.wrap(to, scaled) })
     }
 
-    /// RESCALE of a 9-bit value, as before an addition. With the multiplier split at the shift,
-    /// both products fit a lane.
+    /// RESCALE of a 9-bit value to i32, as before an addition. That has no zero point, and so short
+    /// a shift rounds only once. Split at a shift from 10 to 22, the multiplier has two parts of at
+    /// most 22 bits, so both products fit a lane.
     fn scale_up(&mut self, x: Id, multiplier: i32, shift: i32) -> Id {
         let fraction = self.with_constant(IntMul, x, multiplier & ((1 << shift) - 1));
         let fraction = self.plus(fraction, 1 << (shift - 1));
