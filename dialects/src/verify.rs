@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::tosa::{Feature, Features, Level, Opcode, Operand, Target, TosaOp};
+use crate::tosa::{Feature, Features, Level, Opcode, Operand, Target, TosaOp, check_exists};
 use crate::{DType, Diagnostic, Dim, Few, Graph, Guards, Listed, Node, NodeId, Op, Result, Type};
 use crate::{bail, ensure, problem};
 
@@ -160,11 +160,7 @@ impl Verifier {
     }
 
     fn tensor(&mut self, ty: &Type) -> Result<()> {
-        ensure!(
-            ty.dtype == DType::Shape || Opcode::Const.takes(ty.dtype),
-            "TOSA 1.0 has no type {}",
-            ty.dtype
-        );
+        check_exists(ty.dtype)?;
         check_sizes(ty)?;
         self.at_lowest_level(|level| level.check_tensor(ty))
     }

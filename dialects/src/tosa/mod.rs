@@ -9,7 +9,7 @@ mod table;
 mod target;
 
 pub use level::Level;
-pub use rules::{Operand, check_zero_points};
+pub use rules::{Operand, check_exists, check_zero_points};
 pub use table::{Arity, AttrKind, Opcode, Slot, Spec};
 pub use target::{Feature, Features, Target};
 

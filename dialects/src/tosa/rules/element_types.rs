@@ -37,7 +37,7 @@ impl TosaOp {
             let expected = match row.slot {
                 Slot::Mode(index) => *mode[index].get_or_insert(ty.dtype),
                 Slot::Fixed(dtype) => dtype,
-                Slot::Free => ty.dtype,
+                Slot::Free => check_exists(ty.dtype).map(|()| ty.dtype)?,
             };
             ensure!(ty.dtype == expected, "{name} is {ty}, and must have the type {expected}");
             let single = name.ends_with("_zp")
@@ -111,6 +111,12 @@ impl TosaOp {
             _ => Features::NONE,
         })
     }
+}
+
+/// Checks that TOSA has the element type at all.
+pub fn check_exists(dtype: DType) -> Result<()> {
+    ensure!(dtype == DType::Shape || Opcode::Const.takes(dtype), "TOSA 1.0 has no type {dtype}");
+    Ok(())
 }
 
 /// Checks the zero points among the operands whose first element is known. `mode` holds the input

@@ -5,7 +5,7 @@ mod element_types;
 mod shape_values;
 mod windows;
 
-pub use element_types::check_zero_points;
+pub use element_types::{check_exists, check_zero_points};
 
 use super::{Opcode, TosaOp};
 use crate::nn::{Nn, is_permutation};
