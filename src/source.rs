@@ -1,7 +1,5 @@
 //! Tells what kind of file a model is, and reads it into a graph.
 
-use std::collections::HashMap;
-
 use bytes::Bytes;
 use tosalize_dialects::{Graph, Op, Port, Result, bail, problem, text};
 
@@ -67,13 +65,8 @@ fn from_text(bytes: &[u8]) -> Result<Source> {
     let graph = text::parse(text)?;
     // A run takes and gives tensors by name, and would lose one of two that share theirs.
     for ports in [&graph.inputs, &graph.outputs] {
-        let mut owners = HashMap::new();
-        for Port { name, value } in ports {
-            if *owners.entry(name).or_insert(value) != value {
-                let problem = problem!(Invalid, "two different tensors are named {name:?}");
-                return Err(problem.remedy("give each input and output a name of its own"));
-            }
-        }
+        Port::check_names(ports)
+            .map_err(|problem| problem.remedy("give each input and output a name of its own"))?;
     }
     let has_nn = graph.any_node(&|node| matches!(node.op, Op::Nn(_)));
     Ok(if has_nn { Source::Nn(graph) } else { Source::Tosa(graph) })

@@ -3,13 +3,15 @@
 //! A graph is append-only, so node order is a topological order and ids stay valid. Passes build a
 //! new graph instead of editing one. A region is a graph that sees nothing of the one around it.
 
+use std::collections::HashMap;
+
 use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
 use smallvec::SmallVec;
 
 use crate::nn::Nn;
 use crate::tosa::TosaOp;
-use crate::{Constant, DType, Dim, Guard, Origin, Type};
+use crate::{Constant, DType, Dim, Guard, Origin, Result, Type, ensure};
 
 pub type NodeId = NodeIndex<u32>;
 
@@ -79,6 +81,18 @@ impl Node {
 pub struct Port {
     pub name: String,
     pub value: Value,
+}
+
+impl Port {
+    /// Checks that no name stands for two values.
+    pub fn check_names<'p>(ports: impl IntoIterator<Item = &'p Port>) -> Result<()> {
+        let mut owners = HashMap::new();
+        for Port { name, value } in ports {
+            let owner = *owners.entry(name).or_insert(value);
+            ensure!(owner == value, "two different tensors are named {name:?}");
+        }
+        Ok(())
+    }
 }
 
 #[derive(Clone, Debug, Default)]

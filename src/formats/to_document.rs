@@ -7,8 +7,10 @@ use std::collections::{HashMap, HashSet};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tosalize_dialects::tosa::{Attr, Opcode, TosaOp};
-use tosalize_dialects::{Constant, DType, Graph, Node, NodeId, Op, Origin, Result, Type, Value};
-use tosalize_dialects::{bail, ensure, problem};
+use tosalize_dialects::{
+    Constant, DType, Graph, Node, NodeId, Op, Origin, Port, Result, Type, Value,
+};
+use tosalize_dialects::{bail, problem};
 
 use super::document::{self, Block, Document, MAIN, Name, Names, Operator, Tensor, Version};
 
@@ -190,11 +192,10 @@ impl Scope<'_> {
 
     /// Gives each value at the interface the name of its first port.
     fn take_port_names(&mut self) -> Result<()> {
-        let mut owners = HashMap::new();
         let ports = self.graph.inputs.iter().chain(&self.graph.outputs);
-        for port in ports.filter(|port| !port.name.is_empty()) {
-            let owner = *owners.entry(&port.name).or_insert(port.value);
-            ensure!(owner == port.value, "two different tensors are named {:?}", port.name);
+        let named = ports.filter(|port| !port.name.is_empty());
+        Port::check_names(named.clone())?;
+        for port in named {
             self.port_names.entry(port.value).or_insert(&port.name);
         }
         Ok(())

@@ -4,6 +4,7 @@
 //! of each node is kept beside it, and only the others go into a hash table, which in a large graph
 //! would miss the cache at every insertion.
 
+use std::collections::hash_map::Entry;
 use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -24,24 +25,27 @@ impl KnownNodes {
         if !node.regions.is_empty() || matches!(node.op, Op::Tosa(_)) {
             return graph.push(node);
         }
-        let next = NodeId::new(graph.node_count());
-        let is_same = |id: NodeId| {
-            let known = graph.node(id);
-            (&known.op, &known.operands, &known.results)
-                == (&node.op, &node.operands, &node.results)
-        };
-        let settles = |&id: &NodeId| id == next || is_same(id);
         self.first_readers.resize(graph.node_count(), None);
-        let newest = node.operands.iter().map(|operand| operand.node.index()).max();
-        let first = newest.map(|index| *self.first_readers[index].get_or_insert(next));
-        let found = first.filter(settles).or_else(|| {
-            // The type follows from the operands, where there are any.
-            let leaf_type = node.operands.is_empty().then_some(&node.results);
-            let hash = FxBuildHasher.hash_one((&node.op, &node.operands, leaf_type));
-            Some(*self.others_by_hash.entry(hash).or_insert(next)).filter(settles)
-        });
-        found.filter(|&id| id != next).unwrap_or_else(|| graph.push(node))
+        if let Some(newest) = node.operands.iter().map(|operand| operand.node.index()).max() {
+            match self.first_readers[newest] {
+                None => return *self.first_readers[newest].insert(graph.push(node)),
+                Some(first) if is_same(graph.node(first), &node) => return first,
+                Some(_) => {}
+            }
+        }
+        // The type follows from the operands, where there are any.
+        let leaf_type = node.operands.is_empty().then_some(&node.results);
+        let hash = FxBuildHasher.hash_one((&node.op, &node.operands, leaf_type));
+        match self.others_by_hash.entry(hash) {
+            Entry::Vacant(entry) => *entry.insert(graph.push(node)),
+            Entry::Occupied(entry) if is_same(graph.node(*entry.get()), &node) => *entry.get(),
+            Entry::Occupied(_) => graph.push(node),
+        }
     }
+}
+
+fn is_same(a: &Node, b: &Node) -> bool {
+    (&a.op, &a.operands, &a.results) == (&b.op, &b.operands, &b.results)
 }
 
 #[cfg(test)]
