@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 
 use tosalize_dialects::{DType, Diagnostic, Graph as Ir, Listed, Result, Scalar, Tensor};
-use tosalize_dialects::{abridged, bail, problem};
+use tosalize_dialects::{bail, problem};
 
 use crate::formats::numpy::stored_as;
+use crate::import::missing_input;
 use crate::{Graph, Port, Size, Tensors};
 
 /// The element types of a source model's inputs and outputs, by name.
@@ -26,7 +27,7 @@ impl SourceTypes {
 pub fn inputs(graph: &Graph, given: &Tensors) -> Result<Vec<Tensor>, Vec<Diagnostic>> {
     let (mut tensors, mut problems) = (vec![], vec![]);
     for port in graph.inputs() {
-        let tensor = given.get(&port.name).ok_or_else(|| missing(given));
+        let tensor = given.get(&port.name).ok_or_else(|| missing_input(given.keys()));
         match tensor.and_then(|tensor| input(port, &tensor.0, graph.is_from_tosa)) {
             Ok(tensor) => tensors.push(tensor),
             Err(problem) => problems.push(problem.about(format_args!("input {port}"))),
@@ -54,12 +55,6 @@ pub fn outputs(graph: &Graph, computed: Vec<Tensor>) -> Tensors {
         (port.name.clone(), crate::Tensor(tensor))
     };
     graph.outputs().iter().zip(computed).map(output).collect()
-}
-
-fn missing(given: &Tensors) -> Diagnostic {
-    let names = abridged(given.keys().map(|name| format!("{name:?}")));
-    problem!(Argument, "it is missing from the tensors given, [{names}]")
-        .remedy("put it in the --inputs archive, or add --input NAME=FILE.npy")
 }
 
 fn input(port: &Port, given: &Tensor, is_from_tosa: bool) -> Result<Tensor> {

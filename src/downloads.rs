@@ -34,27 +34,44 @@ pub fn refuse_stand_ins(bytes: &[u8]) -> Result<()> {
     Ok(())
 }
 
+pub const ONNX_GRAPH_FIELD: u32 = 7;
+
+/// A field of a protobuf message.
+pub struct Field {
+    pub number: u32,
+    pub wire_type: WireType,
+    /// How much of it lies past the end of the file.
+    missing_bytes: u64,
+}
+
+/// The outermost fields, for as long as they are numbers, strings and messages.
+pub fn protobuf_fields(mut rest: &[u8]) -> impl Iterator<Item = Field> {
+    std::iter::from_fn(move || {
+        let ((number, wire_type), value) =
+            (decode_key(&mut rest).ok()?, decode_varint(&mut rest).ok()?);
+        let length = match wire_type {
+            WireType::Varint => 0,
+            WireType::LengthDelimited => value,
+            _ => return None,
+        };
+        let missing_bytes = length.saturating_sub(rest.len() as u64);
+        rest.advance((length - missing_bytes) as usize);
+        Some(Field { number, wire_type, missing_bytes })
+    })
+}
+
 /// A model's graph is nearly all of the file, and its length is stored in front of it.
 pub fn refuse_cut_off_onnx(bytes: &[u8]) -> Result<()> {
-    const GRAPH_FIELD: u32 = 7;
-    let mut rest = bytes;
-    while let (Ok((field, wire_type)), Ok(number)) =
-        (decode_key(&mut rest), decode_varint(&mut rest))
-    {
-        match (wire_type, number.checked_sub(rest.len() as u64)) {
-            (WireType::Varint, _) => {}
-            (WireType::LengthDelimited, None | Some(0)) => rest.advance(number as usize),
-            (WireType::LengthDelimited, Some(missing)) if field == GRAPH_FIELD => {
-                let problem = problem!(
-                    Invalid,
-                    "the ONNX file is truncated, as by a cut-off download: {missing} bytes are missing"
-                );
-                return Err(problem.remedy(AGAIN));
-            }
-            _ => break,
+    match protobuf_fields(bytes).last() {
+        Some(Field { number: ONNX_GRAPH_FIELD, missing_bytes: missing @ 1.., .. }) => {
+            Err(problem!(
+                Invalid,
+                "the ONNX file is truncated, as by a cut-off download: {missing} bytes are missing"
+            )
+            .remedy(AGAIN))
         }
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 /// Gives a file that cannot be parsed the likeliest remedy, unless a better one is known.

@@ -9,10 +9,11 @@ use std::sync::{Arc, OnceLock};
 
 use tosalize_dialects::tosa::{Target as TosaTarget, sizes};
 use tosalize_dialects::verify::verify_tosa;
-use tosalize_dialects::{Graph as Ir, Op, Origin, Result, abridged, problem};
+use tosalize_dialects::{Graph as Ir, Note, Op, Origin, Result, abridged, problem};
 use tosalize_legalize::passes;
 
 use crate::boundary::SourceTypes;
+use crate::files::FilesRead;
 use crate::formats::{self, Version};
 use crate::{
     Error, Format, Options, Port, Quantization, RunOptions, Runner, Size, Target, Tensors,
@@ -27,6 +28,8 @@ pub struct Graph {
     /// `ir` without those checks, if that is another graph.
     plain: Arc<OnceLock<Option<Ir>>>,
     pub(crate) path: PathBuf,
+    /// The other files that the model was read from.
+    pub(crate) data_files: FilesRead,
     /// Whether the file was TOSA already, so that the source's types are not known.
     pub(crate) is_from_tosa: bool,
     pub(crate) version: Version,
@@ -91,9 +94,15 @@ impl Graph {
     ///
     /// # Errors
     ///
-    /// As [`Graph::write`]. An existing file is then left as it was.
+    /// As [`Graph::write`], and if the file is read-only or holds the model's weights. An existing
+    /// file is then left as it was.
     pub fn save_as(&self, path: impl AsRef<Path>, format: Format) -> Result<(), Error> {
         let path = path.as_ref();
+        if self.data_files.contains(path) {
+            let problem =
+                problem!(Argument, "the file holds the model's weights, which would be lost");
+            return Err(Error::one(problem.remedy("choose another name")).in_file(path));
+        }
         let written = self.written_as(format)?;
         files::write_whole(path, |out| formats::write(&written, self.version, format, out))
             .map_err(|problem| Error::one(problem).in_file(path))
@@ -152,10 +161,14 @@ impl Graph {
         Graph {
             plain: Arc::default(),
             path: path.into(),
+            data_files: FilesRead::default(),
             is_from_tosa: types.is_none(),
             version: if is_draft { Version::DRAFT } else { Version::RELEASED },
             target: options.target.internal(),
-            notes: narrowing_note(inputs.iter().chain(&outputs)).into_iter().collect(),
+            notes: narrowing_note(inputs.iter().chain(&outputs))
+                .into_iter()
+                .chain(grouped_notes(&ir.notes))
+                .collect(),
             ir,
             inputs,
             outputs,
@@ -216,6 +229,15 @@ fn narrowing_note<'p>(ports: impl Iterator<Item = &'p Port>) -> Option<String> {
     let names =
         abridged(narrowed.map(|p| format!("{:?} is {} for {}", p.name, p.tosa_dtype, p.dtype)));
     (!names.is_empty()).then(|| format!("TOSA 1.0 has no 64-bit types, so in the graph {names}"))
+}
+
+/// Each distinct message once, with the nodes that it is about.
+fn grouped_notes(notes: &[Note]) -> Vec<String> {
+    let (mut groups, mut seen) = (BTreeMap::<_, Vec<_>>::new(), HashSet::new());
+    for Note { origin, message } in notes.iter().filter(|note| seen.insert(*note)) {
+        groups.entry(message).or_default().push(origin);
+    }
+    groups.into_iter().map(|(message, nodes)| format!("{message}: {}", abridged(nodes))).collect()
 }
 
 impl fmt::Debug for Graph {

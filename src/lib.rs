@@ -40,6 +40,7 @@ mod import;
 mod load;
 mod model;
 mod options;
+mod other_formats;
 mod outline;
 mod port;
 mod report;

@@ -5,12 +5,13 @@ use std::fs;
 
 use tosalize_dialects::nn::Layout;
 use tosalize_dialects::text::{Constants, Text};
-use tosalize_dialects::tosa::{self, sizes};
+use tosalize_dialects::tosa::{self, Opcode, sizes};
 use tosalize_dialects::verify::{verify_nn, verify_tosa};
-use tosalize_dialects::{Diagnostic, Graph as Ir, Result, bail, problem};
+use tosalize_dialects::{DType, Diagnostic, ErrorKind, Graph as Ir, Op, Result, bail, problem};
 use tosalize_legalize::{Outcome, Settings, passes};
 
 use crate::boundary::SourceTypes;
+use crate::formats::{Version, WRITE_AS_RELEASED};
 use crate::import as front_end;
 use crate::source::{self, Source};
 use crate::{Error, Graph, IoLayout, Model, Options, Target, VerifyReport, files};
@@ -26,8 +27,11 @@ use crate::{Error, Graph, IoLayout, Model, Options, Target, VerifyReport, files}
 /// the model has no TOSA form within `options.target`. The error lists every such node.
 pub fn legalize(model: impl Into<Model>, options: &Options) -> Result<Graph, Error> {
     let model = model.into();
-    let graph = import(&model, options).and_then(|imported| imported.legalized(&model, options));
-    graph.map_err(|problems| Error::new(problems).in_file(&model.path))
+    let (imported, files_read) = files::noting_reads(|| import(&model, options));
+    let graph = imported.and_then(|imported| imported.legalized(&model, options));
+    let mut graph = graph.map_err(|problems| Error::new(problems).in_file(&model.path))?;
+    graph.data_files = files_read.without(&model.path);
+    Ok(graph)
 }
 
 /// Checks a TOSA file against the specification and a target, and reports every violation.
@@ -38,7 +42,12 @@ pub fn legalize(model: impl Into<Model>, options: &Options) -> Result<Graph, Err
 pub fn verify(graph: impl Into<Model>, target: &Target) -> Result<VerifyReport, Error> {
     let model = graph.into();
     let report = source::open(&model).and_then(|source| match source {
-        Source::Tosa(graph) | Source::Nn(graph) => Ok(VerifyReport::of(&graph, target)),
+        Source::Tosa(graph, declared) => {
+            let mut report = VerifyReport::of(&graph, target);
+            report.violations.iter_mut().for_each(|each| explain_draft(&mut each.0, declared));
+            Ok(report)
+        }
+        Source::Nn(graph) => Ok(VerifyReport::of(&graph, target)),
         _ => Err(problem!(Argument, "this is a source model, not a TOSA graph")
             .remedy("legalize it, which verifies the result")),
     });
@@ -50,8 +59,8 @@ pub fn verify(graph: impl Into<Model>, target: &Target) -> Result<VerifyReport, 
 pub enum Imported {
     /// With the layout of the images at its interface.
     Nn(Ir, Layout),
-    /// Not verified yet.
-    Tosa(Ir),
+    /// Not verified yet. With the version that the file declares, if it declares one.
+    Tosa(Ir, Option<Version>),
 }
 
 pub fn import(model: &Model, options: &Options) -> Result<Imported, Vec<Diagnostic>> {
@@ -65,14 +74,14 @@ pub fn import(model: &Model, options: &Options) -> Result<Imported, Vec<Diagnost
                 Layout::Nchw,
             ))
         }
-        Source::Tosa(graph) => {
+        Source::Tosa(graph, declared) => {
             refuse_options(&[
                 ("--io-layout", options.io_layout != IoLayout::Source),
                 ("--quantized-io", options.quantized_io),
             ])
             .map_err(one)?;
             refuse_import_options(options).map_err(one)?;
-            Ok(Imported::Tosa(graph))
+            Ok(Imported::Tosa(graph, declared))
         }
         framework => {
             let options = &match framework {
@@ -106,13 +115,13 @@ fn read(source: Source, model: &Model, options: &Options) -> Result<Option<front
         Source::TensorFlowJson(text) => front_end::tensorflow::read_json(&text)?,
         Source::TensorFlowJs(text) => front_end::tensorflow::read_tfjs(&text, &model.path)?,
         Source::OneFlow(text) => front_end::oneflow::read(&text, &weights())?,
-        Source::Tosa(_) | Source::Nn(_) => return Ok(None),
+        Source::Tosa(..) | Source::Nn(_) => return Ok(None),
     }))
 }
 
 impl Imported {
     pub fn graph(&self) -> &Ir {
-        let (Imported::Nn(graph, _) | Imported::Tosa(graph)) = self;
+        let (Imported::Nn(graph, _) | Imported::Tosa(graph, _)) = self;
         graph
     }
 
@@ -130,29 +139,46 @@ impl Imported {
                 Ok(Graph::new(lowered, Some(&types), &model.path, options)
                     .with_quantization(&ports, &in_float))
             }
-            Imported::Tosa(graph) if !fixes_sizes(&graph, options) => Ok(Graph::new(
-                verified(graph, options.target.internal())?,
-                None,
-                &model.path,
-                options,
-            )),
-            Imported::Tosa(graph) => {
-                let graph = verified(graph, tosa::Target::ANY)?;
-                let graph = with_shapes(&graph, options).map_err(|problem| vec![problem])?;
-                Ok(Graph::new(
-                    verified(graph, options.target.internal())?,
-                    None,
-                    &model.path,
-                    options,
-                ))
+            Imported::Tosa(mut graph, declared) => {
+                if fixes_sizes(&graph, options) {
+                    let open = verified(graph, tosa::Target::ANY, declared)?;
+                    graph = with_shapes(&open, options).map_err(|problem| vec![problem])?;
+                }
+                let graph = verified(graph, options.target.internal(), declared)?;
+                let mut graph = Graph::new(graph, None, &model.path, options);
+                // Arm's own generator declares 1.0 for these, and a file of its is left so.
+                if declared.is_none_or(|version| version.minor > 0)
+                    && moves_bools_by_index(&graph.ir)
+                {
+                    graph.version = Version::DRAFT;
+                }
+                Ok(graph)
             }
         }
     }
 }
 
-fn verified(graph: Ir, target: tosa::Target) -> Result<Ir, Vec<Diagnostic>> {
-    let violations = verify_tosa(&graph, target).violations;
+fn verified(graph: Ir, target: tosa::Target, declared: Option<Version>) -> Outcome<Ir> {
+    let mut violations = verify_tosa(&graph, target).violations;
+    violations.iter_mut().for_each(|violation| explain_draft(violation, declared));
     if violations.is_empty() { Ok(graph) } else { Err(violations) }
+}
+
+/// The draft allows forms of the old operators that break the rules of 1.0.
+fn explain_draft(violation: &mut Diagnostic, declared: Option<Version>) {
+    if violation.kind == ErrorKind::Invalid && declared.is_some_and(|version| version.minor > 0) {
+        violation.remedy = Some(format!(
+            "the file declares the 1.1 draft, and its operators are held to the rules of 1.0: {WRITE_AS_RELEASED}"
+        ));
+    }
+}
+
+/// Only the draft has GATHER and SCATTER on bool.
+fn moves_bools_by_index(graph: &Ir) -> bool {
+    graph.any_node(&|node| {
+        matches!(&node.op, Op::Tosa(op) if matches!(op.code, Opcode::Gather | Opcode::Scatter))
+            && node.results[0].dtype == DType::Bool
+    })
 }
 
 /// Shape operators on inputs of known shapes fold away, which leaves TOSA 1.0.

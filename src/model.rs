@@ -7,7 +7,7 @@ use bytes::Bytes;
 use tosalize_dialects::Result;
 
 use crate::formats::flatbuffer;
-use crate::{Error, files};
+use crate::{Error, files, other_formats};
 
 /// A model or a TOSA graph that has not been read yet. Any path converts into one.
 ///
@@ -43,14 +43,19 @@ impl Model {
     /// If the file cannot be read.
     pub fn copied_from(path: impl AsRef<Path>) -> Result<Model, Error> {
         let path = path.as_ref();
-        let bytes = files::map(path).map_err(|problem| Error::one(problem).in_file(path))?;
+        let bytes = map_model(path).map_err(|problem| Error::one(problem).in_file(path))?;
         Ok(Model { bytes: Some(Bytes::copy_from_slice(&bytes)), ..path.into() })
     }
 
     /// The contents, and the extension that tells their format.
     pub(crate) fn read(&self) -> Result<(Bytes, String)> {
-        Ok((self.bytes.clone().map_or_else(|| files::map(&self.path), Ok)?, self.extension.clone()))
+        Ok((self.bytes.clone().map_or_else(|| map_model(&self.path), Ok)?, self.extension.clone()))
     }
+}
+
+fn map_model(path: &Path) -> Result<Bytes> {
+    other_formats::refuse_folder(path)?;
+    files::map(path)
 }
 
 /// A GraphDef opens with a node, where ONNX has its version. That tag is also a newline, but no text

@@ -5,7 +5,9 @@ use std::ops::{Range, RangeInclusive};
 
 use fastrand::Rng;
 use tosalize_dialects::tosa::Opcode::{self, *};
-use tosalize_dialects::{DType, Graph as Ir, Op, Scalar, Tensor as Dense, Value, problem};
+use tosalize_dialects::{
+    DType, Graph as Ir, Op, Scalar, Tensor as Dense, Type, Value, check_memory, problem,
+};
 
 use crate::{Error, Graph, Port, Tensor, Tensors};
 
@@ -20,6 +22,9 @@ pub fn inputs(graph: &Graph, seed: u64, floats: Range<f64>) -> Result<Tensors, E
         let shape = port.fixed_shape().ok_or_else(|| {
             let problem = problem!(NotStatic, "no data can be made up for the input {port}");
             Error::one(problem.remedy("add --inputs or --shape")).in_file(&graph.path)
+        })?;
+        check_memory(&Type::fixed(port.dtype, &shape)).map_err(|problem| {
+            Error::one(problem.about(format_args!("input {:?}", port.name))).in_file(&graph.path)
         })?;
         let range = integers(port, limits.get(&own.value).copied());
         let element = |_| match port.dtype.is_float() {

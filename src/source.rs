@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use tosalize_dialects::{Graph, Op, Port, Result, bail, problem, text};
 
-use crate::formats::{flatbuffer, json, to_graph};
-use crate::{Model, downloads, files};
+use crate::formats::{Document, Version, flatbuffer, json, to_graph};
+use crate::{Model, downloads, files, other_formats};
 
 pub enum Source {
     Onnx(Bytes),
@@ -13,8 +13,8 @@ pub enum Source {
     TensorFlowJson(Bytes),
     TensorFlowJs(Bytes),
     OneFlow(Bytes),
-    /// Not verified yet.
-    Tosa(Graph),
+    /// Not verified yet. The text form declares no version.
+    Tosa(Graph, Option<Version>),
     /// A text file with `nn` operators.
     Nn(Graph),
 }
@@ -22,25 +22,24 @@ pub enum Source {
 pub fn open(model: &Model) -> Result<Source> {
     let (bytes, extension) = model.read()?;
     downloads::refuse_impostors(&bytes)?;
-    let source = match extension.as_str() {
+    other_formats::refuse(&bytes, &extension)?;
+    match extension.as_str() {
         "json" => from_json(&bytes),
         extension if extension == "tosa" || flatbuffer::has_identifier(&bytes) => {
-            Ok(Source::Tosa(to_graph(&flatbuffer::read(bytes)?)?))
+            flatbuffer::read(bytes).and_then(from_document).map_err(downloads::suspect)
         }
         "onnx" => downloads::refuse_cut_off_onnx(&bytes).map(|()| Source::Onnx(bytes)),
         "pb" => Ok(Source::TensorFlow(bytes)),
-        "pbtxt" => Err(problem!(Unsupported, "protobuf's text form is not read")
-            .remedy("save the GraphDef as binary .pb, or as JSON")),
-        // It is written by hand, not downloaded.
-        "txt" => return from_text(&bytes),
-        "mlir" => Err(problem!(Unsupported, "tosalize writes MLIR, but does not read it")
-            .remedy("convert it with `tosa-translate --serialize`")),
+        "txt" => from_text(&bytes),
         _ => Err(problem!(Unsupported, "the file's extension is not that of a known format")
             .remedy(
                 "give a model as .onnx, .pb or .json, or a TOSA graph as .tosa, .json or .txt",
             )),
-    };
-    source.map_err(downloads::suspect)
+    }
+}
+
+fn from_document(document: Document) -> Result<Source> {
+    Ok(Source::Tosa(to_graph(&document)?, Some(document.version)))
 }
 
 fn from_json(bytes: &Bytes) -> Result<Source> {
@@ -49,10 +48,11 @@ fn from_json(bytes: &Bytes) -> Result<Source> {
     let keys = json::keys(&text)?;
     let has = |key: &str| keys.iter().any(|own| own == key);
     Ok(match ["regions", "modelTopology", "node", "net"].map(has) {
-        [true, ..] => Source::Tosa(to_graph(&json::read(&text)?)?),
+        [true, ..] => from_document(json::read(&text)?)?,
         [_, true, ..] => Source::TensorFlowJs(bytes.clone()),
         [.., true, _] => Source::TensorFlowJson(bytes.clone()),
         [.., true] => Source::OneFlow(bytes.clone()),
+        _ if has("irVersion") || has("ir_version") => return Err(other_formats::onnx_as_json()),
         _ => bail!(
             Unsupported,
             "the JSON is no graph: it has no \"regions\" (TOSA), \"node\" (TensorFlow), \"modelTopology\" (TF.js) or \"net\" (OneFlow)"
@@ -69,5 +69,5 @@ fn from_text(bytes: &[u8]) -> Result<Source> {
             .map_err(|problem| problem.remedy("give each input and output a name of its own"))?;
     }
     let has_nn = graph.any_node(&|node| matches!(node.op, Op::Nn(_)));
-    Ok(if has_nn { Source::Nn(graph) } else { Source::Tosa(graph) })
+    Ok(if has_nn { Source::Nn(graph) } else { Source::Tosa(graph, None) })
 }

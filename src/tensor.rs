@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::Path;
 
 use bytes::Bytes;
-use tosalize_dialects::{DType, Listed, Result, Scalar, element_count, problem};
+use tosalize_dialects::{DType, Diagnostic, Listed, Result, Scalar, element_count, problem};
 
 use crate::formats::numpy;
 use crate::import::onnx;
@@ -161,14 +161,20 @@ impl fmt::Debug for Tensor {
     }
 }
 
-/// Reads a NumPy `.npz` archive, compressed or not.
+/// Reads a NumPy `.npz` archive, compressed or not. Arrays that hold no numbers, such as labels or
+/// file names, are left out.
 ///
 /// # Errors
 ///
-/// As [`Tensor::load`].
+/// If the file is unreadable or damaged.
 pub fn load_npz(path: impl AsRef<Path>) -> Result<Tensors, Error> {
-    let tensors = load(path.as_ref(), numpy::read_npz)?;
-    Ok(tensors.into_iter().map(|(name, tensor)| (name, Tensor(tensor))).collect())
+    load_npz_in_part(path.as_ref()).map(|(tensors, _)| tensors)
+}
+
+/// The tensors, and why each other array is none.
+pub(crate) fn load_npz_in_part(path: &Path) -> Result<(Tensors, Vec<Diagnostic>), Error> {
+    let numpy::Archive { tensors, left_out } = load(path, numpy::read_npz)?;
+    Ok((tensors.into_iter().map(|(name, tensor)| (name, Tensor(tensor))).collect(), left_out))
 }
 
 /// Writes a NumPy `.npz` archive, whole or not at all.

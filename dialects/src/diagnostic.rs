@@ -57,6 +57,14 @@ impl fmt::Display for Origin {
     }
 }
 
+/// What a user should know about the lowering of a node, though it is no problem.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Note {
+    pub origin: Origin,
+    /// Notes with the same message are shown as one, in front of the names of their nodes.
+    pub message: String,
+}
+
 /// One problem.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnostic {
@@ -69,6 +77,12 @@ pub struct Diagnostic {
 impl Diagnostic {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Diagnostic { kind, origin: Origin::default(), message: message.into(), remedy: None }
+    }
+
+    /// A fault of tosalize's own, which was caught before it could give a wrong result.
+    pub fn internal(message: impl fmt::Display) -> Self {
+        Diagnostic::new(ErrorKind::Unsupported, format!("internal error: {message}"))
+            .remedy("this is a fault in tosalize: please report it, with the model")
     }
 
     /// Names the node, unless a nested one is named already.

@@ -128,6 +128,15 @@ impl DType {
         }
     }
 
+    /// The type that TOSA 1.0 computes with in place of this one.
+    pub const fn held_in(self) -> DType {
+        match self {
+            I4 => I8,
+            U4 => U8,
+            other => other.narrowed(),
+        }
+    }
+
     /// The 32-bit type that stands in for a 64-bit one.
     pub const fn narrowed(self) -> DType {
         match self {

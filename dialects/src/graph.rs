@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use crate::nn::Nn;
 use crate::tosa::TosaOp;
-use crate::{Constant, DType, Dim, Guard, Origin, Result, Type, ensure};
+use crate::{Constant, DType, Dim, Guard, Note, Origin, Result, Type, ensure};
 
 pub type NodeId = NodeIndex<u32>;
 
@@ -102,6 +102,7 @@ pub struct Graph {
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     pub guards: Vec<Guard>,
+    pub notes: Vec<Note>,
 }
 
 impl Graph {
@@ -209,6 +210,12 @@ impl Graph {
         }
     }
 
+    /// Removes the notes of the graph and of its regions.
+    pub fn take_notes(&mut self) -> Vec<Note> {
+        let regions = self.nodes.node_weights_mut().flat_map(|node| &mut node.regions);
+        self.notes.drain(..).chain(regions.flat_map(Graph::take_notes)).collect()
+    }
+
     /// Drops the nodes that nothing needs. Inputs stay.
     #[must_use]
     pub fn pruned(self) -> Graph {
@@ -232,8 +239,8 @@ impl Graph {
         if self.nodes().all(|(id, node)| uses.is_live(id) && node.regions.is_empty()) {
             return self;
         }
-        let Graph { nodes, inputs, outputs, guards } = self;
-        let mut kept = Graph { nodes: DiGraph::new(), inputs, outputs, guards };
+        let Graph { nodes, inputs, outputs, guards, notes } = self;
+        let mut kept = Graph { nodes: DiGraph::new(), inputs, outputs, guards, notes };
         kept.reserve(nodes.node_count());
         let mut moved = vec![NodeId::end(); nodes.node_count()];
         for (index, entry) in nodes.into_nodes_edges().0.into_iter().enumerate() {

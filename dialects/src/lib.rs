@@ -18,11 +18,11 @@ mod types;
 pub mod verify;
 
 pub use constant::Constant;
-pub use diagnostic::{Diagnostic, ErrorKind, Origin, Result};
+pub use diagnostic::{Diagnostic, ErrorKind, Note, Origin, Result};
 pub use dim::{Dim, DimForm, gcd};
 pub use dtype::DType;
 pub use graph::{Graph, Node, NodeId, Op, Port, Uses, Value};
 pub use guard::{Guard, Guards};
 pub use scalar::Scalar;
-pub use tensor::{Tensor, element_count};
+pub use tensor::{Tensor, check_memory, element_count};
 pub use types::{Few, Listed, Shape, Type, abridged};

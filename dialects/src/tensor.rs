@@ -7,7 +7,7 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use crate::strided::View;
-use crate::{DType, Listed, Result, Scalar, Type, ensure, problem};
+use crate::{DType, Listed, Result, Scalar, Type, bail, ensure, problem};
 
 const _: () = assert!(cfg!(target_endian = "little"), "file data is used as it lies in memory");
 
@@ -18,6 +18,16 @@ pub fn element_count(shape: &[usize]) -> Result<usize> {
     let count = count.filter(|&count| count <= isize::MAX as usize / 8);
     let count = count.ok_or_else(|| problem!(Limit, "the shape {} is too large", Listed(shape)))?;
     Ok(if shape.contains(&0) { 0 } else { count })
+}
+
+/// Refuses a tensor whose memory cannot be had, where to allocate it would abort the process.
+pub fn check_memory(ty: &Type) -> Result<()> {
+    const ALWAYS_AVAILABLE: usize = 1 << 24;
+    let bytes = element_count(&ty.sizes().unwrap_or_default())? * ty.dtype.size();
+    if bytes > ALWAYS_AVAILABLE && Vec::<u8>::new().try_reserve_exact(bytes).is_err() {
+        bail!(Limit, "there is not enough memory for {ty}, which takes {bytes} bytes");
+    }
+    Ok(())
 }
 
 /// Immutable row-major elements, aligned for their type. Clones share the data.

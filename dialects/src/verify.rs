@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use crate::nn::{Nn, Reduction};
 use crate::tosa::{Feature, Features, Level, Opcode, Operand, Target, TosaOp, check_exists};
 use crate::{DType, Diagnostic, Dim, Few, Graph, Guards, Listed, Node, NodeId, Op, Result, Type};
 use crate::{bail, ensure, problem};
@@ -27,6 +28,9 @@ pub fn verify_tosa(graph: &Graph, target: Target) -> Report {
 pub fn verify_nn(graph: &Graph) -> Result<()> {
     for (_, node) in graph.nodes() {
         node.regions.iter().try_for_each(verify_nn)?;
+        if let Op::OverflowCheck { op, wide } = &node.op {
+            overflow_check(graph, node, op, wide).map_err(|problem| problem.at(&node.origin))?;
+        }
         if let Op::Nn(op) = &node.op {
             let operands: Vec<_> = node.operands.iter().map(|&value| graph.ty(value)).collect();
             let mut guards = Guards::default();
@@ -39,6 +43,24 @@ pub fn verify_nn(graph: &Graph) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// A check repeats an elementwise operator or a sum, on the types that its operands had.
+fn overflow_check(graph: &Graph, node: &Node, op: &Nn, wide: &[DType]) -> Result<()> {
+    let is_plain = node.results.is_empty() && node.regions.is_empty();
+    let is_arithmetic = matches!(op, Nn::Map(_) | Nn::Reduce { kind: Reduction::Sum, .. });
+    ensure!(is_plain && is_arithmetic, "a check has no result, and repeats only arithmetic");
+    ensure!(wide.len() == node.operands.len(), "a check needs one wide type for each operand");
+    let mut types = vec![];
+    for (&operand, &dtype) in node.operands.iter().zip(wide) {
+        let ty = graph.ty(operand);
+        let is_held_so = ty.dtype.signed() == dtype.held_in().signed();
+        ensure!(is_held_so, "a check cannot widen {ty} to {dtype}");
+        types.push(ty.with_dtype(dtype));
+    }
+    let result = op.infer_single(&types.iter().collect::<Few<_>>(), &mut Guards::default())?;
+    ensure!(result.dtype.is_integer(), "a check needs an integer result, not {result}");
+    Level::None.check_tensor(&result.with_dtype(result.dtype.narrowed()))
 }
 
 struct Verifier {
@@ -59,7 +81,12 @@ impl Verifier {
         for (id, node) in graph.nodes() {
             let leaf;
             let op = match &node.op {
-                Op::Input | Op::OverflowCheck { .. } => continue,
+                Op::Input => continue,
+                Op::OverflowCheck { op, wide } => {
+                    let problem = overflow_check(graph, node, op, wide).err();
+                    self.report.violations.extend(problem.map(|p| p.at(&node.origin)));
+                    continue;
+                }
                 Op::Tosa(op) => op,
                 Op::Const(_) | Op::Dims(_) => {
                     leaf = TosaOp::from(if let Op::Const(_) = node.op {

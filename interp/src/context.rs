@@ -41,7 +41,7 @@ impl Context {
         let (domain, name) = (op.text("domain_name"), op.text("operator_name"));
         let kernel = self.custom_kernels.get(&(domain.into(), name.into())).ok_or_else(|| {
             problem!(Unsupported, "no function is registered for {name:?} of the domain {domain:?}")
-                .remedy("run the graph from the library, and give it one with `RunOptions::custom`")
+                .remedy("run the graph from the library, and give it one with `RunOptions::custom_kernel`")
         })?;
         let outputs = kernel(operands, op.bytes("implementation_attrs"))?;
         let types: Vec<_> = outputs.iter().map(Tensor::ty).collect();

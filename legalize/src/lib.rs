@@ -3,9 +3,11 @@
 
 mod builder;
 pub mod formulas;
+mod interface;
 pub mod passes;
 
-pub use builder::{Builder, IntoVal, Mode, Val};
+pub use builder::{Builder, Dependencies, IntoVal, Mode, Val};
+use interface::Interface;
 use passes::Pass;
 use tosalize_dialects::tosa::Target;
 use tosalize_dialects::verify::{verify_nn, verify_tosa};
@@ -32,6 +34,7 @@ pub const PIPELINE: &[(&str, Pass)] = &[
     ("quantization", passes::fuse_quantization),
     ("decompose", passes::decompose),
     ("float_math", passes::expand_float_math),
+    ("wide_integers", passes::split_wide_integers),
     ("narrow", passes::narrow_64_bit_types),
     ("sizes", passes::compute_sizes),
     ("signedness", passes::normalize_signedness),
@@ -51,11 +54,15 @@ pub fn legalize_observed(
     settings: &Settings,
     observe: &mut dyn FnMut(&str, &Graph) -> Outcome<()>,
 ) -> Outcome<Graph> {
+    let (interface, mut notes) = (Interface::of(&graph, settings), graph.take_notes());
     for (name, pass) in PIPELINE {
         debug_assert_eq!(verify_nn(&graph), Ok(()), "before {name}");
         graph = pass(graph, settings)?;
+        notes.extend(graph.take_notes());
         observe(name, &graph)?;
     }
+    graph.notes = notes;
+    interface.check_kept(&graph).map_err(|problem| vec![problem])?;
     let violations = verify_tosa(&graph, settings.target).violations;
     if violations.is_empty() { Ok(graph) } else { Err(violations) }
 }

@@ -64,7 +64,7 @@ type Formula = for<'b> fn(Val<'b>, Val<'b>) -> Val<'b>;
 type Meaning = fn(i128, i128) -> i128;
 
 fn graph_of(dtype: DType, count: usize, formula: Formula) -> Graph {
-    let builder = Builder::new(Mode::Optimizing);
+    let builder = Builder::new(Mode::Optimizing, Target::ANY);
     let [a, b] = ["a", "b"].map(|name| builder.input(name, Type::fixed(dtype, &[count])));
     builder.output("y", formula(a, b).cast(dtype));
     builder.finish().unwrap()

@@ -100,6 +100,10 @@ struct Subject<'s> {
 impl Subject<'_> {
     fn compare(&self) -> Result<CheckReport, Error> {
         let (graph, tolerance) = self.legalized(self.options).map_err(|all| self.error(all))?;
+        if graph.outputs().is_empty() {
+            let problem = problem!(Invalid, "nothing was checked, as the graph has no outputs");
+            return Err(self.error([problem]));
+        }
         let (inputs, found) = self.run(&graph)?;
         let expected = match &self.check.expected {
             Some(expected) => expected.clone(),

@@ -12,6 +12,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::Failure;
 use super::console::Console;
+use crate::files::FilesRead;
+use crate::tensor::load_npz_in_part;
 
 #[derive(Args)]
 pub struct ModelArgs {
@@ -103,11 +105,6 @@ impl ModelArgs {
         Ok(options)
     }
 
-    /// The files that the options name.
-    pub fn data_files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.bind.iter().map(|(_, path)| path).chain(&self.weights)
-    }
-
     pub fn legalize(&self, inputs: &Tensors, console: &Console) -> Result<Graph, Failure> {
         let options = self.options(inputs)?;
         let graph = console.working("legalizing", || crate::legalize(&self.model, &options))?;
@@ -125,12 +122,9 @@ impl TargetArgs {
 }
 
 impl ExecutionArgs {
-    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.input.iter().map(|(_, path)| path).chain(&self.inputs)
-    }
-
-    pub fn inputs(&self) -> Result<Tensors, Failure> {
-        let mut inputs = self.inputs.as_ref().map(crate::load_npz).transpose()?.unwrap_or_default();
+    pub fn inputs(&self, console: &Console) -> Result<Tensors, Failure> {
+        let archive = self.inputs.as_ref().map(|path| load_archive(path, console));
+        let mut inputs = archive.transpose()?.unwrap_or_default();
         inputs.extend(load_each("--input", &self.input)?);
         Ok(inputs)
     }
@@ -143,12 +137,22 @@ impl ExecutionArgs {
     }
 }
 
-pub fn refuse_to_replace<'p>(
-    output: &Path,
-    mut inputs: impl Iterator<Item = &'p PathBuf>,
-) -> Result<(), Failure> {
-    let Ok(existing) = output.canonicalize() else { return Ok(()) };
-    match inputs.any(|input| input.canonicalize().is_ok_and(|input| input == existing)) {
+/// The arrays that are tensors, with a note for each other one.
+pub fn load_archive(path: &Path, console: &Console) -> Result<Tensors, Failure> {
+    let (tensors, left_out) = load_npz_in_part(path)?;
+    for problem in left_out {
+        console.note(format_args!("{}: {problem}, so it is left out", path.display()));
+    }
+    Ok(tensors)
+}
+
+/// The file that `-o` names, or `None` for standard output.
+pub fn output_file(output: &Path) -> Option<&Path> {
+    (output != Path::new("-")).then_some(output)
+}
+
+pub fn refuse_to_replace(output: &Path, inputs: &FilesRead) -> Result<(), Failure> {
+    match inputs.contains(output) {
         true => Err(Failure::Usage(format!(
             "{} is an input, and would be lost: choose another name for -o",
             output.display()

@@ -42,7 +42,7 @@ const MOST_RUNS: usize = 1000;
 const PROFILED_RUNS: usize = 5;
 
 pub fn bench(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
-    let mut inputs = args.execution.inputs()?;
+    let mut inputs = args.execution.inputs(out)?;
     let graph = args.model.legalize(&inputs, out)?;
     if inputs.is_empty() {
         inputs = sample::inputs(&graph, 0, sample::SIGNED)?;

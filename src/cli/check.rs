@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::{panic, thread};
 
 use super::Failure;
-use super::args::{ExecutionArgs, ModelArgs};
+use super::args::{ExecutionArgs, ModelArgs, load_archive};
 use super::console::{Console, counted};
 use crate::check::TRACT_THREAD;
 use crate::{Agreement, CheckOptions, CheckReport, Tensors};
@@ -38,8 +38,8 @@ pub struct Arguments {
 
 pub fn check(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
     let check = CheckOptions {
-        inputs: args.execution.inputs()?,
-        expected: args.expected.as_ref().map(crate::load_npz).transpose()?,
+        inputs: args.execution.inputs(out)?,
+        expected: args.expected.as_ref().map(|path| load_archive(path, out)).transpose()?,
         seed: args.seed,
         rtol: args.rtol,
         atol: args.atol,

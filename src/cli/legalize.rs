@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use crate::{Format, Tensors};
+use crate::{Format, Tensors, files};
 
 use super::Failure;
 use super::args::{self, ModelArgs};
@@ -19,7 +19,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// The file to write [default: standard output]
+    /// The file to write, or - for standard output [default: -]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// The format to write [default: that of the file's extension, or json]
@@ -29,16 +29,24 @@ pub struct Arguments {
     model: ModelArgs,
 }
 
+impl Arguments {
+    fn file(&self) -> Option<&Path> {
+        self.output.as_deref().and_then(args::output_file)
+    }
+}
+
 pub fn legalize(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
     let format = format(args).map_err(|message| Failure::Usage(message.into()))?;
-    let graph = args.model.legalize(&Tensors::new(), out)?;
-    match &args.output {
+    let (graph, files_read) = files::noting_reads(|| args.model.legalize(&Tensors::new(), out));
+    let graph = graph?;
+    match args.file() {
         Some(path) => {
             // A TOSA file may be rewritten in place, in a form that is read again.
             let is_lossless = graph.is_from_tosa
                 && matches!(format, Format::Flatbuffer | Format::Json | Format::Text);
-            let model = (!is_lossless).then_some(&args.model.model);
-            args::refuse_to_replace(path, args.model.data_files().chain(model))?;
+            if !is_lossless {
+                args::refuse_to_replace(path, &files_read)?;
+            }
             out.working("writing", || graph.save_as(path, format))?;
             let operators = counted(graph.operator_count(), "operator");
             out.done("wrote", format_args!("{}: {}, {operators}", path.display(), graph.version));
@@ -53,7 +61,7 @@ pub fn legalize(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
 }
 
 fn format(args: &Arguments) -> Result<Format, &'static str> {
-    match (args.format, &args.output) {
+    match (args.format, args.file()) {
         (Some(Format::Flatbuffer), None) if io::stdout().is_terminal() => {
             Err("a flatbuffer is not for a terminal: add -o FILE.tosa")
         }

@@ -1,10 +1,11 @@
 //! `tosalize run`.
 
 use std::collections::HashSet;
-use std::io::Write;
-use std::path::PathBuf;
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
 
-use crate::{Tensor, boundary, files};
+use crate::formats::numpy;
+use crate::{Error, Tensor, boundary, files};
 
 use super::Failure;
 use super::args::{self, ExecutionArgs, ModelArgs};
@@ -18,7 +19,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// The archive to write [default: print a summary of each output]
+    /// The archive to write, or - for standard output [default: print a summary of each output]
     #[arg(short, long, value_name = "OUT.npz")]
     output: Option<PathBuf>,
     #[command(flatten)]
@@ -28,21 +29,33 @@ pub struct Arguments {
 }
 
 pub fn run(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
-    if let Some(path) = &args.output {
-        let files = args.execution.files().chain(args.model.data_files());
-        args::refuse_to_replace(path, files.chain([&args.model.model]))?;
-        if files::extension(path) == "npy" {
+    let file = args.output.as_deref().map(args::output_file);
+    match file {
+        Some(Some(path)) if files::extension(path) == "npy" => {
             return Err(Failure::Usage("the outputs are an archive: end its name in .npz".into()));
         }
+        Some(None) if io::stdout().is_terminal() => {
+            return Err(Failure::Usage("an archive is not for a terminal: use -o FILE.npz".into()));
+        }
+        _ => {}
     }
-    let inputs = args.execution.inputs()?;
-    let graph = args.model.legalize(&inputs, out)?;
+    let (loaded, files_read) = files::noting_reads(|| {
+        let inputs = args.execution.inputs(out)?;
+        args.model.legalize(&inputs, out).map(|graph| (graph, inputs))
+    });
+    file.flatten().map_or(Ok(()), |path| args::refuse_to_replace(path, &files_read))?;
+    let (graph, inputs) = loaded?;
     let outputs = out.working("running", || graph.run(&inputs, &args.execution.options()))?;
     boundary::notes(&graph, &inputs).for_each(|note| out.note(note));
     let mut seen = HashSet::new();
     let ports = graph.outputs().iter().filter(|port| seen.insert(&port.name));
-    match &args.output {
-        Some(path) => {
+    match file {
+        Some(None) => {
+            let tensors = ports.map(|port| (port.name.as_str(), &outputs[&port.name].0));
+            files::buffered(out, |out| numpy::write_npz(tensors, out))
+                .map_err(|problem| Error::one(problem).in_file(Path::new("standard output")))?;
+        }
+        Some(Some(path)) => {
             crate::save_npz(path, ports.map(|port| (&port.name, &outputs[&port.name])))?;
             out.done(
                 "wrote",

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 use tosalize_dialects::tosa::{Attr, AttrKind, Opcode};
-use tosalize_dialects::{Constant, DType, Origin, Result, bail, problem};
+use tosalize_dialects::{Constant, DType, Diagnostic, Origin, Result, bail, problem};
 
 use super::data;
 
@@ -163,9 +163,40 @@ pub fn stored_opcode(code: Opcode) -> Opcode {
     if is_about_variable(code) { Opcode::Identity } else { code }
 }
 
+/// The operators of the 1.1 draft that are not read, by their numbers.
+const DRAFT_OPERATORS: [(u32, &str); 11] = [
+    (76, "MATMUL_T_BLOCK_SCALED"),
+    (77, "CAST_FROM_BLOCK_SCALED"),
+    (78, "CAST_TO_BLOCK_SCALED"),
+    (94, "CONV2D_BLOCK_SCALED"),
+    (95, "MAX_POOL2D_ADAPTIVE"),
+    (96, "AVG_POOL2D_ADAPTIVE"),
+    (97, "RESHAPE_BLOCK_SCALED"),
+    (98, "ROW_GATHER_BLOCK_SCALED"),
+    (99, "ROW_GATHER"),
+    (100, "MATMUL_T"),
+    (101, "ARGMIN"),
+];
+
+pub const WRITE_AS_RELEASED: &str = "write the graph with a tool that keeps to TOSA 1.0";
+
 pub fn opcode(number: u32) -> Result<Opcode> {
     let found = Opcode::ALL.iter().find(|&&code| code as u32 == number);
-    found.copied().ok_or_else(|| problem!(Unsupported, "TOSA 1.0 has no operator number {number}"))
+    found.copied().ok_or_else(|| match DRAFT_OPERATORS.iter().find(|row| row.0 == number) {
+        Some((_, name)) => unknown_operator(name),
+        None => problem!(Unsupported, "TOSA 1.0 has no operator number {number}"),
+    })
+}
+
+pub fn unknown_operator(name: &str) -> Diagnostic {
+    match DRAFT_OPERATORS.iter().any(|row| row.1 == name) {
+        true => problem!(
+            Unsupported,
+            "{name} is an operator of the TOSA 1.1 draft that is not supported"
+        )
+        .remedy(WRITE_AS_RELEASED),
+        false => problem!(Unsupported, "TOSA 1.0 has no operator {name:?}"),
+    }
 }
 
 /// The schema's element types. The number of each is its position plus one.

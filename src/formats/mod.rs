@@ -20,7 +20,7 @@ use tosalize_dialects::text::{Constants, Text};
 use tosalize_dialects::{Graph, Result};
 
 use crate::files;
-pub use document::Version;
+pub use document::{Document, Version, WRITE_AS_RELEASED};
 pub use to_document::to_document;
 pub use to_graph::to_graph;
 

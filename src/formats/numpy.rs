@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::io::{self, Cursor, Read, Write};
 
 use bytes::Bytes;
-use npyz::{Endianness, NpyHeader, Order, WriterBuilder};
+use npyz::{Endianness, NpyHeader, Order};
 use tosalize_dialects::strided::View;
-use tosalize_dialects::{DType, Diagnostic, Result, Tensor, bail, element_count, ensure, problem};
+use tosalize_dialects::{
+    DType, Diagnostic, ErrorKind, Result, Tensor, bail, element_count, ensure, problem,
+};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
@@ -113,7 +115,14 @@ fn header(file: &mut impl Read) -> Result<NpyHeader> {
     })
 }
 
-pub fn read_npz(bytes: Bytes) -> Result<BTreeMap<String, Tensor>> {
+#[derive(Default)]
+pub struct Archive {
+    pub tensors: BTreeMap<String, Tensor>,
+    /// For each array of strings, objects or records, why it is no tensor.
+    pub left_out: Vec<Diagnostic>,
+}
+
+pub fn read_npz(bytes: Bytes) -> Result<Archive> {
     downloads::refuse_impostors(&bytes)?;
     if !bytes.starts_with(ZIP_MAGIC) {
         let single = if bytes.starts_with(MAGIC) { "a single .npy array, " } else { "" };
@@ -122,23 +131,41 @@ pub fn read_npz(bytes: Bytes) -> Result<BTreeMap<String, Tensor>> {
     }
     let unreadable = |error| problem!(Invalid, "the .npz archive is cut off or damaged: {error}");
     let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(unreadable)?;
-    let mut tensors = BTreeMap::new();
+    let mut contents = Archive::default();
     for index in 0..archive.len() {
         let entry = archive.by_index(index).map_err(unreadable)?;
         let name = String::from_utf8_lossy(entry.name_raw()).into_owned();
         if let Some(name) = name.strip_suffix(".npy") {
             let about = |problem: Diagnostic| problem.about(format!("array {name:?}"));
-            tensors.insert(name.into(), read_npy(entry).map_err(about)?);
+            match read_npy(entry).map_err(about) {
+                Ok(tensor) => _ = contents.tensors.insert(name.into(), tensor),
+                Err(problem) if problem.kind == ErrorKind::Unsupported => {
+                    contents.left_out.push(problem)
+                }
+                Err(problem) => return Err(problem),
+            }
         }
     }
-    Ok(tensors)
+    Ok(contents)
 }
 
+/// The header is spelled exactly as NumPy spells it, since Arm's model and IREE read no other way.
 pub fn write_npy(tensor: &Tensor, out: &mut dyn Write) -> io::Result<()> {
-    let dtype = npyz::DType::Plain(code(tensor.dtype()).parse().map_err(io::Error::other)?);
-    let shape: Vec<_> = tensor.shape().iter().map(|&size| size as u64).collect();
-    let options = npyz::WriteOptions::new_header_only().dtype(dtype).shape(&shape);
-    options.writer(out).write_header_only()?.write_all(tensor.bytes())
+    const VERSION: [u8; 2] = [1, 0];
+    const ALIGNMENT: usize = 64;
+    let sizes: Vec<_> = tensor.shape().iter().map(usize::to_string).collect();
+    let (code, comma) = (code(tensor.dtype()), if sizes.len() == 1 { "," } else { "" });
+    let shape = sizes.join(", ");
+    let fields =
+        format!("{{'descr': '{code}', 'fortran_order': False, 'shape': ({shape}{comma}), }}");
+    let start = MAGIC.len() + VERSION.len() + size_of::<u16>();
+    let length = (start + fields.len() + 1).next_multiple_of(ALIGNMENT) - start;
+    out.write_all(
+        &[MAGIC, &VERSION, &u16::try_from(length).map_err(io::Error::other)?.to_le_bytes()]
+            .concat(),
+    )?;
+    writeln!(out, "{fields:width$}", width = length - 1)?;
+    out.write_all(tensor.bytes())
 }
 
 pub fn write_npz<'t>(

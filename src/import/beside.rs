@@ -28,15 +28,19 @@ fn inside(model: &Path, location: &str) -> Result<PathBuf> {
         problem!(Invalid, "the data file {location:?} is outside the model's folder")
             .remedy("copy it into that folder, and save the model with that location")
     };
-    if !Path::new(location)
-        .components()
-        .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
-    {
-        return Err(outside());
+    // `..` is taken as written, since the folder in front of it need not exist.
+    let mut relative = PathBuf::new();
+    for part in Path::new(location).components() {
+        match part {
+            Component::Normal(name) => relative.push(name),
+            Component::CurDir => {}
+            Component::ParentDir if relative.pop() => {}
+            _ => return Err(outside()),
+        }
     }
     let folder = std::path::absolute(model)?.with_file_name("");
     let file =
-        folder.join(location).canonicalize().map_err(|error| unreadable(location, error.into()))?;
+        folder.join(relative).canonicalize().map_err(|error| unreadable(location, error.into()))?;
     let homes = [folder.canonicalize(), model.canonicalize().map(|path| path.with_file_name(""))];
     if homes.iter().flatten().any(|home| file.starts_with(home)) {
         Ok(file)

@@ -3,7 +3,7 @@
 //! `--bind` and `--shape` come first, then `--dim`, and then the shapes of sample tensors. A named
 //! size that one input fixes is fixed for the others too.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashSet;
 use tosalize_dialects::nn::{Layout, permuted};
@@ -38,7 +38,10 @@ pub fn declare<'s>(
             Some(tensor) => Ok(b.constant(converted(&tensor.0, dtype)?)),
             None => {
                 let ty = Type::new(dtype, sizes.shape(name, input)?);
-                open.extend(flags_for(name, input, &ty));
+                if !options.dynamic && ty.sizes().is_none() {
+                    sizes.check_sample(name, &ty)?;
+                }
+                open.extend(sizes.flags_for(name, input, &ty));
                 Ok(as_port(b.input(name, ty)))
             }
         });
@@ -62,6 +65,8 @@ struct Sizes<'a> {
     /// Whether sample images are NHWC where the model's are NCHW.
     samples_permuted: bool,
     named: BTreeMap<&'a str, usize>,
+    /// The names that the model gives to its inputs' sizes.
+    names: BTreeSet<&'a str>,
 }
 
 impl<'a> Sizes<'a> {
@@ -71,6 +76,7 @@ impl<'a> Sizes<'a> {
             options,
             samples_permuted: options.io_layout == IoLayout::Nhwc && model.layout == Layout::Nchw,
             named,
+            names: size_names(model).collect(),
         };
         let inputs = || model.main.inputs.iter().zip(&model.inputs);
         for (name, input) in inputs()
@@ -147,13 +153,56 @@ impl<'a> Sizes<'a> {
             size,
         ) {
             (Some(size), _) => size.into(),
-            (None, Size::Named(symbol)) => self
-                .named
-                .get(symbol.as_str())
-                .map_or_else(|| Dim::symbol(symbol), |&size| size.into()),
+            (None, Size::Named(symbol)) => self.value_of(symbol).unwrap_or(Dim::symbol(symbol)),
             (None, _) => Dim::symbol(&format!("{name}[{axis}]")),
         };
         Ok(declared.iter().enumerate().map(dim).collect())
+    }
+
+    /// The number that a name is given, or that it works out to.
+    fn value_of(&self, name: &str) -> Option<Dim> {
+        let given = |name: &str| self.named.get(name).map(|&size| Dim::from(size));
+        given(name).or_else(|| as_expression(name)?.substitute(&given).size().map(Dim::from))
+    }
+
+    /// Sizes stay open despite sample tensors only if the input's own is missing or unfit.
+    fn check_sample(&self, name: &str, ty: &Type) -> Result<()> {
+        let samples = &self.options.sample_shapes;
+        match samples.get(name) {
+            None if samples.is_empty() => Ok(()),
+            None => Err(missing_input(samples.keys())),
+            Some(shape) => Err(problem!(
+                Argument,
+                "it is {ty}, of rank {}, and the tensor given has the shape {}",
+                ty.rank(),
+                Listed(shape)
+            )
+            .remedy("reshape the tensor")),
+        }
+    }
+
+    /// The flags that would fix an input's sizes.
+    fn flags_for(&self, name: &str, input: &Input, ty: &Type) -> Vec<String> {
+        let sizes = input.shape.iter().flatten().zip(&ty.shape);
+        let open = sizes.filter(|(_, dim)| dim.int().is_none()).map(|(size, _)| match size {
+            Size::Named(name) => Some(self.names_to_give(name)),
+            Size::Fixed(_) | Size::Open => None,
+        });
+        if let Some(names) = open.collect::<Option<Vec<_>>>() {
+            let flag = |name: &&str| format!("--dim {}", quoted(format!("{name}=N")));
+            return names.iter().flatten().map(flag).collect();
+        }
+        let size = |dim: &Dim| dim.int().map_or("N".into(), |size| size.to_string());
+        let sizes: Vec<_> = ty.shape.iter().map(size).collect();
+        vec![format!("--shape {}", quoted(format!("{name}={}", sizes.join("x"))))]
+    }
+
+    /// The open sizes that a name is made of, if they are sizes of the model, and else itself.
+    fn names_to_give<'n>(&self, name: &'n str) -> Vec<&'n str> {
+        let mut parts = as_expression(name).map(Dim::symbols).unwrap_or_default();
+        parts.retain(|part| !self.named.contains_key(part));
+        let are_sizes = !parts.is_empty() && parts.iter().all(|part| self.names.contains(part));
+        if are_sizes { parts } else { vec![name] }
     }
 
     fn fixed(&self, size: &Size) -> Option<usize> {
@@ -165,26 +214,37 @@ impl<'a> Sizes<'a> {
     }
 }
 
+fn size_names(model: &Model) -> impl Iterator<Item = &str> {
+    let sizes = model.inputs.iter().flat_map(|input| input.shape.iter().flatten());
+    sizes.filter_map(|size| if let Size::Named(name) = size { Some(name.as_str()) } else { None })
+}
+
+/// Exporters name a size by how it follows from others, as in `past + length` or `(height + 1)//2`.
+fn as_expression(name: &str) -> Option<Dim> {
+    name.replace("//", "/").parse().ok()
+}
+
+pub fn missing_input<'n>(given: impl Iterator<Item = &'n String>) -> Diagnostic {
+    let names = abridged(given.map(|name| format!("{name:?}")));
+    problem!(Argument, "it is missing from the tensors given, [{names}]")
+        .remedy("put it in the --inputs archive, or add --input NAME=FILE.npy")
+}
+
 fn unknown_names(model: &Model, options: &Options) -> Vec<Diagnostic> {
-    let symbols = model.inputs.iter().flat_map(|input| input.shape.iter().flatten());
-    let symbols = symbols
-        .filter_map(|size| if let Size::Named(symbol) = size { Some(symbol) } else { None })
-        .collect();
-    let inputs = model.main.inputs.iter().collect();
-    let unknown =
-        |flag: &str, what: &str, known: &std::collections::BTreeSet<&String>, name: &String| {
-            let some = abridged(known.iter().map(|name| format!("{name:?}")));
-            let remedy = if some.is_empty() {
-                format!("leave it out: the model has no {what}s")
-            } else {
-                format!("the model's {what}s are {some}")
-            };
-            (!known.contains(name)).then(|| {
-                problem!(Argument, "{flag}: the model has no {what} {name:?}").remedy(remedy)
-            })
+    let mut sizes: BTreeSet<_> = size_names(model).collect();
+    // A name such as `batch-size` only looks like an expression.
+    let sums = size_names(model).filter(|name| name.contains('+')).filter_map(as_expression);
+    sums.flat_map(Dim::symbols).for_each(|part| _ = sizes.insert(part));
+    let inputs = model.main.inputs.iter().map(String::as_str).collect();
+    let unknown = |flag: &str, what: &str, known: &BTreeSet<&str>, name: &str| {
+        let remedy = match abridged(known.iter().map(|name| format!("{name:?}"))) {
+            none if none.is_empty() => format!("leave it out: the model has no {what}s"),
+            some => format!("the model's {what}s are {some}"),
         };
-    let dims =
-        options.dims.keys().filter_map(|name| unknown("--dim", "named size", &symbols, name));
+        (!known.contains(name))
+            .then(|| problem!(Argument, "{flag}: the model has no {what} {name:?}").remedy(remedy))
+    };
+    let dims = options.dims.keys().filter_map(|name| unknown("--dim", "named size", &sizes, name));
     let shapes =
         options.shapes.keys().filter_map(|name| unknown("--shape", "input", &inputs, name));
     dims.chain(shapes)
@@ -208,27 +268,8 @@ fn converted(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
     }
 }
 
-/// The flags that would fix an input's sizes.
-fn flags_for(name: &str, input: &Input, ty: &Type) -> Vec<String> {
-    let open = input.shape.iter().flatten().zip(&ty.shape).filter(|(_, dim)| dim.int().is_none());
-    let named = open.map(|(size, _)| {
-        if let Size::Named(symbol) = size {
-            Some(format!("--dim {}", quoted(format!("{symbol}=N"))))
-        } else {
-            None
-        }
-    });
-    named.collect::<Option<_>>().unwrap_or_else(|| {
-        let sizes: Vec<_> = ty
-            .shape
-            .iter()
-            .map(|dim| dim.int().map_or("N".into(), |size| size.to_string()))
-            .collect();
-        vec![format!("--shape {}", quoted(format!("{name}={}", sizes.join("x"))))]
-    })
-}
-
-fn quoted(argument: String) -> String {
+/// As a shell would need it.
+pub fn quoted(argument: String) -> String {
     let is_plain = argument.chars().all(|c| c.is_alphanumeric() || "_-./:=".contains(c));
     if is_plain { argument } else { format!("{argument:?}") }
 }

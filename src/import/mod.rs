@@ -17,8 +17,10 @@ mod shared;
 mod support;
 pub mod tensorflow;
 
+pub use inputs::missing_input;
 pub use model::{Attribute, Body, Input, Model, Record, Size};
 pub use node::Node;
+use rustc_hash::FxHashSet;
 use tosalize_dialects::{Diagnostic, ErrorKind, Graph, Origin, problem};
 use tosalize_legalize::{Builder, Mode};
 
@@ -39,13 +41,14 @@ pub fn import(model: &Model, options: &Options) -> Result<Graph, Vec<Diagnostic>
     if !problems.is_empty() {
         return Err(problems);
     }
-    let order = order::needed(&model.main, outputs).map_err(|problem| vec![problem])?;
-    let builder = Builder::new(Mode::Optimizing);
+    let order = order::needed(&model.main, outputs, &FxHashSet::default())
+        .map_err(|problem| vec![problem])?;
+    let builder = Builder::new(Mode::Optimizing, options.target.internal());
     builder.reserve(order.nodes.len() + order.sources.len());
     let importer = Importer::new(&builder, model, &options.rules);
     let mut scope = Scope::outermost(&importer);
     let unbound = inputs::declare(model, options, &order.sources, &mut scope)?;
-    scope.run(&model.main, &order);
+    scope.run(&model.main, outputs, order);
     for name in outputs {
         builder.set_origin(&Origin::new(name, "output"));
         builder.output(name, inputs::as_port(builder.or_poison(scope.get(name).tensor())));

@@ -40,6 +40,8 @@ pub enum Size {
 #[derive(Default)]
 pub struct Body {
     pub inputs: Vec<String>,
+    /// Those that are declared, in a framework whose subgraphs can tell.
+    pub input_ranks: Vec<Option<usize>>,
     pub outputs: Vec<String>,
     /// One that cannot be read is a problem only if it is needed. An input may have the same name.
     pub constants: Vec<(String, Result<Constant>)>,
@@ -61,6 +63,8 @@ pub struct Record {
     pub inputs: Vec<String>,
     /// The name of each input, in a framework whose inputs have names.
     pub arguments: Vec<String>,
+    /// Tensors that it does not read, but whose branch it belongs to.
+    pub guarded_by: Vec<String>,
     pub outputs: Vec<String>,
     pub attributes: Vec<(String, Attribute)>,
 }
@@ -134,6 +138,7 @@ impl Record {
     pub fn reads(&self) -> impl Iterator<Item = &String> {
         self.inputs
             .iter()
+            .chain(&self.guarded_by)
             .chain(self.subgraphs().flat_map(|graph| &graph.captures))
             .filter(|name| !name.is_empty())
     }

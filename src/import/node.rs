@@ -3,9 +3,11 @@
 
 use std::cell::Cell;
 
+use imbl::Vector;
 use tosalize_dialects::{Constant, Diagnostic, Dim, Result, bail, ensure, problem};
-use tosalize_legalize::{Builder, Val};
+use tosalize_legalize::{Builder, Dependencies, Val};
 
+use super::inputs::quoted;
 use super::model::{Attribute, Record};
 use super::scope::Scope;
 
@@ -13,10 +15,13 @@ use super::scope::Scope;
 #[derive(Clone)]
 pub enum Item<'b> {
     Tensor(Val<'b>),
-    List(Vec<Val<'b>>),
+    /// Its versions share their items, so that a chain of insertions takes linear memory.
+    List(Vector<Val<'b>>),
     /// A list of this many tensors, of which none has been set yet.
     Blank(Dim),
     Absent,
+    /// It lies on a branch that a constant rules out, as does all that is computed from it.
+    NotTaken,
 }
 
 impl<'b> From<Val<'b>> for Item<'b> {
@@ -39,6 +44,7 @@ impl<'b> Item<'b> {
             Item::Tensor(value) => return Ok(*value),
             Item::List(_) | Item::Blank(_) => "a list",
             Item::Absent => "an empty optional value",
+            Item::NotTaken => "the result of a branch that is not taken",
         };
         Err(problem!(Unsupported, "{what} stands where TOSA needs a tensor")
             .remedy("choose tensors as outputs with --output-node"))
@@ -237,17 +243,34 @@ impl<'n, 'b> Node<'n, 'b> {
             NotStatic,
             "the shape or the form of its result depends on the values of {name:?}, which TOSA needs when compiling"
         );
-        let flags: Vec<_> = self
-            .input(index)
-            .inputs_behind()
-            .iter()
-            .map(|name| format!("--bind {name}=FILE.npy"))
-            .collect();
-        problem.remedy(match &flags[..] {
-            [] => "bind the sizes with --dim, or freeze the inputs that it is computed from with --bind".into(),
-            flags => format!("freeze what it is computed from with {}, or cut the graph before it with --output-node", flags.join(" ")),
+        let cut = "cut the graph before this node with --output-node";
+        problem.remedy(match flags_to_fix(self.input(index)) {
+            Some(flags) => format!("fix what it is computed from with {flags}, or {cut}"),
+            None => format!("no option makes those values constants, so {cut}"),
         })
     }
+
+    /// Runs `branches`, which builds a conditional. Whatever fails in it may lie in a branch that
+    /// the user never takes, so each problem also tells how to choose the other.
+    pub fn branching<T>(&self, condition: Val<'b>, branches: impl FnOnce() -> T) -> T {
+        self.builder.amending(branches, |problem| {
+            let Some(flags) = flags_to_fix(condition) else { return };
+            let choose =
+                format!("if only one branch of {:?} is needed, choose it with {flags}", self.name);
+            problem.remedy = Some(match problem.remedy.take() {
+                Some(other) => format!("{choose}; otherwise: {other}"),
+                None => choose,
+            });
+        })
+    }
+}
+
+/// The flags that would make a value a constant, if any would.
+pub fn flags_to_fix(value: Val) -> Option<String> {
+    let Dependencies { inputs, sizes } = value.dependencies()?;
+    let binds = inputs.iter().map(|name| format!("--bind {}", quoted(format!("{name}=FILE.npy"))));
+    let dims = (!sizes.is_empty()).then(|| "--dim for its open sizes".to_owned());
+    Some(binds.chain(dims).collect::<Vec<_>>().join(" "))
 }
 
 fn single<T: Copy>(index: usize, values: &[T]) -> Result<T> {

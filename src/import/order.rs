@@ -19,8 +19,14 @@ enum Mark {
     Done,
 }
 
-pub fn needed<'m>(body: &'m Body, outputs: &'m [String]) -> Result<Order<'m>> {
-    let producers = producers(body)?;
+/// The tensors in `known` need not be computed.
+pub fn needed<'m>(
+    body: &'m Body,
+    outputs: &'m [String],
+    known: &FxHashSet<&str>,
+) -> Result<Order<'m>> {
+    let mut producers = producers(body)?;
+    producers.retain(|name, _| !known.contains(name));
     let mut order = Order { nodes: vec![], sources: FxHashSet::default() };
     let (mut marks, mut is_sorted) = (vec![Mark::Unseen; body.nodes.len()], true);
     let with_producer = |name: &'m String| (name.as_str(), producers.get(name.as_str()).copied());

@@ -27,6 +27,8 @@ pub enum Meaning {
     One(One),
     Many(Many),
     Items(Items),
+    /// It is applied even if an input lies on a branch that is not taken.
+    Merging(Items),
     /// The note says why TOSA has no form for it.
     Refused,
 }
@@ -56,6 +58,11 @@ pub const fn items(operator: &'static str, since: i64, function: Items) -> Rule 
     rule(operator, since, Meaning::Items(function))
 }
 
+/// For the operator at which branches meet again.
+pub const fn merging(operator: &'static str, function: Items) -> Rule {
+    rule(operator, 1, Meaning::Merging(function))
+}
+
 pub const fn refused(operator: &'static str, cause: &'static str) -> Rule {
     rule(operator, 1, Meaning::Refused).note(cause)
 }
@@ -78,7 +85,7 @@ impl Rule {
             Meaning::Binary(function) => single(function(node.x(), node.input(1))),
             Meaning::One(function) => single(function(node)?),
             Meaning::Many(function) => Ok(Item::all(function(node)?)),
-            Meaning::Items(function) => function(node),
+            Meaning::Items(function) | Meaning::Merging(function) => function(node),
             Meaning::Refused => Err(cannot(self.note)),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tosalize_dialects::{Origin, Result, bail, problem};
 use tosalize_legalize::Builder;
 
@@ -21,6 +21,7 @@ pub struct Importer<'m, 'b> {
     nodes_seen: Cell<usize>,
 }
 
+#[derive(Clone)]
 pub struct Scope<'s, 'b> {
     pub importer: &'s Importer<'s, 'b>,
     values: FxHashMap<&'s str, Item<'b>>,
@@ -71,6 +72,11 @@ impl<'m, 'b> Importer<'m, 'b> {
         }
     }
 
+    fn merges(&self, record: &Record) -> bool {
+        let rules = self.rules.get(record.operator.as_str());
+        rules.is_some_and(|rules| matches!(rules[0].meaning, Meaning::Merging(_)))
+    }
+
     /// Reports the unknown operators inside a node that cannot be imported for want of its inputs.
     fn survey(&self, record: &Record) {
         for inner in record.subgraphs().flat_map(|graph| &graph.body.nodes) {
@@ -107,8 +113,28 @@ impl<'s, 'b> Scope<'s, 'b> {
         }
     }
 
-    /// Imports the nodes in `order`. The body's inputs have been set.
-    pub fn run(&mut self, body: &'s Body, order: &Order) {
+    /// Imports the nodes in `order`, which `outputs` need. The body's inputs have been set.
+    pub fn run(&mut self, body: &'s Body, outputs: &'s [String], mut order: Order<'s>) {
+        if order.nodes.iter().any(|&index| self.importer.merges(&body.nodes[index])) {
+            // What only a branch that is not taken reads must not be refused.
+            let not_taken = self.tensors_not_taken(body, &order);
+            not_taken.iter().for_each(|name| self.set(name, Item::NotTaken));
+            order = order::needed(body, outputs, &not_taken).unwrap_or(order);
+        }
+        self.import_all(body, &order);
+    }
+
+    fn tensors_not_taken(&self, body: &'s Body, order: &Order) -> FxHashSet<&'s str> {
+        let mut trial = self.clone();
+        self.importer.builder.probe(&[], |_| {
+            trial.import_all(body, order);
+            vec![]
+        });
+        let not_taken = trial.values.into_iter().filter(|(_, item)| matches!(item, Item::NotTaken));
+        not_taken.map(|(name, _)| name).collect()
+    }
+
+    fn import_all(&mut self, body: &'s Body, order: &Order) {
         let b = self.importer.builder;
         self.values.reserve(order.nodes.len() + order.sources.len());
         for (name, constant) in &body.constants {
@@ -142,13 +168,22 @@ impl<'s, 'b> Scope<'s, 'b> {
     fn import(&self, record: &Record, origin: &Origin) -> Result<Vec<Item<'b>>> {
         let (importer, seen) = (self.importer, self.importer.nodes_seen.get() + 1);
         importer.nodes_seen.set(seen);
-        match seen.checked_sub(MOST_NODES) {
-            None | Some(0) => {}
-            Some(1) => bail!(
+        if seen > MOST_NODES {
+            // A probe forgets its problems, so the first node past the limit may not be enough.
+            if importer.builder.has_problems() {
+                return Ok(vec![importer.builder.give_up().into()]);
+            }
+            bail!(
                 Limit,
                 "with its loops written out, the model exceeds the limit of {MOST_NODES} nodes"
-            ),
-            Some(_) => return Ok(vec![importer.builder.give_up().into()]),
+            );
+        }
+        let is_not_taken =
+            |name: &String| matches!(self.values.get(name.as_str()), Some(Item::NotTaken));
+        if record.inputs.iter().chain(&record.guarded_by).any(is_not_taken)
+            && !importer.merges(record)
+        {
+            return Ok(vec![Item::NotTaken; record.outputs.len()]);
         }
         let function = importer
             .model
@@ -242,7 +277,9 @@ impl<'s, 'b> Scope<'s, 'b> {
                 Limit,
                 "functions and subgraphs nest deeper than the limit of {MOST_DEPTH}"
             )),
-            Some(rest) if rest.iter().all(has_default) => order::needed(body, &body.outputs),
+            Some(rest) if rest.iter().all(has_default) => {
+                order::needed(body, &body.outputs, &FxHashSet::default())
+            }
             _ => Err(problem!(
                 Invalid,
                 "its body takes {} inputs, and is given {}",
@@ -261,7 +298,7 @@ impl<'s, 'b> Scope<'s, 'b> {
         };
         body.inputs.iter().zip(inputs).for_each(|(name, item)| self.set(name, item));
         let caller = b.set_origin(&Origin::default());
-        self.run(body, &order);
+        self.run(body, &body.outputs, order);
         b.set_origin(&caller);
         let results: Vec<_> = body.outputs.iter().map(|name| self.get(name)).collect();
         if results.iter().any(Item::is_poison) {

@@ -48,7 +48,7 @@ fn a_custom_operator_runs_through_the_registered_function() {
     let inputs = named([("x", Tensor::new(&[2], [1, 2]))]);
     for mut options in both_engines() {
         let unknown = graph("custom").run(&inputs, &options).unwrap_err();
-        assert_says(unknown, &["\"offset\"", "com.example", "RunOptions::custom"]);
+        assert_says(unknown, &["\"offset\"", "com.example", "RunOptions::custom_kernel"]);
 
         options.custom_kernel("com.example", "Offset", |inputs, offsets| {
             let values = inputs[0].to_vec::<i32>().ok_or("not i32")?.into_iter().zip(offsets);

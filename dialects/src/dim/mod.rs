@@ -11,7 +11,9 @@ use std::iter::{Product, Sum};
 use std::ops::{Add, Div, Mul, Neg, Rem, Sub};
 
 pub use polynomial::gcd;
-use polynomial::{Atom, Polynomial};
+use polynomial::{Atom, MOST_COMPLEXITY, Polynomial};
+
+use crate::{Result, problem};
 
 /// How many atoms a comparison looks into. Each can double its work.
 const MOST_CASES: u32 = 4;
@@ -24,8 +26,15 @@ pub struct Dim(Repr);
 enum Repr {
     Int(i64),
     Expression(&'static Polynomial),
-    /// After an overflow, a division by zero or too long an expression. It spreads like a NaN.
-    Undefined,
+    /// It spreads like a NaN.
+    Undefined(Cause),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+enum Cause {
+    /// Or a division by zero.
+    Overflow,
+    TooLong,
 }
 
 /// The outermost operation of a [`Dim`], for code that has to compute one step by step.
@@ -45,7 +54,8 @@ pub enum DimForm {
 impl Dim {
     pub const ZERO: Dim = Dim(Repr::Int(0));
     pub const ONE: Dim = Dim(Repr::Int(1));
-    const UNDEFINED: Dim = Dim(Repr::Undefined);
+    const OVERFLOW: Dim = Dim(Repr::Undefined(Cause::Overflow));
+    const TOO_LONG: Dim = Dim(Repr::Undefined(Cause::TooLong));
 
     pub fn symbol(name: &str) -> Dim {
         Atom::symbol(name).into()
@@ -67,14 +77,27 @@ impl Dim {
 
     #[inline]
     pub fn is_defined(self) -> bool {
-        self.0 != Repr::Undefined
+        !matches!(self.0, Repr::Undefined(_))
+    }
+
+    #[inline]
+    pub fn check_defined(self) -> Result<()> {
+        match self.0 {
+            Repr::Undefined(Cause::Overflow) => Err(problem!(Limit, "a computed size overflows")),
+            Repr::Undefined(Cause::TooLong) => Err(problem!(
+                Limit,
+                "the expression for an open size exceeds the limit of {MOST_COMPLEXITY} terms"
+            )
+            .remedy("bind the sizes with --dim")),
+            _ => Ok(()),
+        }
     }
 
     pub fn form(self) -> DimForm {
         match self.0 {
             Repr::Int(value) => DimForm::Int(value),
             Repr::Expression(polynomial) => polynomial.form(),
-            Repr::Undefined => DimForm::Undefined,
+            Repr::Undefined(_) => DimForm::Undefined,
         }
     }
 
@@ -108,11 +131,11 @@ impl Dim {
 
     /// An interval that holds the value.
     #[inline]
-    fn bounds(self) -> (i128, i128) {
+    pub fn bounds(self) -> (i128, i128) {
         match self.0 {
             Repr::Int(value) => (value.into(), value.into()),
             Repr::Expression(polynomial) => polynomial.bounds(),
-            Repr::Undefined => (i128::MIN, i128::MAX),
+            Repr::Undefined(_) => (i128::MIN, i128::MAX),
         }
     }
 
@@ -156,7 +179,7 @@ impl Dim {
     #[must_use]
     pub fn min(self, other: impl Into<Dim>) -> Dim {
         match (self, other.into()) {
-            (a, b) if !a.is_defined() || !b.is_defined() => Dim::UNDEFINED,
+            (a, _) | (_, a) if !a.is_defined() => a,
             (a, b) if a.at_most(b) => a,
             (a, b) if b.at_most(a) => b,
             (a, b) => Atom::Min(a.0.min(b.0), a.0.max(b.0)).into(),
@@ -166,7 +189,7 @@ impl Dim {
     #[must_use]
     pub fn max(self, other: impl Into<Dim>) -> Dim {
         match (self, other.into()) {
-            (a, b) if !a.is_defined() || !b.is_defined() => Dim::UNDEFINED,
+            (a, _) | (_, a) if !a.is_defined() => a,
             (a, b) if a.at_most(b) => b,
             (a, b) if b.at_most(a) => a,
             (a, b) => Atom::Max(a.0.min(b.0), a.0.max(b.0)).into(),
@@ -202,7 +225,7 @@ impl Dim {
             (Repr::Int(a), Repr::Int(b)) => numbers(a, b).map(Dim::from),
             _ => self.combine_expressions(other, expressions),
         };
-        result.unwrap_or(Dim::UNDEFINED)
+        result.unwrap_or(Dim::OVERFLOW)
     }
 
     #[cold]
@@ -211,7 +234,8 @@ impl Dim {
         other: Dim,
         combine: fn(&Polynomial, &Polynomial) -> Option<Dim>,
     ) -> Option<Dim> {
-        combine(&*Polynomial::of(self)?, &*Polynomial::of(other)?)
+        let undefined = [self, other].into_iter().find(|side| !side.is_defined());
+        undefined.or_else(|| combine(&*Polynomial::of(self)?, &*Polynomial::of(other)?))
     }
 }
 
@@ -295,7 +319,7 @@ impl From<i32> for Dim {
 impl From<usize> for Dim {
     #[inline]
     fn from(value: usize) -> Dim {
-        i64::try_from(value).map_or(Dim::UNDEFINED, Dim::from)
+        i64::try_from(value).map_or(Dim::OVERFLOW, Dim::from)
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 use super::{Dim, DimForm, Repr, floor_div};
 
 /// Longer expressions are undefined, so that repeated squaring cannot exhaust time or memory.
-const MOST_COMPLEXITY: usize = 400;
+pub(super) const MOST_COMPLEXITY: usize = 2000;
 const SYMBOL_BOUNDS: (i128, i128) = (1, i32::MAX as i128);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -77,7 +77,7 @@ impl Polynomial {
         match dim.0 {
             Repr::Int(value) => Polynomial::new([(vec![], value)]).map(Cow::Owned),
             Repr::Expression(polynomial) => Some(Cow::Borrowed(polynomial)),
-            Repr::Undefined => None,
+            Repr::Undefined(_) => None,
         }
     }
 
@@ -241,7 +241,7 @@ impl From<Polynomial> for Dim {
         match &polynomial.0[..] {
             [] => Dim::ZERO,
             [(atoms, value)] if atoms.is_empty() => Dim::from(*value),
-            _ if polynomial.complexity() > MOST_COMPLEXITY => Dim::UNDEFINED,
+            _ if polynomial.complexity() > MOST_COMPLEXITY => Dim::TOO_LONG,
             _ => Dim(Repr::Expression(intern(&EXPRESSIONS, polynomial))),
         }
     }
@@ -250,7 +250,9 @@ impl From<Polynomial> for Dim {
 impl From<Atom> for Dim {
     fn from(atom: Atom) -> Dim {
         match atom {
-            Atom::Div(Repr::Undefined, _) | Atom::Div(_, Repr::Undefined) => Dim::UNDEFINED,
+            Atom::Div(side @ Repr::Undefined(_), _) | Atom::Div(_, side @ Repr::Undefined(_)) => {
+                Dim(side)
+            }
             _ => Polynomial(vec![(vec![atom], 1)]).into(),
         }
     }

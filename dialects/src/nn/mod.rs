@@ -231,6 +231,7 @@ pub struct Span {
 
 /// Output element `o` of `length` is taken at input position `(o·denominator + offset) / numerator`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Sampling {
     pub numerator: i64,
     pub denominator: i64,

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde_json::{Map, Value as Json, from_value};
 
 use super::Cursor;
+use crate::nn::Nn;
 use crate::tosa::{Attr, AttrKind, Opcode, TosaOp};
 use crate::{Constant, DType, Dim, Graph, Guard, Node, Op, Origin, Result, Scalar, Tensor, Type};
 use crate::{Value, element_count};
@@ -144,24 +145,35 @@ fn operator(text: &mut Cursor, name: &str, is_check: bool, scope: &Scope) -> Res
     }
     let results = if text.eat(":") { text.separated(ty)? } else { vec![] };
     let op = match name.split_once('.') {
-        Some(("tosa", name)) => tosa(name, fields).map(Op::Tosa),
-        Some(("nn", name)) => nn(name, fields, is_check)
-            .ok_or_else(|| format!("a known operator with its attributes, not \"nn.{name}\"")),
+        Some(("tosa", name)) if !is_check => tosa(name, fields).map(Op::Tosa),
+        Some(("nn", name)) => nn(name, fields, is_check),
         _ => Err(format!("an operator such as \"tosa.add\", not {name:?}")),
     };
     let op = op.map_err(|expected| start.error(&expected))?;
     Ok(Node::new(op, &operands, results))
 }
 
-fn nn(name: &str, mut fields: Map<String, Json>, is_check: bool) -> Option<Op> {
-    let wide = fields.remove("wide");
+/// The error says what was expected.
+fn nn(name: &str, mut fields: Map<String, Json>, is_check: bool) -> Result<Op, String> {
+    let malformed = |_| format!("a known operator with its attributes, not \"nn.{name}\"");
+    let wide = is_check.then(|| from_value(fields.remove("wide").unwrap_or_default()));
     fields.insert("op".into(), name.into());
-    let op = from_value(fields.into()).ok()?;
-    Some(if is_check {
-        Op::OverflowCheck { op: Box::new(op), wide: from_value(wide?).ok()? }
-    } else {
-        Op::Nn(op)
+    let op: Nn = from_value(fields.clone().into()).map_err(malformed)?;
+    if let Some(unknown) = fields.keys().find(|key| is_ignored(&fields, key)) {
+        return Err(format!("an attribute of nn.{name}, not {unknown:?}"));
+    }
+    Ok(match wide.transpose().map_err(malformed)? {
+        Some(wide) => Op::OverflowCheck { op: Box::new(op), wide },
+        None => Op::Nn(op),
     })
+}
+
+/// Serde passes over the unknown fields of a variant that has none of its own, whatever it is told.
+/// No attribute can be null, so a field is unknown if that does no harm.
+fn is_ignored(fields: &Map<String, Json>, key: &str) -> bool {
+    let mut spoiled = fields.clone();
+    spoiled[key] = Json::Null;
+    from_value::<Nn>(spoiled.into()).is_ok()
 }
 
 /// The error says what was expected.

@@ -61,8 +61,11 @@ macro_rules! accessors {
 
 impl TosaOp {
     /// An operator with the attributes that are named, and NaN propagation, single rounding and
-    /// false for those that are not.
+    /// false for those that are not. Panics on a name that the operator lacks.
     pub fn new(code: Opcode, named: &[(&str, Attr)]) -> TosaOp {
+        for (name, _) in named {
+            assert!(code.has_attribute(name), "{code} has no attribute {name}");
+        }
         let value = |&(name, kind): &(&str, AttrKind)| match (
             named.iter().find(|given| given.0 == name),
             kind,

@@ -287,6 +287,10 @@ impl Opcode {
         self > Opcode::ConstShape
     }
 
+    pub fn has_attribute(self, name: &str) -> bool {
+        self.spec().attrs.iter().any(|attribute| attribute.0 == name)
+    }
+
     pub fn has_effect(self) -> bool {
         use Opcode::*;
         matches!(self, Custom | Variable | VariableWrite | AssertEqualShape)

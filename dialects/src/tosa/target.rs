@@ -144,4 +144,8 @@ pub struct Target {
 impl Target {
     /// Takes every legal graph.
     pub const ANY: Target = Target { features: Features::ALL, level: Level::None };
+
+    pub fn has(self, feature: Feature) -> bool {
+        self.features.contains(feature)
+    }
 }

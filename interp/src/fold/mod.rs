@@ -4,7 +4,7 @@ mod weights;
 
 use tosalize_dialects::nn::{Func, Nn, Reduction};
 use tosalize_dialects::strided::View;
-use tosalize_dialects::{DType, Dim, Guards, Result, Scalar, Tensor, Type, bail};
+use tosalize_dialects::{DType, Dim, Guards, Result, Scalar, Tensor, Type, bail, check_memory};
 
 pub use crate::reference::layout::tiling;
 use crate::reference::{self, Rules, layout, reduce, scalar};
@@ -110,21 +110,20 @@ fn matmul(
 /// The kernel of [`tosalize_dialects::Op::OverflowCheck`].
 pub(crate) fn check_overflow(op: &Nn, wide: &[DType], operands: &[Tensor]) -> Result<()> {
     let widen = |(operand, &dtype): (&Tensor, &DType)| match dtype.is_unsigned() {
-        true => operand.reinterpreted(dtype.narrowed()).cast(dtype),
+        true => operand.reinterpreted(dtype.held_in()).cast(dtype),
         false => operand.cast(dtype),
     };
     let operands: Vec<_> = operands.iter().zip(wide).map(widen).collect();
     let types: Vec<_> = operands.iter().map(Tensor::ty).collect();
     let ty = op.infer_single(&types.iter().collect::<Vec<_>>(), &mut Guards::default())?;
+    check_memory(&ty)?;
     let Some(exact) = evaluate(op, &operands, &ty).transpose()? else {
         bail!(Invalid, "an overflow check cannot compute {op:?}");
     };
-    match exact.scalars().find(|value| !ty.dtype.narrowed().holds(value.int())) {
-        None => Ok(()),
-        Some(value) => bail!(
-            Undefined,
-            "the {} result {value} overflows the 32 bits that TOSA 1.0 has",
-            ty.dtype
-        ),
+    match exact.scalars().all(|value| ty.dtype.narrowed().holds(value.int())) {
+        true => Ok(()),
+        false => {
+            bail!(Undefined, "its {} result overflows the 32 bits that TOSA 1.0 has", ty.dtype)
+        }
     }
 }

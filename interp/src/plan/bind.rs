@@ -152,7 +152,7 @@ impl Binder<'_> {
 
     fn call(&self, call: &Call) -> Result<Action> {
         let callee = match &call.callee {
-            &Callee::Control(code, regions) => Callee::Control(code, regions),
+            Callee::Conditional(_) | Callee::Loop(..) => call.callee.clone(),
             Callee::Reference(node) => {
                 let op = match &node.op {
                     Op::Dims(dims) => {

@@ -82,7 +82,7 @@ impl Plan {
                 loops.iter().zip(["matmul", "loop", "matmul"]).flat_map(lines).collect()
             }
             Work::Call(call) => match call.callee {
-                Callee::Control(_, first) => {
+                Callee::Conditional(first) | Callee::Loop(first, _) => {
                     joined(&self.regions[first..first + 2], "").lines().map(String::from).collect()
                 }
                 Callee::Reference(_) => vec![],
@@ -144,7 +144,8 @@ fn loop_body(fused: &Loop) -> Vec<String> {
 
 fn call(call: &Call) -> String {
     let name = match &call.callee {
-        Callee::Control(code, _) => code.to_string(),
+        Callee::Conditional(_) => "COND_IF".into(),
+        Callee::Loop(..) => "WHILE_LOOP".into(),
         Callee::Reference(node) => match &node.op {
             Op::Tosa(op) => op.code.to_string(),
             Op::Dims(dims) => Listed(dims).to_string(),

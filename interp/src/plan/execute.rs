@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use tosalize_dialects::{Result, Tensor};
 
-use super::Plan;
 use super::bind::{Action, Binder, Sizes};
 use super::layout::Layout;
 use super::lifetimes::place_temporaries;
 use super::schedule::{Callee, Storage};
+use super::{Plan, loop_state};
 use crate::Context;
 use crate::kernels::memory::{Block, Memory, Place};
 use crate::kernels::team::Team;
@@ -34,6 +34,10 @@ impl AsRef<[u8]> for Shared {
     fn as_ref(&self) -> &[u8] {
         (*self.0).as_ref()
     }
+}
+
+pub fn shared_bytes(block: &Arc<Block>) -> Bytes {
+    Bytes::from_owner(Shared(block.clone()))
 }
 
 /// What a run shares with the runs of its regions.
@@ -129,7 +133,7 @@ impl Plan {
 
         let output = |layout: &Layout| {
             let bytes = match (&results[layout.buffer], given(layout.buffer)) {
-                (Some(block), _) => Bytes::from_owner(Shared(block.clone())),
+                (Some(block), _) => shared_bytes(block),
                 (None, whole) => whole.map(|whole| whole.bytes().clone()).unwrap_or_default(),
             };
             Tensor::from_bytes(layout.dtype, &run.sizes.shape(&layout.shape)?, bytes)
@@ -156,10 +160,12 @@ fn call(
         Callee::Reference(node) => {
             reference::evaluate(node, &operands, run.context, Rules::Lenient)
         }
-        &Callee::Control(code, first) => {
-            reference::control_flow(code, operands, |region, inputs| {
-                regions[first + region].execute(inputs, run, None)
-            })
+        &Callee::Conditional(first) => {
+            let branch = usize::from(operands[0].get(0).int() == 0);
+            regions[first + branch].execute(&operands[1..], run, None)
         }
+        Callee::Loop(first, scattered) => loop_state::run(operands, scattered, |region, inputs| {
+            regions[first + region].execute(inputs, run, None)
+        }),
     }
 }

@@ -10,6 +10,7 @@ mod display;
 mod execute;
 mod layout;
 mod lifetimes;
+mod loop_state;
 mod planner;
 mod schedule;
 mod weights;
@@ -74,7 +75,7 @@ impl Plan {
             attention::join_attention(&mut schedule);
         }
         let weights = Team::with(|team| Weights::new(&schedule, options.isa, team))?;
-        let regions = regions.into_iter().map(|region| Plan::with_options(region, options));
+        let regions = regions.into_iter().map(|region| Plan::with_options(&region, options));
         let regions = regions.collect::<Result<_>>()?;
         Ok(Plan { schedule, isa: options.isa, weights, regions, instance: None })
     }

@@ -2,10 +2,10 @@
 //!
 //! Each element of a buffer is written once. Nothing here depends on the processor.
 
-use tosalize_dialects::tosa::Opcode;
 use tosalize_dialects::{Constant, Dim, Guard, Node, Origin, Type};
 
 use super::layout::Layout;
+use super::loop_state::Scattered;
 use crate::kernels::program::Program;
 use crate::kernels::window::Combine;
 
@@ -112,10 +112,12 @@ pub struct Call {
     pub results: Vec<Layout>,
 }
 
+#[derive(Clone)]
 pub enum Callee {
     Reference(Box<Node>),
-    /// Its two regions are the plan's from this number on.
-    Control(Opcode, usize),
+    /// Its two regions are the plan's from this number on, as are those of a loop.
+    Conditional(usize),
+    Loop(usize, Vec<Scattered>),
 }
 
 impl Schedule {

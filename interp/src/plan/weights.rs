@@ -1,6 +1,6 @@
 //! Runs a plan's setup, and keeps what the runs need of it.
 
-use tosalize_dialects::{Result, Tensor};
+use tosalize_dialects::{Result, Tensor, check_memory};
 
 use super::bind::{Action, Binder, Sizes};
 use super::lifetimes::{Arena, events, place_temporaries};
@@ -31,15 +31,21 @@ impl Weights {
         let (mut prepared, mut spare) = (Block::new(kept.length)?, Block::new(spare)?);
 
         let force = |constants: &mut [Option<Tensor>], buffer: usize| {
-            if let Storage::Constant(constant) = &buffers[buffer].storage {
-                constants[buffer].get_or_insert_with(|| constant.tensor());
+            if let (Storage::Constant(constant), None) =
+                (&buffers[buffer].storage, &constants[buffer])
+            {
+                if !constant.is_stored() {
+                    check_memory(&constant.ty())?;
+                }
+                constants[buffer] = Some(constant.tensor());
             }
+            Result::<()>::Ok(())
         };
         let mut constants = vec![None; buffers.len()];
         for (step, events) in setup.iter().zip(events(setup, buffers.len())) {
             let mut used: Vec<_> = step.work.buffers().collect();
             used.sort_unstable();
-            used.iter().for_each(|&buffer| force(&mut constants, buffer));
+            used.iter().try_for_each(|&buffer| force(&mut constants, buffer))?;
             let mut memory = Memory::default();
             let (prepared, spare) =
                 (memory.push_mut(prepared.as_mut()), memory.push_mut(spare.as_mut()));
@@ -62,8 +68,8 @@ impl Weights {
             events.last.iter().for_each(|&buffer| constants[buffer] = None);
         }
         let outputs = schedule.outputs.iter().map(|output| output.buffer);
-        let needed = schedule.steps.iter().flat_map(|step| step.work.buffers()).chain(outputs);
-        needed.for_each(|buffer| force(&mut constants, buffer));
+        let mut needed = schedule.steps.iter().flat_map(|step| step.work.buffers()).chain(outputs);
+        needed.try_for_each(|buffer| force(&mut constants, buffer))?;
         Ok(Weights { prepared, offsets, constants })
     }
 }

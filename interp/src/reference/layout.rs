@@ -1,5 +1,7 @@
 //! Kernels that move elements without looking at them.
 
+use std::collections::HashSet;
+
 use tosalize_dialects::strided::View;
 use tosalize_dialects::{Result, Scalar, Tensor, problem};
 
@@ -50,6 +52,7 @@ pub fn pad(input: &Tensor, before: &[usize], value: Scalar, shape: &[usize]) -> 
     })
 }
 
+#[inline]
 pub fn checked_index(index: i32, count: usize) -> Result<usize> {
     let inside = usize::try_from(index).ok().filter(|&index| index < count);
     inside.ok_or_else(|| {
@@ -80,19 +83,38 @@ pub fn gather(
 
 pub fn scatter(operands: &[Tensor], rules: Rules) -> Result<Tensor> {
     let (data, indices, updates) = (&operands[0], &operands[1], &operands[2]);
-    let (count, width) = (data.shape()[1], indices.shape()[1]);
-    let block = data.shape()[2] * data.dtype().size();
-    let mut written = vec![false; data.shape()[0] * count];
-    let mut row = |(position, &index): (usize, &i32)| {
-        let row = position / width * count + checked_index(index, count)?;
-        let is_first = !std::mem::replace(&mut written[row], true);
-        rules.require(is_first, || format!("the index {index} is repeated")).map(|()| row)
-    };
-    let rows = indices.elements().iter().enumerate().map(&mut row).collect::<Result<Vec<_>>>()?;
-    Ok(Tensor::filled(data.dtype(), data.shape(), |out| {
-        out.copy_from_slice(data.bytes());
-        for (row, update) in rows.into_iter().zip(updates.bytes().chunks(block.max(1))) {
-            out[row * block..][..block].copy_from_slice(update);
+    if rules == Rules::Checked {
+        for row in indices.elements::<i32>().chunks(indices.shape()[1].max(1)) {
+            let mut seen = HashSet::new();
+            if let Some(index) = row.iter().find(|&index| !seen.insert(index)) {
+                rules.require(false, || format!("the index {index} is repeated"))?;
+            }
         }
-    }))
+    }
+    let mut outcome = Ok(());
+    let result = Tensor::filled(data.dtype(), data.shape(), |out| {
+        out.copy_from_slice(data.bytes());
+        outcome = scatter_into(out, indices, updates);
+    });
+    outcome.map(|()| result)
+}
+
+/// Writes the updates `[N,W,C]` to the rows of `data`, which holds `[N,K,C]`.
+pub fn scatter_into(data: &mut [u8], indices: &Tensor, updates: &Tensor) -> Result<()> {
+    if updates.is_empty() {
+        return Ok(());
+    }
+    let &[batches, width, channels] = updates.shape() else {
+        unreachable!("the verifier has checked the rank")
+    };
+    let row_bytes = channels * updates.dtype().size();
+    let count = data.len() / batches / row_bytes;
+    let rows =
+        indices.elements::<i32>().chunks(width).zip(updates.bytes().chunks(width * row_bytes));
+    for (data, (indices, updates)) in data.chunks_mut(count * row_bytes).zip(rows) {
+        for (&index, update) in indices.iter().zip(updates.chunks(row_bytes)) {
+            data[checked_index(index, count)? * row_bytes..][..row_bytes].copy_from_slice(update);
+        }
+    }
+    Ok(())
 }

@@ -13,7 +13,9 @@ pub(crate) mod scale;
 
 use tosalize_dialects::nn::Nn;
 use tosalize_dialects::tosa::{Opcode, TosaOp, check_zero_points};
-use tosalize_dialects::{DType, Dim, Graph, Node, Op, Result, Tensor, Type, Value, problem};
+use tosalize_dialects::{
+    DType, Dim, Graph, Node, Op, Result, Tensor, Type, Value, check_memory, problem,
+};
 
 use crate::{Context, fold};
 
@@ -65,7 +67,7 @@ pub fn run(graph: &Graph, inputs: &[Tensor], context: &mut Context) -> Result<Ve
 }
 
 /// COND_IF and WHILE_LOOP, given a way to run a region.
-pub(crate) fn control_flow(
+fn control_flow(
     code: Opcode,
     mut operands: Vec<Tensor>,
     mut region: impl FnMut(usize, &[Tensor]) -> Result<Vec<Tensor>>,
@@ -87,6 +89,7 @@ pub(crate) fn evaluate(
     context: &mut Context,
     rules: Rules,
 ) -> Result<Vec<Tensor>> {
+    node.results.iter().try_for_each(check_memory).map_err(|problem| problem.at(&node.origin))?;
     let results = match &node.op {
         Op::Const(constant) => Ok(vec![constant.tensor()]),
         Op::Dims(dims) => {

@@ -12,8 +12,18 @@ const FREE_ELEMENTS: usize = 1 << 20;
 /// The most elements, or multiplications, that one fold takes on at once.
 const MOST_WORK: usize = 1 << 24;
 
+/// Whether the operator becomes a constant if its operands are constants of moderate size.
+pub fn can_fold(op: &Nn) -> bool {
+    match op {
+        // Whether weights stay integers is for the passes to decide.
+        Nn::Map(func) => *func != Func::Dequantize,
+        Nn::Reduce { .. } | Nn::ArgMax { .. } | Nn::MatMul { .. } | Nn::Iota { .. } => true,
+        _ => op.moves_data(),
+    }
+}
+
 pub fn fold<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) -> Option<Val<'b>> {
-    operands.iter().all(|operand| operand.is_constant()).then_some(())?;
+    (operands.iter().all(|operand| operand.is_constant()) && can_fold(op)).then_some(())?;
     let constants: Vec<_> = operands.iter().flat_map(|operand| operand.constant()).collect();
     let shape = ty.sizes()?;
     if let Some(moved) = constants.first().and_then(|constant| moved(op, constant, &shape)) {
@@ -22,8 +32,6 @@ pub fn fold<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) -> Opt
     let (size, stored) =
         (shape.iter().product::<usize>(), constants.iter().map(Constant::len).sum::<usize>());
     let work = match *op {
-        // Whether weights stay integers is for the passes to decide.
-        Nn::Map(Func::Dequantize) => return None,
         Nn::Map(func)
             if ty.dtype.is_float() && !b.optimizes() && !matches!(func, Func::Cast { .. }) =>
         {

@@ -5,6 +5,7 @@
 //! in silence. So formulas nest without `?`, and one run reports every failing source node.
 
 mod arithmetic;
+mod dependencies;
 mod fold;
 mod merge;
 mod movement;
@@ -13,21 +14,23 @@ mod simplify;
 mod symbolic;
 mod val;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 pub use arithmetic::IntoVal;
+pub use dependencies::Dependencies;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tosalize_dialects::nn::Nn;
+use tosalize_dialects::tosa::Target;
 use tosalize_dialects::{
     Constant, DType, Diagnostic, Dim, Few, Graph, Guard, Guards, Node, NodeId,
 };
-use tosalize_dialects::{Op, Origin, Result, Scalar, Tensor, Type, Value, bail};
+use tosalize_dialects::{Note, Op, Origin, Result, Scalar, Tensor, Type, Value, bail};
 pub use val::Val;
 
 use crate::Outcome;
 
 /// Far above the 2 GiB of level 8K, and low enough that no size in bytes overflows.
-const MOST_ELEMENTS: i64 = 1 << 36;
+const MOST_ELEMENTS: i128 = 1 << 36;
 const MOST_RANK: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +42,9 @@ pub enum Mode {
 
 pub struct Builder {
     mode: Mode,
+    target: Target,
+    /// How often the loops that are being written out repeat what is built now.
+    pub(crate) repetitions: Cell<usize>,
     state: RefCell<State>,
 }
 
@@ -50,6 +56,11 @@ struct State {
     /// Whether the current source node has failed. What follows from that is not reported.
     failed: bool,
     problems: Vec<Diagnostic>,
+    /// The outputs of the graph that were poison.
+    lost_outputs: Vec<String>,
+    /// Whether what is built now only serves to find types, and will be thrown away.
+    is_probing: bool,
+    notes: Vec<Note>,
     guards: Vec<Guard>,
     assumed: FxHashSet<(Dim, Dim, bool)>,
 }
@@ -66,16 +77,18 @@ struct Frame {
 }
 
 /// A value, and the frame that it is in.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Slot {
     depth: usize,
     value: Value,
 }
 
 impl Builder {
-    pub fn new(mode: Mode) -> Builder {
+    pub fn new(mode: Mode, target: Target) -> Builder {
         Builder {
             mode,
+            target,
+            repetitions: Cell::new(1),
             state: RefCell::new(State { frames: vec![Frame::default()], ..State::default() }),
         }
     }
@@ -88,6 +101,10 @@ impl Builder {
 
     pub fn optimizes(&self) -> bool {
         self.mode == Mode::Optimizing
+    }
+
+    pub fn target(&self) -> Target {
+        self.target
     }
 
     /// Starts on a source node, and returns the one before.
@@ -116,6 +133,30 @@ impl Builder {
         self.state.borrow().failed
     }
 
+    /// Whether any source node has failed.
+    pub fn has_problems(&self) -> bool {
+        !self.state.borrow().problems.is_empty()
+    }
+
+    /// Runs `work`, and lets `amend` change each problem that it records.
+    pub fn amending<T>(&self, work: impl FnOnce() -> T, amend: impl Fn(&mut Diagnostic)) -> T {
+        let known = self.state.borrow().problems.len();
+        let result = work();
+        // They are taken out, so that `amend` may look at values.
+        let mut recorded = self.state.borrow_mut().problems.split_off(known);
+        recorded.iter_mut().for_each(amend);
+        self.state.borrow_mut().problems.extend(recorded);
+        result
+    }
+
+    /// Tells the user something about the current source node.
+    pub fn note(&self, message: impl Into<String>) {
+        let state = &mut *self.state.borrow_mut();
+        if !state.is_probing {
+            state.notes.push(Note { origin: state.origin.clone(), message: message.into() });
+        }
+    }
+
     pub fn poison(&self) -> Val<'_> {
         Val { builder: self, slot: None }
     }
@@ -130,6 +171,10 @@ impl Builder {
         let answer = question(&mut guards);
         if guards.0.is_empty() {
             return answer;
+        }
+        let mut sides = guards.0.iter().flat_map(|guard| [guard.left, guard.right]);
+        if let Err(problem) = sides.try_for_each(Dim::check_defined) {
+            self.fail(problem);
         }
         let state = &mut *self.state.borrow_mut();
         for mut guard in guards.0 {
@@ -157,16 +202,25 @@ impl Builder {
     }
 
     pub fn output(&self, name: &str, value: Val) {
-        if let Some(value) = self.local(value) {
-            self.in_frame(|frame| frame.graph.add_output(name, value));
+        match self.local(value) {
+            Some(value) => self.in_frame(|frame| frame.graph.add_output(name, value)),
+            None => self.state.borrow_mut().lost_outputs.push(name.into()),
         }
     }
 
+    /// The graph with all of its outputs, or else at least one problem.
     pub fn finish(self) -> Outcome<Graph> {
-        let State { mut frames, problems, guards, .. } = self.state.into_inner();
+        let State { mut frames, problems, lost_outputs, guards, notes, .. } =
+            self.state.into_inner();
+        if !problems.is_empty() {
+            return Err(problems);
+        }
+        if let Some(name) = lost_outputs.first() {
+            return Err(vec![Diagnostic::internal(format!("the output {name:?} was lost"))]);
+        }
         let mut graph = frames.swap_remove(0).graph;
-        graph.guards = guards;
-        if problems.is_empty() { Ok(graph) } else { Err(problems) }
+        (graph.guards, graph.notes) = (guards, notes);
+        Ok(graph)
     }
 
     pub fn constant(&self, constant: impl Into<Constant>) -> Val<'_> {
@@ -205,8 +259,8 @@ impl Builder {
 
     /// A tensor of sizes. Only an integer type or [`DType::Shape`] can hold a symbolic one.
     pub fn dims(&self, dtype: DType, shape: &[usize], dims: &[Dim]) -> Val<'_> {
-        if !dims.iter().all(|dim| dim.is_defined()) {
-            return self.fail(tosalize_dialects::problem!(Limit, "a computed size overflows"));
+        if let Err(problem) = dims.iter().copied().try_for_each(Dim::check_defined) {
+            return self.fail(problem);
         }
         match dims.iter().map(|dim| dim.int()).collect::<Option<Vec<_>>>() {
             Some(values) if dtype != DType::Shape => {
@@ -300,13 +354,26 @@ impl Frame {
 }
 
 fn check_size(ty: &Type) -> Result<()> {
-    let at_least_one = |size: &Dim| size.int().map_or_else(|| size.max(1), |n| n.max(1).into());
-    let count: Dim = ty.shape.iter().map(at_least_one).product();
     if ty.rank() > MOST_RANK {
         bail!(Limit, "a tensor of rank {} exceeds the limit of {MOST_RANK}", ty.rank());
     }
-    if !count.is_defined() || Dim::from(MOST_ELEMENTS).below(count) {
+    ty.shape.iter().copied().try_for_each(Dim::check_defined)?;
+    let least = |size: &Dim| size.bounds().0.max(1);
+    if ty.shape.iter().map(least).fold(1, i128::saturating_mul) > MOST_ELEMENTS {
         bail!(Limit, "{ty} is too large: the limit is 2^36 elements");
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_output_that_is_lost_without_a_problem_is_an_error() {
+        let b = Builder::new(Mode::Optimizing, Target::ANY);
+        b.output("kept", b.scalar(DType::F32, 1));
+        b.output("y", b.give_up());
+        assert!(b.finish().unwrap_err()[0].message.contains("\"y\" was lost"));
+    }
 }

@@ -1,6 +1,8 @@
 //! Conditionals and loops. The code that builds a region uses outer values freely, and the builder
 //! turns each into an explicit capture.
 
+use std::mem;
+
 use tosalize_dialects::nn::Nn;
 use tosalize_dialects::{Graph, Node, Op, Port, Type, Value};
 
@@ -33,10 +35,11 @@ impl Builder {
     ) -> Open {
         self.state.borrow_mut().frames.push(Frame::default());
         let arguments: Vec<_> = arguments.iter().map(|ty| self.input("", ty.clone())).collect();
-        let results = body(&arguments);
-        results.iter().for_each(|&result| self.output("", result));
-        let frame = self.state.borrow_mut().frames.pop();
-        frame.filter(|frame| frame.graph.outputs.len() == results.len())
+        let results: Option<Vec<_>> =
+            body(&arguments).into_iter().map(|result| self.local(result)).collect();
+        let mut frame = self.state.borrow_mut().frames.pop()?;
+        results?.into_iter().for_each(|result| frame.graph.add_output("", result));
+        Some(frame)
     }
 
     /// The types that `body` would give on arguments known only at run time, or `None` if it would
@@ -46,18 +49,30 @@ impl Builder {
         arguments: &[Type],
         body: impl FnOnce(&[Val<'b>]) -> Vec<Val<'b>>,
     ) -> Option<Vec<Type>> {
-        let state = self.state.borrow();
+        let mut state = self.state.borrow_mut();
         let (failed, problems, guards) = (state.failed, state.problems.len(), state.guards.len());
+        let (was_probing, origin) =
+            (mem::replace(&mut state.is_probing, true), state.origin.clone());
         drop(state);
         let frame = self.region(arguments, body);
         let state = &mut *self.state.borrow_mut();
         let succeeded = state.problems.len() == problems && !state.failed;
-        state.failed = failed;
+        (state.failed, state.is_probing, state.origin) = (failed, was_probing, origin);
         state.problems.truncate(problems);
         for guard in state.guards.drain(guards..) {
             state.assumed.remove(&(guard.left, guard.right, guard.or_less));
         }
         frame.filter(|_| succeeded).map(|frame| frame.graph.types(&frame.graph.outputs))
+    }
+
+    pub fn is_probing(&self) -> bool {
+        self.state.borrow().is_probing
+    }
+
+    /// A value of which only the type is known, for use within a probe.
+    fn unknown(&self, ty: Type) -> Val<'_> {
+        let node = self.in_frame(|frame| frame.graph.push(Node::new(Op::Input, &[], [ty])));
+        self.val(Value::new(node, 0))
     }
 
     /// Gives both regions the same inputs: their arguments, and then what either captured.
@@ -110,6 +125,11 @@ impl Builder {
         body: impl FnOnce(&[Val<'b>]) -> Vec<Val<'b>>,
     ) -> Vec<Val<'b>> {
         let types: Vec<_> = state.iter().map(|value| value.ty()).collect();
+        if self.is_probing() {
+            // Each loop around this one probes its body and then builds it. To build here too
+            // would double the work at every level.
+            return types.into_iter().map(|ty| self.unknown(ty)).collect();
+        }
         let condition = self.region(&types, |state| vec![condition(state).reshape(&[])]);
         let mut results = match (condition, self.region(&types, body)) {
             (Some(condition), Some(body)) => {

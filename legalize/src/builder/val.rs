@@ -151,28 +151,6 @@ impl<'b> Val<'b> {
         })?
     }
 
-    /// The names of the graph's inputs that this is computed from, as far as a short search finds.
-    pub fn inputs_behind(self) -> Vec<String> {
-        const MOST_NODES: usize = 256;
-        let Some(Slot { depth: 0, value }) = self.slot else { return vec![] };
-        let graph = &self.builder.state.borrow().frames[0].graph;
-        let (mut found, mut next) = (vec![value.node], 0);
-        while let Some(&node) = found.get(next).filter(|_| found.len() < MOST_NODES) {
-            for operand in graph.node(node).operands.iter().take(MOST_NODES) {
-                if !found.contains(&operand.node) {
-                    found.push(operand.node);
-                }
-            }
-            next += 1;
-        }
-        graph
-            .inputs
-            .iter()
-            .filter(|port| found.contains(&port.value.node))
-            .map(|port| port.name.clone())
-            .collect()
-    }
-
     /// Inserts an operator with this as its one operand.
     pub fn then(self, op: Nn) -> Val<'b> {
         self.builder.apply(op, &[self])

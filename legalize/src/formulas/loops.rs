@@ -1,11 +1,14 @@
 //! Loops that run a known number of times.
 
-use tosalize_dialects::{DType, Dim, Type, problem};
+use tosalize_dialects::tosa::Feature;
+use tosalize_dialects::{DType, Diagnostic, Dim, Guards, Type, problem};
 
 use crate::{Builder, Val};
 
-/// A loop with more turns than this becomes a WHILE_LOOP, if its shapes allow.
-pub const FEW_TURNS: usize = 16;
+/// A loop with more turns than this becomes a WHILE_LOOP, if its shapes and the target allow.
+const FEW_TURNS: usize = 16;
+/// So does a shorter one, if the loops around it would repeat its body more often than this.
+const MOST_REPETITIONS: usize = 1 << 13;
 /// The most turns of a loop that can only be written out.
 pub const MOST_UNROLLED: usize = 4096;
 
@@ -16,7 +19,63 @@ pub struct Turn<'b> {
     pub outputs: Vec<Val<'b>>,
 }
 
+/// What a turn does to the shapes of the state.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shapes {
+    Same,
+    /// They are spelled with other symbols, and a guard can say that the sizes are equal.
+    SameIfAssumed,
+    Different,
+}
+
+impl Shapes {
+    /// `results` starts with the types of the new state.
+    pub fn over_a_turn(state: &[Val], results: &[Type]) -> Shapes {
+        let mut guards = Guards::default();
+        let stays = |(old, new): (&Val, &Type)| {
+            old.dtype() == new.dtype && guards.same_shape(&old.shape(), &new.shape)
+        };
+        if results.len() < state.len() || !state.iter().zip(results).all(stays) {
+            Shapes::Different
+        } else if guards.0.is_empty() {
+            Shapes::Same
+        } else {
+            Shapes::SameIfAssumed
+        }
+    }
+}
+
+fn cannot_roll(count: Dim) -> Diagnostic {
+    let cause = "its shapes change from turn to turn, so it has to be written out";
+    match count.size() {
+        Some(count) => problem!(
+            Limit,
+            "{cause}, which takes from 1 to {MOST_UNROLLED} turns, and it has {count}"
+        )
+        .remedy("export the model with a state that has its final shape from the start"),
+        None => problem!(NotStatic, "{cause}, which needs a number for its {count} turns")
+            .remedy("bind it with --dim"),
+    }
+}
+
 impl Builder {
+    /// The most turns for which a loop is written out though it could be a WHILE_LOOP.
+    pub fn turns_to_unroll(&self) -> usize {
+        match self.target().has(Feature::ControlFlow) {
+            true => FEW_TURNS.min((MOST_REPETITIONS / self.repetitions.get()).saturating_sub(1)),
+            false => MOST_UNROLLED,
+        }
+    }
+
+    /// Runs `work`, which builds a loop's body for each of `turns` and perhaps probes it once.
+    pub fn unrolling<T>(&self, turns: usize, work: impl FnOnce() -> T) -> T {
+        let outer = self.repetitions.get();
+        self.repetitions.set(outer.saturating_mul(turns.saturating_add(1)));
+        let result = work();
+        self.repetitions.set(outer);
+        result
+    }
+
     /// Applies `body` to the number of the turn, in i32, and to the state, `count` times.
     pub fn repeat<'b>(
         &'b self,
@@ -24,12 +83,14 @@ impl Builder {
         state: &[Val<'b>],
         body: impl Fn(Val<'b>, &[Val<'b>]) -> Vec<Val<'b>>,
     ) -> Vec<Val<'b>> {
-        let turn = |index: i128| self.scalar(DType::I32, index);
-        if let Some(count) = count.uniform().filter(|count| count.int() <= FEW_TURNS as i128) {
-            return (0..count.int()).fold(state.to_vec(), |state, index| body(turn(index), &state));
+        let known = count.uniform().map(|count| count.int().max(0) as usize);
+        if let Some(count) = known.filter(|&count| count <= self.turns_to_unroll()) {
+            let turn =
+                |index, state: &[Val<'b>]| Turn { state: body(index, state), outputs: vec![] };
+            return self.unrolled(count, state, &turn).state;
         }
         let more = |all: &[Val<'b>]| all[0].less(count);
-        self.while_loop(&[&[turn(0)], state].concat(), more, |all| {
+        self.while_loop(&[&[self.scalar(DType::I32, 0)], state].concat(), more, |all| {
             [vec![all[0] + 1], body(all[0], &all[1..])].concat()
         })
         .split_off(1)
@@ -43,23 +104,48 @@ impl Builder {
         state: &[Val<'b>],
         body: impl Fn(Val<'b>, &[Val<'b>]) -> Turn<'b>,
     ) -> Turn<'b> {
-        let types: Vec<_> = state.iter().map(|value| value.ty()).collect();
-        let flat = |all: &[Val<'b>]| {
+        match count.size().filter(|count| (1..=self.turns_to_unroll()).contains(count)) {
+            Some(count) => self.unrolled(count, state, &body),
+            None => self.scan_probed(count, state, self.probe_turn(state, &body), body),
+        }
+    }
+
+    /// The types of the new state, and then of the outputs, of a turn whose number is not known.
+    pub fn probe_turn<'b>(
+        &'b self,
+        state: &[Val<'b>],
+        body: impl FnOnce(Val<'b>, &[Val<'b>]) -> Turn<'b>,
+    ) -> Option<Vec<Type>> {
+        let types = [Type::new(DType::I32, [])].into_iter().chain(state.iter().map(|x| x.ty()));
+        self.probe(&types.collect::<Vec<_>>(), |all| {
             let Turn { state, outputs } = body(all[0], &all[1..]);
             [state, outputs].concat()
-        };
-        let is_few = count.size().is_some_and(|count| (1..=FEW_TURNS).contains(&count));
-        let probed = if is_few {
-            None
-        } else {
-            self.probe(&[&[Type::new(DType::I32, [])], &types[..]].concat(), flat)
-        };
-        match (probed.filter(|results| results.starts_with(&types)), count.size()) {
-            (Some(results), _) => self.rolled(count, state, &results[types.len()..], &body),
-            (None, Some(count @ 1..=MOST_UNROLLED)) => self.unrolled(count, state, &body),
-            // This fails as the probe did, and reports why.
-            (None, _) => self.rolled(count, state, &[], &body),
+        })
+    }
+
+    /// As [`Builder::scan`], given what [`Builder::probe_turn`] has found.
+    pub fn scan_probed<'b>(
+        &'b self,
+        count: Dim,
+        state: &[Val<'b>],
+        results: Option<Vec<Type>>,
+        body: impl Fn(Val<'b>, &[Val<'b>]) -> Turn<'b>,
+    ) -> Turn<'b> {
+        let shapes = results.as_deref().map(|results| Shapes::over_a_turn(state, results));
+        let most_unrolled =
+            if shapes == Some(Shapes::Same) { self.turns_to_unroll() } else { MOST_UNROLLED };
+        if let Some(count) = count.size().filter(|count| (1..=most_unrolled).contains(count)) {
+            return self.unrolled(count, state, &body);
         }
+        if let (Some(results), Some(Shapes::Same | Shapes::SameIfAssumed)) = (&results, shapes) {
+            return self.rolled(count, state, &results[state.len()..], &body);
+        }
+        if results.is_none() {
+            // This fails as the probe did, and reports why.
+            self.rolled(count, state, &[], &body);
+        }
+        let poison = self.fail(cannot_roll(count));
+        Turn { state: vec![poison; state.len()], outputs: vec![] }
     }
 
     fn unrolled<'b>(
@@ -70,7 +156,7 @@ impl Builder {
     ) -> Turn<'b> {
         let (mut state, mut columns) = (state.to_vec(), Vec::<Vec<Val>>::new());
         for index in (0..count).take_while(|_| !self.has_failed()) {
-            let turn = body(self.scalar(DType::I32, index), &state);
+            let turn = self.unrolling(count, || body(self.scalar(DType::I32, index), &state));
             columns.resize(turn.outputs.len(), vec![]);
             columns.iter_mut().zip(turn.outputs).for_each(|(column, output)| column.push(output));
             state = turn.state;
@@ -88,14 +174,18 @@ impl Builder {
         if Dim::from(i32::MAX).below(count) {
             self.fail(problem!(Limit, "a loop of {count} turns exceeds the limit of 2^31"));
         }
-        let buffers =
-            outputs.iter().map(|ty| self.full(ty.dtype, &[Dim::ONE, count, ty.count()], 0));
+        // TOSA scatters no bools, and a cast inside the loop would copy the whole buffer each turn.
+        let held_in = |dtype| if dtype == DType::Bool { DType::I8 } else { dtype };
+        let buffers = outputs
+            .iter()
+            .map(|ty| self.full(held_in(ty.dtype), &[Dim::ONE, count, ty.count()], 0));
         let start: Vec<_> = state.iter().copied().chain(buffers).collect();
         let mut results =
             self.repeat(self.dims(DType::I32, &[], &[count]), &start, |index, all| {
                 let Turn { state, outputs } = body(index, &all[..state.len()]);
                 let store = |(buffer, output): (&Val<'b>, Val<'b>)| {
-                    buffer.scatter_rows(index.with_rank(2), output.flatten().with_rank(3), None)
+                    let row = output.cast(buffer.dtype()).flatten().with_rank(3);
+                    buffer.scatter_rows(index.with_rank(2), row, None)
                 };
                 state
                     .iter()
@@ -104,8 +194,9 @@ impl Builder {
                     .collect()
             });
         results.resize(start.len(), self.poison());
-        let stacked =
-            |(buffer, ty): (Val<'b>, &Type)| buffer.reshape(&[&[count], &ty.shape[..]].concat());
+        let stacked = |(buffer, ty): (Val<'b>, &Type)| {
+            buffer.reshape(&[&[count], &ty.shape[..]].concat()).cast(ty.dtype)
+        };
         let outputs =
             results.split_off(state.len()).into_iter().zip(outputs).map(stacked).collect();
         Turn { state: results, outputs }

@@ -2,6 +2,7 @@
 
 mod activations;
 mod bits;
+mod double_word;
 mod einsum;
 mod elementary;
 mod fourier;
@@ -12,13 +13,15 @@ mod order;
 mod quantized;
 mod ranges;
 mod resize;
+mod running_totals;
 mod sample;
 mod scatter;
 mod windows;
 
+pub use double_word::{DoubleWord, Magnitude};
 pub use einsum::einsum;
 pub use fourier::Complex;
-pub use loops::{FEW_TURNS, MOST_UNROLLED, Turn};
+pub use loops::{MOST_UNROLLED, Shapes, Turn};
 pub use ranges::Border;
 pub use resize::{AxisResize, Coordinates, Filter, Rounding};
 pub use sample::{Kernel, Taps};

@@ -1,7 +1,7 @@
-//! Positions by order, and running totals. Ties go to the lower position, and NaN is the greatest.
+//! Positions by order. Ties go to the lower position, and NaN is the greatest.
 
 use tosalize_dialects::nn::{Nn, Reduction};
-use tosalize_dialects::{DType, Dim, Scalar, problem};
+use tosalize_dialects::{DType, Dim, problem};
 
 use crate::Val;
 
@@ -11,12 +11,7 @@ const MOST_PICKS: usize = 16;
 impl<'b> Val<'b> {
     /// Values in the opposite order to these, with no overflow.
     pub fn order_reversed(self) -> Val<'b> {
-        match self.dtype() {
-            dtype if dtype.is_float() => -self,
-            // At run time the upper half is zero, and has to stay so.
-            DType::U64 if self.constant().is_none() => !self.cast(DType::U32),
-            _ => !self,
-        }
+        if self.dtype().is_float() { -self } else { !self }
     }
 
     /// In i32. The axis stays, with size one.
@@ -65,15 +60,12 @@ impl<'b> Val<'b> {
         }
     }
 
-    /// The least value, which for 64 bits must survive narrowing.
-    fn least(self) -> Scalar {
-        Scalar::lowest(if self.is_constant() { self.dtype() } else { self.dtype().narrowed() })
-    }
-
     fn picks(self, axis: usize, k: usize) -> Val<'b> {
         let mut free = self.builder.scalar(DType::Bool, true);
+        // The least value of the type would need all of its bits, where the data may not.
+        let least = self.reduce(Reduction::Min, [axis]);
         let pick = |_| {
-            let best = free.select(self, self.least()).reduce(Reduction::Max, [axis]);
+            let best = free.select(self, least).reduce(Reduction::Max, [axis]);
             let position = (self.equal(best) & free).first_true(axis);
             free = free & !self.positions(axis).equal(position);
             position
@@ -81,33 +73,21 @@ impl<'b> Val<'b> {
         self.builder.concat(&(0..k).map(pick).collect::<Vec<_>>(), axis)
     }
 
-    /// The running total along an axis, by doubling the reach of each element.
-    pub fn cumulative(
-        self,
-        kind: Reduction,
-        axis: usize,
-        exclusive: bool,
-        reverse: bool,
-    ) -> Val<'b> {
-        let identity = kind.identity(self.dtype());
-        let shifted = |x: Val<'b>, by: usize| {
-            let by = if reverse { -Dim::from(by) } else { by.into() };
-            x.pad_axis(axis, by, -by, identity)
-        };
-        self.in_f32(|x| {
-            let x = if exclusive && x.dim(axis) != 0 { shifted(x, 1) } else { x };
-            let Some(length) = x.dim(axis).size() else {
-                // The number of doublings is not known, so each total is a reduction of its own.
-                let (terms, totals) =
-                    (x.positions(axis).unsqueeze(axis), x.positions(axis).unsqueeze(axis + 1));
-                let counts = if reverse { terms.at_least(totals) } else { terms.at_most(totals) };
-                return counts
-                    .select(x.unsqueeze(axis), identity)
-                    .reduce(kind, [axis + 1])
-                    .squeeze(&[axis + 1]);
-            };
-            let gaps = (0..usize::BITS).map(|bit| 1 << bit).take_while(|&gap| gap < length);
-            gaps.fold(x, |x, gap| shifted(x, gap).zip(kind.func(), x))
+    /// For rows of i32 keys from 0 to `limit`, exclusive, the positions that put each row in rising
+    /// order. It is a radix sort, which takes linear work for every two bits of the limit.
+    pub fn sorting_order(self, limit: Dim) -> Val<'b> {
+        const DIGIT_BITS: usize = 2;
+        const RADIX: usize = 1 << DIGIT_BITS;
+        let bits = limit.size().map_or(31, |limit| limit.next_power_of_two().ilog2() as usize);
+        let places = self.positions(1).broadcast_to(&self.shape());
+        (0..bits).step_by(DIGIT_BITS).fold(places, |order, shift| {
+            let digits = (self.take_batched(1, 1, order) >> shift) & (RADIX - 1);
+            // Counting the marks of one digit after another numbers the keys in their new order.
+            let marks = digits.one_hot(1, RADIX.into()).merge(1..3).cast(DType::I32);
+            let counts = marks.cumulative(Reduction::Sum, 1, false, false);
+            let own_mark = digits * digits.like_dim(self.dim(1)) + places;
+            let order = order.unsqueeze(2);
+            order.scatter_distinct(counts.take_batched(1, 1, own_mark) - 1, order).squeeze(&[2])
         })
     }
 }
@@ -118,7 +98,9 @@ type Entries<'b> = [Val<'b>; 2];
 /// A bitonic sort of each row, padded to `length`. Once the sorted runs have `kept` elements, a
 /// merge drops its lesser half.
 fn sorting_network(rows: Val, mut length: usize, kept: usize) -> Val {
-    let keys = rows.pad_axis(1, 0, Dim::from(length) - rows.dim(1), rows.least());
+    // The padding loses its ties, by its position.
+    let padding = rows.reduce(Reduction::Min, [1]).stretch(1, Dim::from(length) - rows.dim(1));
+    let keys = rows.builder.concat(&[rows, padding], 1);
     let mut entries = [keys, keys.positions(1).broadcast_to(&keys.shape())];
     let mut run = 1;
     while run < length {

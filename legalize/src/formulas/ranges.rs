@@ -38,36 +38,51 @@ impl<'b> Val<'b> {
     /// `self[start:end:step]` along an axis: negative positions count from the end, and positions
     /// out of range are clamped.
     pub fn slice(self, axis: usize, start: Dim, end: Dim, step: i64) -> Val<'b> {
-        let size = self.dim(axis);
-        let absolute = |position: Dim| match position.below(0) {
-            true => position + size,
-            false if position != 0 && position.at_most(0) => {
-                self.builder.assuming(|guards| guards.at_most(position, -1));
-                position + size
-            }
-            false => {
-                self.builder.assuming(|guards| guards.at_most(0, position));
-                position
-            }
-        };
-        // Any step past the longest axis picks the same one element.
-        let stride = step.unsigned_abs().min(1 << 40) as usize;
-        let (start, end) = (absolute(start), absolute(end));
         if step == 0 {
             return self.builder.fail(problem!(Invalid, "the step of a slice is 0"));
         }
-        if step > 0 {
-            let start = start.max(0).min(size);
-            return self.strided(
-                axis,
-                start,
-                (end.max(0).min(size) - start).max(0).div_ceil(stride),
-                stride,
-            );
+        // Any step past the longest axis picks the same one element.
+        let (size, stride) = (self.dim(axis), step.unsigned_abs().min(1 << 40) as usize);
+        // From here on, `low` is the first position that may be picked and `high` is past the last.
+        let (low, high) = match step > 0 {
+            true => (self.absolute(axis, start).max(0), self.absolute(axis, end).min(size)),
+            false => {
+                let last = self.absolute(axis, start).max(0).min(size - 1);
+                (self.absolute(axis, end).max(-1) + 1, last + 1)
+            }
+        };
+        // TOSA has no empty tensors. To assume that this is none keeps the size a short expression.
+        if !self.builder.assuming(|guards| guards.at_most(low + 1, high)) {
+            return self.narrow(axis, 0, 0);
         }
-        let start = start.max(0).min(size - 1);
-        let count = (start - end.max(-1).min(size - 1)).max(0).div_ceil(stride);
-        self.strided(axis, start - (count - 1) * stride, count, stride).reverse(axis)
+        let count = (high - low).div_ceil(stride);
+        match step > 0 {
+            true => self.strided(axis, low, count, stride),
+            false => {
+                self.strided(axis, high - 1 - (count - 1) * stride, count, stride).reverse(axis)
+            }
+        }
+    }
+
+    /// A position along an axis that may count from its end, as one that does not. One beyond any
+    /// axis becomes the nearest outside this one.
+    fn absolute(self, axis: usize, position: Dim) -> Dim {
+        const BEYOND_ANY_AXIS: i64 = i32::MAX as i64;
+        let size = self.dim(axis);
+        match position.int() {
+            Some(BEYOND_ANY_AXIS..) if size.int().is_none() => size,
+            Some(from_end) if from_end < -BEYOND_ANY_AXIS && size.int().is_none() => Dim::from(-1),
+            Some(from_end @ ..0) => size + from_end,
+            Some(from_start) => from_start.min(1 << 40).into(),
+            None if position.at_most(0) => {
+                self.builder.assuming(|guards| guards.at_most(position, -1));
+                position + size
+            }
+            None => {
+                self.builder.assuming(|guards| guards.at_most(0, position));
+                position
+            }
+        }
     }
 
     /// As [`Val::reshape`], where one size may be −1 for whatever is left.

@@ -8,6 +8,9 @@ use tosalize_dialects::{DType, Dim, gcd, problem};
 use super::{Border, Kernel, Taps};
 use crate::{Builder, Val};
 
+/// Up to this many taps are gathered one by one, since a sum along so short an axis is slow.
+const MOST_SEPARATE_TAPS: usize = 4;
+
 /// Where in the input an output element lies.
 #[derive(Clone, Copy)]
 pub enum Coordinates<'b> {
@@ -68,18 +71,17 @@ impl<'b> AxisResize<'b> {
         let o = b.iota(self.length).cast(DType::F32);
         let (from, to) = (o.like_dim(input), o.like_dim(self.length));
         let scale = self.scale.map_or(to / from, |scale| o.like(scale));
-        let exact = self.scale.map_or(to, |_| from * scale);
         let half_pixel = (o + 0.5) / scale - 0.5;
         match self.coordinates {
             Coordinates::HalfPixel => half_pixel,
             Coordinates::HalfPixelSymmetric => {
-                from * 0.5 * (1.0 - to / exact) + (o + 0.5) / scale - 0.5
+                from * 0.5 * (1.0 - to / self.scale.map_or(to, |_| from * scale))
+                    + (o + 0.5) / scale
+                    - 0.5
             }
             Coordinates::HalfPixelOrFirst => to.greater(1.0).select(half_pixel, 0.0),
             Coordinates::HalfPixelAhead => (o + 0.5) / scale,
-            Coordinates::AlignCorners => {
-                to.greater(1.0).select(o * (from - 1.0) / (exact - 1.0), 0.0)
-            }
+            Coordinates::AlignCorners => to.greater(1.0).select(o * (from - 1.0) / (to - 1.0), 0.0),
             Coordinates::Asymmetric => o / scale,
             Coordinates::Steps { step, ahead, back } => {
                 (o + f64::from(ahead) * 0.5) * step - f64::from(back) * 0.5
@@ -263,9 +265,15 @@ impl<'b> Val<'b> {
         };
         let weights =
             if antialias || exclude_outside { weights / weights.sum([1]) } else { weights };
-        let values = self.take(axis, Border::Edge.inside(taps.positions, size));
-        (values * weights.cast(self.dtype()).placed(axis, self.rank() + 1))
-            .sum([axis + 1])
-            .squeeze(&[axis + 1])
+        let (positions, weights) =
+            (Border::Edge.inside(taps.positions, size), weights.cast(self.dtype()));
+        let Some(count @ ..=MOST_SEPARATE_TAPS) = positions.dim(1).size() else {
+            let terms = self.take(axis, positions) * weights.placed(axis, self.rank() + 1);
+            return terms.sum([axis + 1]).squeeze(&[axis + 1]);
+        };
+        let term = |tap: usize| {
+            self.take(axis, positions.pick(1, tap)) * weights.pick(1, tap).placed(axis, self.rank())
+        };
+        (1..count).fold(term(0), |sum, tap| sum + term(tap))
     }
 }

@@ -1,6 +1,5 @@
 //! The scatter family. TOSA's SCATTER may not write a row twice, so updates that can meet are
-//! combined first. Without a reduction the frameworks leave repeats undefined too, and they are
-//! resolved, in favour of the last, only where they are known when compiling.
+//! combined first. Without a reduction the last one wins, as in the frameworks' CPU kernels.
 
 use rustc_hash::FxHashSet;
 use tosalize_dialects::nn::{Nn, Reduction};
@@ -10,6 +9,8 @@ use crate::Val;
 
 /// Comparing every update with every row is the shorter graph, and is used up to this much work.
 const MOST_PAIRS: usize = 1 << 16;
+/// Up to this many updates are compared with one another. More are sorted.
+const MOST_COMPARED: usize = 128;
 
 impl<'b> Val<'b> {
     /// Each update goes to its own position, with its index in place of the one along `axis`.
@@ -79,78 +80,90 @@ impl<'b> Val<'b> {
             (Reduction::Product, DType::Bool) => Reduction::Min,
             _ => kind,
         });
-        let (width, pairs) = (indices.dim(1), self.len() * indices.dim(1));
-        let repeats = has_repeats(indices).or(self.dim(1).below(width).then_some(true));
-        match combine {
-            None if repeats != Some(true) => self.scatter_unique(indices, updates, None),
-            _ if repeats == Some(false) || width.at_most(1) => {
-                self.scatter_unique(indices, updates, combine)
-            }
-            Some(kind) if pairs.at_most(MOST_PAIRS) || width.size().is_none() => {
-                // Reading the rows stops a run on an index that no row would match.
-                let indices = self.builder.iota(self.dim(1)).take(0, indices);
-                let met = indices
-                    .one_hot(1, self.dim(1))
-                    .unsqueeze(3)
-                    .select(updates.unsqueeze(1), neutral(kind, self));
-                self.zip(kind.func(), met.reduce(kind, [2]).squeeze(&[2]))
-            }
-            _ => self.scatter_sorted(indices, updates, combine),
+        let width = indices.dim(1);
+        if width.at_most(1) || has_repeats(indices) == Some(false) {
+            return self.scatter_combining(indices, updates, combine);
         }
-    }
-
-    fn scatter_unique(
-        self,
-        indices: Val<'b>,
-        updates: Val<'b>,
-        combine: Option<Reduction>,
-    ) -> Val<'b> {
-        let rows = combine
-            .map_or(updates, |kind| self.take_batched(1, 1, indices).zip(kind.func(), updates));
-        self.builder.apply(Nn::Scatter, &[self, indices, rows])
-    }
-
-    /// Sorting brings the updates of a row together, and a scan leaves their total in the last.
-    /// The others are written to spare rows.
-    fn scatter_sorted(
-        self,
-        indices: Val<'b>,
-        updates: Val<'b>,
-        combine: Option<Reduction>,
-    ) -> Val<'b> {
-        let width = match indices.fixed_dim(1) {
-            Ok(width) => width,
-            Err(problem) => return self.builder.fail(problem),
+        // Reading the rows stops a run on an index that names none.
+        let indices = self.builder.iota(self.dim(1)).take(0, indices);
+        if let Some(kind) = combine.filter(|_| (self.len() * width).at_most(MOST_PAIRS)) {
+            let meets = indices.one_hot(1, self.dim(1));
+            return self.zip(kind.func(), total_of_marked(meets, updates, kind, self));
+        }
+        let Gathered { indices, totals, is_last } = match width.at_most(MOST_COMPARED) {
+            true => gathered_by_comparing(indices, updates, combine),
+            false => gathered_by_sorting(indices, updates, combine, self.dim(1)),
         };
-        let order = (!indices).top_k(1, width);
-        let (indices, mut totals) =
-            (indices.take_batched(1, 1, order), updates.take_batched(1, 1, order));
-        let shifted = |x: Val<'b>, by: Dim| x.pad_axis(1, by, -by, -1);
-        if let Some(kind) = combine {
-            for gap in (0..usize::BITS)
-                .map(|bit| 1usize << bit)
-                .take_while(|&gap| gap < width)
-                .map(Dim::from)
-            {
-                let same_row = indices.equal(shifted(indices, gap)).unsqueeze(2);
-                totals = totals.except(same_row, shifted(totals, gap).zip(kind.func(), totals));
-            }
-        }
-        let rows = self.builder.iota(self.dim(1));
+        // Each of the others is written to a spare row of its own.
         let spare = indices.positions(1) + indices.like_dim(self.dim(1));
-        let targets =
-            rows.take(0, indices).except(indices.equal(shifted(indices, -Dim::ONE)), spare);
-        self.pad_axis(1, 0, width, 0).scatter_unique(targets, totals, combine).narrow(
-            1,
-            0,
-            self.dim(1),
-        )
+        self.pad_axis(1, 0, width, 0)
+            .scatter_combining(is_last.select(indices, spare), totals, combine)
+            .narrow(1, 0, self.dim(1))
+    }
+
+    /// As [`Val::scatter_rows`], for indices that are known not to repeat.
+    pub fn scatter_distinct(self, indices: Val<'b>, updates: Val<'b>) -> Val<'b> {
+        self.builder.apply(Nn::Scatter, &[self, indices, updates])
+    }
+
+    fn scatter_combining(
+        self,
+        distinct_indices: Val<'b>,
+        updates: Val<'b>,
+        combine: Option<Reduction>,
+    ) -> Val<'b> {
+        let old = || self.take_batched(1, 1, distinct_indices);
+        let rows = combine.map_or(updates, |kind| old().zip(kind.func(), updates));
+        self.scatter_distinct(distinct_indices, rows)
     }
 }
 
-/// The identity of a reduction, which for 64 bits must survive narrowing.
-fn neutral(kind: Reduction, like: Val) -> Val {
-    like.like(kind.identity(like.dtype().narrowed()))
+/// Updates, of which the last one for each row holds the total of all for that row.
+struct Gathered<'b> {
+    indices: Val<'b>,
+    totals: Val<'b>,
+    is_last: Val<'b>,
+}
+
+fn gathered_by_comparing<'b>(
+    indices: Val<'b>,
+    updates: Val<'b>,
+    combine: Option<Reduction>,
+) -> Gathered<'b> {
+    let meets = indices.unsqueeze(2).equal(indices.unsqueeze(1));
+    let meets_later = (meets & meets.diagonal_offsets().greater(0)).reduce(Reduction::Max, [2]);
+    let totals = combine.map_or(updates, |kind| total_of_marked(meets, updates, kind, updates));
+    Gathered { indices, totals, is_last: !meets_later.squeeze(&[2]) }
+}
+
+fn gathered_by_sorting<'b>(
+    indices: Val<'b>,
+    updates: Val<'b>,
+    combine: Option<Reduction>,
+    rows: Dim,
+) -> Gathered<'b> {
+    let order = indices.sorting_order(rows);
+    let [indices, updates] = [indices, updates].map(|x| x.take_batched(1, 1, order));
+    let totals =
+        combine.map_or(updates, |kind| updates.cumulative_by_key(kind, 1, indices.unsqueeze(2)));
+    Gathered { indices, totals, is_last: !indices.equal(indices.pad_axis(1, -1, 1, -1)) }
+}
+
+/// For each row of the marks `[N,R,W]`, the total of the updates `[N,W,C]` that it marks.
+///
+/// A maximum or a minimum also takes in `included`, `[N,R,C]`. That spares it an identity, which
+/// would need all the bits of a 64-bit type.
+fn total_of_marked<'b>(
+    marks: Val<'b>,
+    updates: Val<'b>,
+    kind: Reduction,
+    included: Val<'b>,
+) -> Val<'b> {
+    let neutral = match kind {
+        Reduction::Max | Reduction::Min => included.unsqueeze(2),
+        _ => updates.like(kind.identity(updates.dtype())),
+    };
+    marks.unsqueeze(3).select(updates.unsqueeze(1), neutral).reduce(kind, [2]).squeeze(&[2])
 }
 
 /// `None` if the indices are known only at run time.

@@ -1,26 +1,28 @@
 //! Expands the float functions that TOSA lacks: Div, Sqrt, Rem, Round, Quantize, Pow off its
 //! domain, and Tanh near zero.
 //!
-//! `a · (1/b)` can be one unit in the last place off, which is harmless until something rounds or
-//! compares it: `floor(41 · (1/41))` is 0. So a quotient or a root that reaches such a step gets
+//! `a · (1/b)` can be one unit in the last place off, which is harmless until something rounds, compares
+//! or ranks it: `floor(41 · (1/41))` is 0. So a quotient or a root that reaches such a step gets
 //! one exact Newton correction. Rem and Round are exact. A subnormal divisor that is no constant
 //! counts as zero, as TOSA allows.
 
-use tosalize_dialects::nn::{Func, Nn};
-use tosalize_dialects::{DType, Graph, Node, Op, Scalar, Value};
+use tosalize_dialects::nn::{Func, Nn, Pooling, Reduction};
+use tosalize_dialects::{DType, Graph, Node, NodeId, Op, Scalar, Value};
 
-use super::rebuild::{Site, has_op, rebuild_with};
+use super::rebuild::{Rule, Site, has_op, rebuild_with};
 use crate::{Outcome, Settings, Val};
 
 /// How many elementwise operators a quotient is followed through on its way to a rounding.
 const REACH: u8 = 4;
+/// What becomes of a value across the boundary of a region is not looked at, so it may be rounded.
+const REACH_OF_REGIONS: u8 = 2;
 /// Powers up to this one become products.
 const MOST_FACTORS: f64 = 16.0;
 /// Any exponent of this many bits does so too, if the power reaches a rounding.
 const EXACT_BITS: i32 = 5;
 
 pub fn expand_float_math(graph: Graph, settings: &Settings) -> Outcome<Graph> {
-    if has_op(&graph, is_expanded) { expand(&graph, settings) } else { Ok(graph) }
+    if has_op(&graph, is_expanded) { expand(&graph, settings, 0) } else { Ok(graph) }
 }
 
 fn is_expanded(op: &Nn) -> bool {
@@ -28,28 +30,34 @@ fn is_expanded(op: &Nn) -> bool {
     matches!(op, Nn::Map(Div | Sqrt | Rem | Round | Quantize { .. } | Pow | Tanh))
 }
 
-fn expand(graph: &Graph, settings: &Settings) -> Outcome<Graph> {
-    let reach = reach_of_roundings(graph);
-    let region = |region: &Graph| expand(region, settings);
-    rebuild_with(
-        graph,
-        settings,
-        |dtype| dtype,
-        &|site| function(site, reach[site.id.index()] > 0),
-        &region,
-    )
+/// `at_outputs` is the reach that the graph's outputs have.
+fn expand(graph: &Graph, settings: &Settings, at_outputs: u8) -> Outcome<Graph> {
+    let reach = reach_of_roundings(graph, at_outputs);
+    let rule: Rule = &|site| function(site, reach[site.id.index()] > 0);
+    let region = |region: &Graph| expand(region, settings, REACH_OF_REGIONS);
+    rebuild_with(graph, settings, |dtype| dtype, rule, &region)
 }
 
-/// For each node, a number that is positive if a rounding or a comparison is within reach of it.
-fn reach_of_roundings(graph: &Graph) -> Vec<u8> {
+/// For each node, a number that is positive if a rounding, a comparison or a ranking is within reach
+/// of it.
+fn reach_of_roundings(graph: &Graph, at_outputs: u8) -> Vec<u8> {
     let mut reach = vec![0u8; graph.node_count()];
+    graph.outputs.iter().for_each(|port| reach[port.value.node.index()] = at_outputs);
     for (id, node) in graph.nodes().rev() {
+        let own = reach[id.index()];
         let passed_on = match &node.op {
             _ if is_discontinuous(graph, node) => REACH,
             // Far enough for `pixels / 127.5 − 1`, and short of the quotient in a layer norm.
             Op::Nn(Nn::Map(Func::Quantize { .. })) => REACH / 2,
-            Op::Nn(Nn::Map(_)) => reach[id.index()].saturating_sub(1),
-            Op::Nn(op) if op.moves_data() => reach[id.index()],
+            // The sign of a difference is a comparison of its operands.
+            Op::Nn(Nn::Map(Func::Add | Func::Sub)) if has_its_sign_read(graph, id) => {
+                own.saturating_sub(1).max(1)
+            }
+            Op::Nn(Nn::Map(_)) => own.saturating_sub(1),
+            Op::Nn(Nn::Reduce { kind: Reduction::Max | Reduction::Min, .. })
+            | Op::Nn(Nn::Pool { kind: Pooling::Max, .. }) => own,
+            Op::Nn(Nn::If | Nn::While) => REACH_OF_REGIONS,
+            Op::Nn(op) if op.moves_data() => own,
             _ => 0,
         };
         for operand in node.operands.iter().map(|operand| operand.node.index()) {
@@ -60,19 +68,33 @@ fn reach_of_roundings(graph: &Graph) -> Vec<u8> {
 }
 
 fn is_discontinuous(graph: &Graph, node: &Node) -> bool {
-    let is_zero =
-        |&value| graph.constant(value).is_some_and(|c| c.len() == 1 && c.all(|v| v.float() == 0.0));
     match node.op {
         Op::Nn(Nn::Map(
             Func::Floor | Func::Ceil | Func::Round | Func::Saturate { .. } | Func::Rem,
-        )) => true,
+        ))
+        | Op::Nn(Nn::ArgMax { .. }) => true,
         Op::Nn(Nn::Map(Func::Cast { to })) => to.is_integer(),
-        // A last-place error never changes a sign.
+        // A last-place error in a value never changes its own sign.
         Op::Nn(Nn::Map(Func::Equal | Func::Greater | Func::GreaterEqual)) => {
-            !node.operands.iter().any(is_zero)
+            !reads_only_the_sign(graph, node)
         }
         _ => false,
     }
+}
+
+fn reads_only_the_sign(graph: &Graph, node: &Node) -> bool {
+    let is_zero =
+        |&value| graph.constant(value).is_some_and(|c| c.len() == 1 && c.all(|v| v.float() == 0.0));
+    match node.op {
+        Op::Nn(Nn::Map(Func::Equal | Func::Greater | Func::GreaterEqual)) => {
+            node.operands.iter().any(is_zero)
+        }
+        _ => node.op == Op::Nn(Nn::Map(Func::Cast { to: DType::Bool })),
+    }
+}
+
+fn has_its_sign_read(graph: &Graph, id: NodeId) -> bool {
+    graph.consumers(id).any(|reader| reads_only_the_sign(graph, graph.node(reader)))
 }
 
 fn function<'b>(site: &Site<'_, 'b>, exactly: bool) -> Option<Val<'b>> {

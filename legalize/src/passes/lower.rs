@@ -335,6 +335,8 @@ impl<'b> Emitter<'_, 'b> {
             ("out_pad", ints(pads().map(|pad| -pad))),
             ("acc_type", Attr::DType(accumulator(operands[0].dtype()))),
         ];
+        let attrs: Few<_> =
+            attrs.into_iter().filter(|(name, _)| code.has_attribute(name)).collect();
         self.emit(code, &attrs, operands)
     }
 

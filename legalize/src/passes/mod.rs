@@ -14,6 +14,7 @@ mod quantization;
 mod rebuild;
 mod signedness;
 mod sizes;
+mod wide_integers;
 mod widen;
 
 pub use batch_norm::decompose_batch_norm;
@@ -22,7 +23,7 @@ pub use fit_regions::fit_regions;
 pub use fit_shapes::fit_shapes;
 pub use float_math::expand_float_math;
 pub use fold_into_convolutions::fold_into_convolutions;
-pub use layout::nchw_to_nhwc;
+pub use layout::{NHWC, nchw_to_nhwc};
 pub use lower::lower;
 pub use narrow::narrow_64_bit_types;
 pub use quantization::{Quantization, QuantizedCore, fuse_quantization, quantize_interface};
@@ -30,6 +31,7 @@ pub use rebuild::normalize;
 pub use signedness::normalize_signedness;
 pub use sizes::compute_sizes;
 use tosalize_dialects::Graph;
+pub use wide_integers::split_wide_integers;
 pub use widen::widen_missing_types;
 
 use crate::{Outcome, Settings};

@@ -1,8 +1,9 @@
 //! Replaces the types that TOSA 1.0 cannot compute in: 64-bit ones by 32-bit ones, and 4-bit
 //! integers by 8-bit ones.
 //!
-//! A constant that does not fit is an error, unless only its order against the data matters. An
-//! operator that could overflow 32 bits gets a check, which stops a run in our interpreter.
+//! It needs the integers that may not fit to have been split. Index arithmetic, which is only
+//! assumed to fit, gets a check that stops a run in our interpreter. f64 is rounded to f32, and a
+//! constant beyond its range is an error, unless only its order against the data matters.
 
 use tosalize_dialects::nn::{Func, Nn, Reduction};
 use tosalize_dialects::{DType, Diagnostic, Graph, Node, Op, Scalar, Type, problem};
@@ -11,20 +12,12 @@ use super::rebuild::{Site, has_dtype, rebuild_retyped};
 use crate::{Outcome, Settings, Val};
 
 pub fn narrow_64_bit_types(graph: Graph, settings: &Settings) -> Outcome<Graph> {
-    if !has_dtype(&graph, |dtype| held_in(dtype) != dtype) {
+    if !has_dtype(&graph, |dtype| dtype.held_in() != dtype) {
         return Ok(graph);
     }
-    let graph = rebuild_retyped(&graph, settings, held_in, &narrow)?;
+    let graph = rebuild_retyped(&graph, settings, DType::held_in, &narrow)?;
     let problems = too_wide_outputs(&graph);
     if problems.is_empty() { Ok(graph) } else { Err(problems) }
-}
-
-fn held_in(dtype: DType) -> DType {
-    match dtype {
-        DType::I4 => DType::I8,
-        DType::U4 => DType::U8,
-        _ => dtype.narrowed(),
-    }
 }
 
 fn fits(value: Scalar, dtype: DType) -> bool {
@@ -39,9 +32,9 @@ fn vanishes(value: Scalar) -> bool {
     value.float() != 0.0 && value.float() as f32 == 0.0
 }
 
-fn too_wide(value: Option<Scalar>, dtype: DType) -> Diagnostic {
+pub(super) fn too_wide(value: Option<Scalar>, dtype: DType) -> Diagnostic {
     let value = value.map_or_else(String::new, |value| format!(" {value}"));
-    problem!(Unsupported, "the {dtype} constant{value} does not fit {}, and TOSA 1.0 has no 64-bit types", held_in(dtype))
+    problem!(Unsupported, "the {dtype} constant{value} does not fit {}, and TOSA 1.0 has no 64-bit types", dtype.held_in())
         .remedy("export the model with values that fit 32 bits, or cut the graph before this node with --output-node")
 }
 
@@ -49,7 +42,7 @@ fn first_misfit(constant: &tosalize_dialects::Constant) -> Option<Scalar> {
     let values = constant.unbroadcast().tensor();
     values
         .scalars()
-        .find(|&value| !fits(value, held_in(constant.dtype())))
+        .find(|&value| !fits(value, constant.dtype().held_in()))
         .or_else(|| constant.uniform())
 }
 
@@ -57,7 +50,7 @@ fn too_wide_outputs(graph: &Graph) -> Vec<Diagnostic> {
     let own = graph.outputs.iter().filter_map(|port| {
         let constant = graph
             .constant(port.value)
-            .filter(|constant| held_in(constant.dtype()) != constant.dtype())?;
+            .filter(|constant| constant.dtype().held_in() != constant.dtype())?;
         let problem = too_wide(first_misfit(constant), constant.dtype())
             .at(&graph.producer(port.value).origin);
         Some(problem.about(format_args!("output {:?}", port.name)))
@@ -71,7 +64,7 @@ fn narrow<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
     let op = match &site.node.op {
         // One that does not fit stays wide, for its readers to deal with.
         Op::Const(constant) => {
-            let to = held_in(constant.dtype());
+            let to = constant.dtype().held_in();
             let changes = to != constant.dtype()
                 && constant.all(|value| fits(value, to))
                 && !constant.uniform().is_some_and(vanishes);
@@ -79,7 +72,7 @@ fn narrow<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
         }
         Op::Dims(dims) => {
             return Some(b.dims(
-                held_in(site.node.results[0].dtype),
+                site.node.results[0].dtype.held_in(),
                 &site.node.results[0].sizes()?,
                 dims,
             ));
@@ -88,7 +81,7 @@ fn narrow<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
         _ => return None,
     };
     if let Some(side) =
-        site.operands.iter().position(|operand| held_in(operand.dtype()) != operand.dtype())
+        site.operands.iter().position(|operand| operand.dtype().held_in() != operand.dtype())
     {
         let wide = site.operands[side];
         let refuse =
@@ -96,7 +89,7 @@ fn narrow<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
         return Some(against_wide_constant(op, site.operands, side).unwrap_or_else(refuse));
     }
     let old = site.node.results.first()?.dtype;
-    let new = held_in(old);
+    let new = old.held_in();
     if old.is_integer() && old.bits() == 64 && may_overflow(op, site) {
         let wide = (0..site.operands.len()).map(|operand| site.old_dtype(operand)).collect();
         b.push(
@@ -134,7 +127,7 @@ fn may_overflow(op: &Nn, site: &Site) -> bool {
     use Func::*;
     match *op {
         Nn::Map(Cast { to } | Saturate { to }) => {
-            let from = held_in(site.old_dtype(0));
+            let from = site.old_dtype(0).held_in();
             from.is_float()
                 || !(to.narrowed().holds(from.range().0) && to.narrowed().holds(from.range().1))
         }
@@ -147,39 +140,23 @@ fn may_overflow(op: &Nn, site: &Site) -> bool {
     }
 }
 
-/// Compares, bounds or divides data that fits 32 bits by a constant that does not.
+/// Compares or bounds f32 data by an f64 constant that f32 cannot hold.
 fn against_wide_constant<'b>(op: &Nn, operands: &[Val<'b>], side: usize) -> Option<Val<'b>> {
     let (&Nn::Map(func), &[_, _]) = (op, operands) else { return None };
     let (wide, data) = (operands[side], operands[1 - side]);
-    let dtype = data.dtype();
-    let (least, most) = match dtype.is_float() {
-        true => (Scalar::from(f32::MIN), Scalar::from(f32::MAX)),
-        false => (Scalar::lowest(dtype), Scalar::highest(dtype)),
-    };
-    // A float beyond the range rounds to an infinity, and one that vanishes is kept off zero.
+    if data.dtype() != DType::F32 {
+        return None;
+    }
+    // One beyond the range rounds to an infinity, and one that vanishes is kept off zero.
     let is_tiny = wide.uniform().is_some_and(vanishes);
-    let nearest = match dtype.is_float() {
-        true if is_tiny => wide.sign().cast(dtype) * f32::MIN_POSITIVE,
-        true => wide.cast(dtype),
-        false => wide.clamp(least, most).cast(dtype),
+    let nearest = match is_tiny {
+        true => wide.sign().cast(DType::F32) * f32::MIN_POSITIVE,
+        false => wide.cast(DType::F32),
     };
-    if matches!(func, Func::Div | Func::Rem) {
-        let is_vast = |value: Scalar| value.int().abs() > -least.int().min(-most.int());
-        let result = if func == Func::Div { data.like(0) } else { data };
-        return (dtype.is_integer() && side == 1 && wide.is_known(is_vast))
-            .then(|| result.broadcast_to(&data.shape()).broadcast_to(&wide.shape()));
-    }
-    let plain = if side == 0 { nearest.zip(func, data) } else { data.zip(func, nearest) };
-    let (above, below) = (wide.greater(most), wide.less(least));
-    let (wins, loses) = if side == 0 { (above, below) } else { (below, above) };
-    let never = |side: Val| side.is_known(|value| value.int() == 0);
-    match func {
-        Func::Min | Func::Max if is_tiny => None,
-        Func::Min if never(below) => Some(plain),
-        Func::Max if never(above) => Some(plain),
-        Func::Equal | Func::Greater | Func::GreaterEqual if dtype.is_float() => Some(plain),
-        Func::Equal => Some(plain & !(above | below)),
-        Func::Greater | Func::GreaterEqual => Some((plain | wins) & !loses),
-        _ => None,
-    }
+    let keeps_result = match func {
+        Func::Min => !is_tiny && wide.is_known(|value| value.float() >= f32::MIN.into()),
+        Func::Max => !is_tiny && wide.is_known(|value| value.float() <= f32::MAX.into()),
+        _ => matches!(func, Func::Equal | Func::Greater | Func::GreaterEqual),
+    };
+    keeps_result.then(|| if side == 0 { nearest.zip(func, data) } else { data.zip(func, nearest) })
 }

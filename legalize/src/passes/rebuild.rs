@@ -36,7 +36,8 @@ impl<'s, 'b> Site<'s, 'b> {
 pub type Rule<'r> = &'r dyn for<'s, 'b> Fn(&Site<'s, 'b>) -> Option<Val<'b>>;
 
 pub fn builder_for(graph: &Graph, settings: &Settings) -> Builder {
-    let builder = Builder::new(if settings.optimize { Mode::Optimizing } else { Mode::Literal });
+    let mode = if settings.optimize { Mode::Optimizing } else { Mode::Literal };
+    let builder = Builder::new(mode, settings.target);
     builder.reserve(graph.node_count());
     builder.assuming(|guards| guards.0.clone_from(&graph.guards));
     builder

@@ -69,7 +69,7 @@ fn in_wider_type<'b>(site: &Site<'_, 'b>, op: &Nn) -> Option<Val<'b>> {
     let suits = |dtype: &DType| match code {
         // On narrow integers NEGATE saturates, and MUL changes the type.
         Opcode::Negate | Opcode::Mul if dtype.is_integer() => *dtype == DType::I32,
-        Opcode::Concat | Opcode::ArgMax if *dtype == DType::I16 => false,
+        Opcode::Concat if *dtype == DType::I16 => false,
         Opcode::Conv2d | Opcode::TransposeConv2d | Opcode::MatMul if dtype.is_float() => {
             dtype.bits() > 8
         }
@@ -80,12 +80,7 @@ fn in_wider_type<'b>(site: &Site<'_, 'b>, op: &Nn) -> Option<Val<'b>> {
     }
     let candidates: &[DType] =
         if dtype.is_float() { &[DType::F32] } else { &[DType::I8, DType::I32] };
-    let Some(wide) =
-        candidates.iter().copied().find(|wide| wide.bits() > dtype.bits() && suits(wide))
-    else {
-        let &Nn::ArgMax { axis } = op else { return None };
-        return Some(site.operands[0].cast(DType::I32).first_maximum(axis));
-    };
+    let wide = candidates.iter().copied().find(|wide| wide.bits() > dtype.bits() && suits(wide))?;
     let widened = |(index, &x): (usize, &Val<'b>)| if holds_data(index) { x.cast(wide) } else { x };
     let operands: Vec<_> = site.operands.iter().enumerate().map(widened).collect();
     Some(site.builder.apply(op.clone(), &operands).cast(site.node.results[0].dtype))

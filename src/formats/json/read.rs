@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::error::Category;
 use serde_json::{Map, Value as Json};
 use tosalize_dialects::tosa::{Attr, AttrKind, Opcode};
 use tosalize_dialects::{Diagnostic, Result, bail, ensure, problem};
@@ -59,10 +60,16 @@ pub fn read(text: &[u8]) -> Result<Document> {
 }
 
 fn unreadable(error: serde_json::Error) -> Diagnostic {
-    match error.is_eof() {
-        true => problem!(Invalid, "the JSON file is cut off: {error}").remedy("download it again"),
-        false if error.is_data() => problem!(Invalid, "the JSON breaks the TOSA schema: {error}"),
-        false => problem!(Invalid, "the file is not valid JSON: {error}"),
+    let correct = "correct the text at that place";
+    match error.classify() {
+        Category::Eof => problem!(Invalid, "the JSON file is cut off: {error}")
+            .remedy("close what is left open, or get the whole file if it is a download"),
+        Category::Data => {
+            problem!(Invalid, "the JSON breaks the TOSA schema: {error}").remedy(correct)
+        }
+        Category::Syntax | Category::Io => {
+            problem!(Invalid, "the file is not valid JSON: {error}").remedy(correct)
+        }
     }
 }
 
@@ -207,8 +214,9 @@ fn operator(stored: StoredOperator) -> Result<Operator> {
     let location = document::location(&location.text, &outputs);
     let code = match op {
         Enumerator::Number(number) => document::opcode(number),
-        Enumerator::Name(name) => Opcode::from_name(&name)
-            .ok_or_else(|| problem!(Unsupported, "TOSA 1.0 has no operator {name:?}")),
+        Enumerator::Name(name) => {
+            Opcode::from_name(&name).ok_or_else(|| document::unknown_operator(&name))
+        }
     };
     let code = code.map_err(|problem| problem.at(&location))?;
     let fields = fields(code, &attribute_type, attribute);

@@ -167,8 +167,7 @@ fn dtype(code: i64) -> Result<DType> {
 }
 
 fn read_variables(path: &Path) -> Result<BTreeMap<String, Tensor>> {
-    let variables =
-        files::map(path).and_then(numpy::read_npz).map(|tensors| tensors.into_iter().collect());
+    let variables = files::map(path).and_then(numpy::read_npz).map(|archive| archive.tensors);
     variables.map_err(|problem| {
         problem
             .about(format_args!("the variables in {}", path.display()))

@@ -21,7 +21,6 @@ const NEWEST_OPSET: i64 = 26;
 
 /// External data is looked for beside `path`.
 pub fn read(bytes: Bytes, path: &Path) -> Result<Model> {
-    refuse_other_formats(&bytes)?;
     let model = proto::Model::decode(bytes).map_err(undecodable)?;
     let graph = model
         .graph
@@ -40,7 +39,7 @@ pub fn read(bytes: Bytes, path: &Path) -> Result<Model> {
         reader.use_opsets(&function.opsets)?;
         let nodes = function.nodes.into_iter().map(|node| reader.record(node)).collect();
         let body =
-            Body { inputs: function.inputs, outputs: function.outputs, constants: vec![], nodes };
+            Body { inputs: function.inputs, outputs: function.outputs, nodes, ..Body::default() };
         let defaults =
             function.defaults.into_iter().map(|default| reader.attribute(default)).collect();
         functions.insert(
@@ -57,16 +56,6 @@ pub fn read_tensor(bytes: Bytes, path: &Path) -> Result<Constant> {
     let tensor =
         tensor.map_err(|_| problem!(Invalid, "this is no ONNX tensor, or it is damaged"))?;
     Tensors::beside(path).read(tensor)
-}
-
-fn refuse_other_formats(bytes: &[u8]) -> Result<()> {
-    let what = match bytes {
-        [b'P', b'K', 3, 4, ..] => "a zip archive, such as a PyTorch or Keras checkpoint",
-        [0x89, b'H', b'D', b'F', ..] => "an HDF5 file, such as a Keras model",
-        [_, _, _, _, b'T', b'F', b'L', b'3', ..] => "a TFLite model",
-        _ => return Ok(()),
-    };
-    Err(problem!(Invalid, "this is {what}, not an ONNX model").remedy("export the model to ONNX"))
 }
 
 fn undecodable(error: prost::DecodeError) -> Diagnostic {
@@ -148,7 +137,14 @@ impl Reader<'_> {
                 .map(|sparse| (sparse.values.name.clone(), self.tensors.read_sparse(sparse))),
         );
         let nodes = graph.nodes.into_iter().map(|node| self.record(node)).collect();
-        Body { inputs: names(graph.inputs), outputs: names(graph.outputs), constants, nodes }
+        let input_ranks = graph.inputs.iter().map(|info| Some(input(info).shape?.len())).collect();
+        Body {
+            inputs: names(graph.inputs),
+            input_ranks,
+            outputs: names(graph.outputs),
+            constants,
+            nodes,
+        }
     }
 
     fn record(&mut self, node: proto::Node) -> Record {
@@ -161,6 +157,7 @@ impl Reader<'_> {
             operator: qualified(&node.domain, node.operator, &node.overload),
             inputs: node.inputs,
             arguments: vec![],
+            guarded_by: vec![],
             outputs: node.outputs,
             attributes: attributes.map(|attribute| self.attribute(attribute)).collect(),
         }

@@ -136,7 +136,9 @@ impl<'p> Tensors<'p> {
         };
         let location = entry("location")
             .ok_or_else(|| problem!(Invalid, "its external data has no location"))?;
-        let (offset, length, model) = (number("offset", 0)?, number("length", needed)?, self.model);
+        // Some writers give a length of 0 where they mean none.
+        let length = Some(number("length", 0)?).filter(|&length| length > 0).unwrap_or(needed);
+        let (offset, model) = (number("offset", 0)?, self.model);
         let open = || beside::map(model, location);
         let file = self.mapped.entry(location.into()).or_insert_with(open).clone()?;
         match offset.checked_add(length).filter(|&end| end <= file.len()) {

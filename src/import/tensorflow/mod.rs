@@ -13,7 +13,7 @@ use std::path::Path;
 use bytes::Bytes;
 use prost::Message;
 use tosalize_dialects::nn::Layout;
-use tosalize_dialects::{Constant, Result, bail, problem};
+use tosalize_dialects::{Result, bail, problem};
 
 pub use self::rules::RULES;
 use super::json;
@@ -22,14 +22,13 @@ use crate::Options;
 
 const MOST_RESULTS: usize = 1 << 16;
 /// The operators of loops that are cycles in the graph. They are refused, by their own rule.
-const CYCLIC: &[&str] = &["Enter", "Exit", "LoopCond", "Merge", "NextIteration", "Switch"];
+const CYCLIC: &[&str] = &["Enter", "Exit", "LoopCond", "NextIteration"];
 /// Attributes that only repeat the types or the number of the inputs, or that steer the runtime.
 const HINTS: &[&str] = &[
     "Index",
     "N",
     "SrcT",
     "U",
-    "bad_indices_policy",
     "config",
     "config_proto",
     "executor_type",
@@ -37,7 +36,6 @@ const HINTS: &[&str] = &[
     "grad_b",
     "grad_x",
     "grad_y",
-    "incompatible_shape_error",
     "num_args",
     "num_host_args",
     "output_shapes",
@@ -52,11 +50,11 @@ pub fn read_binary(bytes: Bytes) -> Result<Model> {
         problem!(Invalid, "this is not a GraphDef, or it is truncated or damaged ({error})")
             .remedy(remedy)
     })?;
-    model(graph, HashMap::new(), vec![])
+    model(graph, None, vec![])
 }
 
 pub fn read_json(text: &[u8]) -> Result<Model> {
-    model(json::parse(text, "a TensorFlow GraphDef")?, HashMap::new(), vec![])
+    model(json::parse(text, "a TensorFlow GraphDef")?, None, vec![])
 }
 
 /// The shards are looked for beside `path`.
@@ -72,7 +70,7 @@ pub fn read_tfjs(text: &[u8], path: &Path) -> Result<Model> {
         .flat_map(|signature| signature.outputs.values())
         .map(|output| output.name.clone())
         .collect();
-    model(file.model_topology, tfjs::weights(&file.weights_manifest, path)?, outputs)
+    model(file.model_topology, Some(&tfjs::Weights::read(&file.weights_manifest, path)?), outputs)
 }
 
 /// TensorFlow's own name for the tensor `x` is `x:0`, and the options take either.
@@ -89,7 +87,7 @@ pub fn with_plain_names(options: &Options) -> Options {
 /// Without `outputs`, they are the results of the nodes that nothing consumes.
 fn model(
     graph: proto::Graph,
-    mut weights: HashMap<String, Result<Constant>>,
+    weights: Option<&tfjs::Weights>,
     outputs: Vec<String>,
 ) -> Result<Model> {
     if graph.node.is_empty() {
@@ -101,22 +99,17 @@ fn model(
         .iter()
         .map(|function| (function.signature.name.clone(), function.signature.output_arg.len()))
         .collect();
-    let consumed: HashSet<_> = graph
-        .node
-        .iter()
-        .flat_map(|node| &node.input)
-        .map(|input| producer(input).to_owned())
-        .collect();
+    let sinks = sinks(&graph.node);
     let (placeholders, nodes): (Vec<_>, Vec<_>) = graph
         .node
         .into_iter()
         .partition(|node| node.op == "Placeholder" || node.op == "PlaceholderV2");
-    let mut main = body(nodes, outputs, &arities, &mut weights);
+    let mut main = body(nodes, outputs, &arities, weights);
     if main.outputs.is_empty() {
         main.outputs = main
             .nodes
             .iter()
-            .filter(|node| !consumed.contains(&node.name))
+            .filter(|node| sinks.contains(&node.name))
             .flat_map(|node| node.outputs.clone())
             .collect();
     }
@@ -132,7 +125,7 @@ fn model(
         (
             signature.name,
             Function {
-                body: Body { inputs, ..body(node_def, outputs, &arities, &mut HashMap::new()) },
+                body: Body { inputs, ..body(node_def, outputs, &arities, weights) },
                 defaults: vec![],
             },
         )
@@ -153,6 +146,38 @@ fn model(
         layout,
         main,
     })
+}
+
+/// The nodes that nothing consumes, but for what assertions and branches leave lying about.
+fn sinks(nodes: &[proto::Node]) -> HashSet<String> {
+    let inputs = nodes.iter().flat_map(|node| &node.input);
+    let consumed: HashSet<_> = inputs.map(|input| producer(input)).collect();
+    let switches: HashSet<_> =
+        nodes.iter().filter(|node| node.op == "Switch").map(|node| node.name.as_str()).collect();
+    let is_leftover = |node: &proto::Node| {
+        let tensor = node.attr.get("value").and_then(|value| value.tensor.as_ref());
+        let is_text = tensor.is_some_and(|tensor| tensor.dtype == proto::STRING);
+        let marks_a_branch = node.op == "Identity"
+            && node.input.first().is_some_and(|input| switches.contains(producer(input)));
+        is_text || marks_a_branch || node.op == "StringFormat"
+    };
+    let unread = nodes.iter().filter(|node| !consumed.contains(node.name.as_str()));
+    unread.filter(|node| !is_leftover(node)).map(|node| node.name.clone()).collect()
+}
+
+/// The nodes that lie within a branch of a Switch.
+fn within_branches(nodes: &[proto::Node]) -> HashSet<&str> {
+    let mut stack: Vec<_> = nodes.iter().filter(|node| node.op == "Switch").collect();
+    let (mut within, mut readers) = (HashSet::new(), HashMap::<_, Vec<_>>::new());
+    for node in nodes.iter().filter(|_| !stack.is_empty()) {
+        node.input.iter().for_each(|input| readers.entry(producer(input)).or_default().push(node));
+    }
+    while let Some(node) = stack.pop() {
+        if node.op != "Merge" && within.insert(node.name.as_str()) {
+            stack.extend(readers.remove(node.name.as_str()).unwrap_or_default());
+        }
+    }
+    within
 }
 
 fn producer(reference: &str) -> &str {
@@ -179,7 +204,7 @@ fn body(
     nodes: Vec<proto::Node>,
     outputs: Vec<String>,
     arities: &HashMap<String, usize>,
-    weights: &mut HashMap<String, Result<Constant>>,
+    weights: Option<&tfjs::Weights>,
 ) -> Body {
     let mut counts: HashMap<String, usize> =
         nodes.iter().map(|node| (node.name.clone(), result_count(node, arities))).collect();
@@ -201,10 +226,19 @@ fn body(
     };
     let inputs: Vec<_> = nodes.iter().map(data).collect();
     let outputs = outputs.iter().map(resolve).collect();
-    let record = |(node, inputs): (proto::Node, Vec<String>)| {
+    // A constant is tied to its branch only by a control edge.
+    let within = within_branches(&nodes);
+    let guards = |node: &proto::Node| {
+        let sources = node.input.iter().filter_map(|input| input.strip_prefix('^'));
+        let guards = sources.filter(|&source| within.contains(source) && counts[source] == 1);
+        guards.map(str::to_owned).collect::<Vec<_>>()
+    };
+    let guards: Vec<_> = nodes.iter().map(guards).collect();
+    let record = |((node, inputs), guarded_by): ((proto::Node, Vec<String>), Vec<String>)| {
+        let stored = weights.and_then(|weights| weights.value_of(&node));
         let kept = node.attr.into_iter().filter(|(name, _)| !is_hint(&node.op, name));
         let mut attributes: Vec<_> = kept.map(|(name, value)| (name, attribute(value))).collect();
-        if let Some(constant) = weights.remove(&node.name) {
+        if let Some(constant) = stored {
             attributes = vec![("value".into(), Attribute::Tensor(constant.into()))];
         }
         let outputs = (0..counts[&node.name].min(MOST_RESULTS))
@@ -219,9 +253,14 @@ fn body(
             outputs,
             attributes,
             arguments: vec![],
+            guarded_by,
         }
     };
-    Body { nodes: nodes.into_iter().zip(inputs).map(record).collect(), outputs, ..Body::default() }
+    Body {
+        nodes: nodes.into_iter().zip(inputs).zip(guards).map(record).collect(),
+        outputs,
+        ..Body::default()
+    }
 }
 
 fn is_hint(operator: &str, name: &str) -> bool {
@@ -237,6 +276,8 @@ fn tensor_name(node: &str, index: usize) -> String {
 fn result_index(reference: &str) -> usize {
     const LATER_RESULTS: &[(&str, usize)] = &[
         ("indices", 1),
+        ("output_true", 1),
+        ("value_index", 1),
         ("batch_mean", 1),
         ("batch_variance", 2),
         ("reserve_space_1", 3),
@@ -256,8 +297,8 @@ fn result_count(node: &proto::Node, arities: &HashMap<String, usize>) -> usize {
     let callee =
         || ["f", "then_branch"].iter().find_map(|name| node.attr.get(*name)?.func.as_ref());
     let count = match node.op.as_str() {
-        "Assert" | "NoOp" => Some(0),
-        "BroadcastGradientArgs" | "TopKV2" => Some(2),
+        "Assert" | "NoOp" | "PrintV2" => Some(0),
+        "BroadcastGradientArgs" | "Switch" | "TopKV2" => Some(2),
         "FusedBatchNorm" | "FusedBatchNormV2" => Some(5),
         "FusedBatchNormV3" => Some(6),
         "IdentityN" | "ShapeN" | "StatelessWhile" | "While" => {

@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 
 use crate::import::json::{self, number, numbers, some_number};
 
+pub const STRING: i32 = 7;
+
 /// By their numbers.
 pub const TYPE_NAMES: &[&str] = &[
     "DT_INVALID",

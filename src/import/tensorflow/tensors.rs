@@ -80,6 +80,13 @@ pub fn read(tensor: proto::Tensor) -> Result<Constant> {
     }
 }
 
+/// Whether the tensor has elements, and gives a value for none.
+pub fn lacks_values(tensor: &proto::Tensor) -> bool {
+    tensor.tensor_shape.dim.iter().all(|size| size.size != 0)
+        && tensor.tensor_content.is_empty()
+        && listed(tensor, DType::F16).is_empty()
+}
+
 /// A graph that is written by hand may have its numbers in any of the fields.
 fn listed(tensor: &proto::Tensor, dtype: DType) -> Vec<Scalar> {
     let floats = tensor

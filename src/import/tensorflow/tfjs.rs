@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::Deserialize;
 use tosalize_dialects::{Constant, DType, Result, Scalar, Tensor, bail, element_count, problem};
 
-use super::proto;
+use super::{proto, tensors};
 use crate::import::beside;
 
 #[derive(Deserialize)]
@@ -49,21 +49,52 @@ struct Quantization {
     scale: Option<f64>,
 }
 
-/// The constants, by name.
-pub fn weights(groups: &[Group], model: &Path) -> Result<HashMap<String, Result<Constant>>> {
-    let mut constants = HashMap::new();
-    for group in groups {
-        let shards =
-            group.paths.iter().map(|path| beside::map(model, path)).collect::<Result<Vec<_>>>()?;
-        let mut rest = if let [only] = &shards[..] { only.clone() } else { shards.concat().into() };
-        for weight in &group.weights {
-            let constant = weight
-                .take_from(&mut rest)
-                .map_err(|problem| problem.about(format_args!("the weight {:?}", weight.name)))?;
-            constants.insert(weight.name.clone(), constant);
+/// The constants in the shards, by the names of their nodes, in the graph or in a function.
+pub struct Weights(HashMap<String, Result<Constant>>);
+
+impl Weights {
+    pub fn read(groups: &[Group], model: &Path) -> Result<Weights> {
+        let mut constants = HashMap::new();
+        for group in groups {
+            let shards = group.paths.iter().map(|path| beside::map(model, path));
+            let shards = shards.collect::<Result<Vec<_>>>()?;
+            let mut rest =
+                if let [only] = &shards[..] { only.clone() } else { shards.concat().into() };
+            for weight in &group.weights {
+                let constant = weight.take_from(&mut rest).map_err(|problem| {
+                    problem.about(format_args!("the weight {:?}", weight.name))
+                })?;
+                constants.insert(weight.name.clone(), constant);
+            }
         }
+        Ok(Weights(constants))
     }
-    Ok(constants)
+
+    /// The value of a Const, unless it has one of its own.
+    pub fn value_of(&self, node: &proto::Node) -> Option<Result<Constant>> {
+        let tensor = node.attr.get("value").and_then(|value| value.tensor.as_deref());
+        let Some(stored) = self.0.get(&node.name).filter(|_| node.op == "Const") else {
+            // In a GraphDef that would mean zeros, but here the converter has taken the values out.
+            let problem = problem!(Invalid, "its values are missing from the weights manifest");
+            let is_missing = node.op == "Const" && tensor.is_none_or(tensors::lacks_values);
+            return is_missing.then(|| Err(problem.remedy("convert the model again")));
+        };
+        let declared = node.attr.get("dtype").and_then(|dtype| dtype.r#type);
+        Some(stored.clone().and_then(
+            |stored| match declared.or(tensor.map(|tensor| tensor.dtype)) {
+                Some(code) => Ok(as_declared(stored, tensors::dtype(code.into())?)),
+                None => Ok(stored),
+            },
+        ))
+    }
+}
+
+/// The shards hold only JavaScript's types: int32 for every integer, and float32 for every float.
+fn as_declared(stored: Constant, dtype: DType) -> Constant {
+    if stored.dtype() == dtype {
+        return stored;
+    }
+    Constant::computed(dtype, stored.shape(), vec![stored.clone()], move |x| x[0].cast(dtype))
 }
 
 fn dtype(name: &str) -> Result<DType> {

@@ -1,6 +1,6 @@
 //! Spells symbolic shapes and guards out as the shape operators of the 1.1 draft.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use crate::tosa::{Attr, Opcode, TosaOp};
 use crate::{DType, Dim, DimForm, Graph, Guard, Node, NodeId, Op, Origin, Result, Type, Value};
@@ -20,6 +20,33 @@ pub fn with_shape_operators(graph: &Graph) -> Result<Graph> {
         }
     }
     program.finish(graph)
+}
+
+/// The symbols that a region's shapes and guards need, and that its own inputs do not give.
+fn lacking_symbols(region: &Graph) -> BTreeSet<&'static str> {
+    fn collect(dim: Dim, given: &[Dim], lacking: &mut BTreeSet<&'static str>) {
+        use DimForm::*;
+        match dim.form() {
+            _ if given.contains(&dim) => {}
+            Symbol(name) => _ = lacking.insert(name),
+            Add(a, b) | Sub(a, b) | Mul(a, b) | Div(a, b) | Min(a, b) | Max(a, b) => {
+                collect(a, given, lacking);
+                collect(b, given, lacking);
+            }
+            Int(_) | Undefined => {}
+        }
+    }
+    let given: Vec<_> = region.types(&region.inputs).into_iter().flat_map(|ty| ty.shape).collect();
+    let mut needed: Vec<_> = region.guards.iter().flat_map(|g| [g.left, g.right]).collect();
+    for (_, node) in region.nodes() {
+        if let Op::Dims(dims) = &node.op {
+            needed.extend(dims);
+        }
+        needed.extend(node.regions.iter().flat_map(lacking_symbols).map(Dim::symbol));
+    }
+    let mut lacking = BTreeSet::new();
+    needed.into_iter().for_each(|dim| collect(dim, &given, &mut lacking));
+    lacking
 }
 
 #[derive(Default)]
@@ -58,15 +85,14 @@ impl Program {
                 Op::Dims(dims) if dims.iter().any(|dim| dim.int().is_none()) => {
                     self.shape(dims)?.node
                 }
-                op => {
-                    let regions = node.regions.iter().map(|r| Program::with_inputs_of(r).finish(r));
-                    self.graph.push(Node {
-                        op: op.clone(),
-                        operands: node.operands.iter().map(|&value| now(&moved, value)).collect(),
-                        results: node.results.clone(),
-                        regions: regions.collect::<Result<_>>()?,
-                        origin: node.origin.clone(),
-                    })
+                _ => {
+                    let operands = node.operands.iter().map(|&value| now(&moved, value)).collect();
+                    let mut node = Node { operands, ..node.clone() };
+                    self.pass_sizes_in(&mut node);
+                    for region in &mut node.regions {
+                        *region = Program::with_inputs_of(region).finish(region)?;
+                    }
+                    self.graph.push(node)
                 }
             };
         }
@@ -74,6 +100,28 @@ impl Program {
             self.graph.add_output(&port.name, now(&moved, port.value));
         }
         Ok(self.graph)
+    }
+
+    /// A region can read a size only off a tensor, so it is handed an input that has each of the
+    /// sizes that it lacks.
+    fn pass_sizes_in(&self, node: &mut Node) {
+        let lacking: BTreeSet<_> = node.regions.iter().flat_map(lacking_symbols).collect();
+        let is_loop = matches!(&node.op, Op::Tosa(op) if op.code == Opcode::WhileLoop);
+        let mut passed = vec![];
+        for symbol in lacking {
+            let Some(&(input, _)) = self.sources.get(&Dim::symbol(symbol)) else { continue };
+            if passed.contains(&input) {
+                continue;
+            }
+            passed.push(input);
+            node.operands.push(input);
+            let ty = self.graph.ty(input);
+            let arguments = [0, 1].map(|side| node.regions[side].add_input("", ty.clone()));
+            if is_loop {
+                node.regions[1].add_output("", arguments[1]);
+                node.results.push(ty.clone());
+            }
+        }
     }
 
     fn guard(&mut self, guard: &Guard) -> Result<()> {

@@ -9,6 +9,7 @@ mod products;
 mod resize;
 mod windows;
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use tosalize_dialects::tosa::Opcode;
@@ -17,6 +18,7 @@ use tosalize_dialects::{
 };
 
 use super::layout::{Layout, count};
+use super::loop_state;
 use super::schedule::{Buffer, Call, Callee, Schedule, Step, Storage, Work};
 use movement::Heir;
 use products::Staging;
@@ -24,7 +26,7 @@ use products::Staging;
 struct Planner<'g> {
     graph: &'g Graph,
     schedule: Schedule,
-    regions: Vec<&'g Graph>,
+    regions: Vec<Cow<'g, Graph>>,
     /// The source of the steps being added.
     origin: Origin,
     layouts: HashMap<Value, Layout>,
@@ -37,7 +39,7 @@ struct Planner<'g> {
 }
 
 /// The steps of a graph, and the regions that they call.
-pub fn schedule(graph: &Graph, fuse: bool) -> (Schedule, Vec<&Graph>) {
+pub fn schedule(graph: &Graph, fuse: bool) -> (Schedule, Vec<Cow<'_, Graph>>) {
     let uses = graph.uses();
     let mut planner = Planner {
         graph,
@@ -77,9 +79,15 @@ impl<'g> Planner<'g> {
         let layout = match &node.op {
             // These get a buffer when something reads them as data.
             Op::Input | Op::Const(_) | Op::Dims(_) => return,
-            Op::Tosa(op) if !node.regions.is_empty() => {
-                let callee = Callee::Control(op.code, self.regions.len());
-                self.regions.extend(&node.regions);
+            Op::Tosa(op) if op.code == Opcode::CondIf => {
+                let callee = Callee::Conditional(self.regions.len());
+                self.regions.extend(node.regions.iter().map(Cow::Borrowed));
+                return self.call(id, "control flow", callee);
+            }
+            Op::Tosa(op) if op.code == Opcode::WhileLoop => {
+                let (body, scattered) = loop_state::without_scatters(&node.regions[1]);
+                let callee = Callee::Loop(self.regions.len(), scattered);
+                self.regions.extend([Cow::Borrowed(&node.regions[0]), body]);
                 return self.call(id, "control flow", callee);
             }
             Op::Tosa(op) if op.code == Opcode::TransposeConv2d => {

@@ -1,7 +1,7 @@
 //! Breaks composite operators into ones that TOSA has, at whatever element type they have.
 //!
 //! It needs NHWC windows. Afterwards every window is one that TOSA takes as it is, every matrix
-//! product is of rank 3, and Softmax, Mean and Dequantize are gone.
+//! product is of rank 3, and Softmax, Mean, Dequantize and ArgMax of wide integers are gone.
 
 mod convolution;
 mod pooling;
@@ -34,6 +34,9 @@ fn composite<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
         (Nn::Pool { kind, window, .. }, &[x]) => pooling::pool(x, *kind, window),
         (&Nn::MatMul { zero_points }, &[a, b]) => matmul(a, b, zero_points),
         (&Nn::Softmax { axis }, &[x]) => x.in_f32(|x| softmax(x, axis)),
+        (&Nn::ArgMax { axis }, &[x]) if x.dtype().is_integer() && x.dtype().bits() > 8 => {
+            x.first_maximum(axis)
+        }
         (Nn::Reduce { kind, axes }, &[x]) => reduce(x, *kind, axes),
         (Nn::Map(Func::Dequantize), &[x, scale, zero_point]) => {
             let centred = x.cast(DType::I32) - zero_point.cast(DType::I32);

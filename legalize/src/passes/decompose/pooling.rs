@@ -32,7 +32,7 @@ fn along<'b>(x: Val<'b>, axis: usize, kind: Pooling, span: &Span) -> Val<'b> {
     let joined = |x: Val<'b>, how: Reduction| {
         let fill = how.identity(x.dtype());
         if span.size > MOST_TAPS {
-            return x.frames(axis, span, fill).reduce(how, [axis + 1]).squeeze(&[axis + 1]);
+            return x.around(axis, |x| sliding_totals(x, how, span));
         }
         taps(x, axis, span, fill).reduce(|a, b| a.zip(how.func(), b)).unwrap_or(x)
     };
@@ -51,4 +51,24 @@ fn along<'b>(x: Val<'b>, axis: usize, kind: Pooling, span: &Span) -> Val<'b> {
             joined(x, Reduction::Sum) / joined(ones, Reduction::Sum)
         }
     }
+}
+
+/// The total of each window along the middle axis of three, in linear work whatever its size.
+///
+/// The axis is cut into blocks of one window's size, so that each window is the end of one block and
+/// the start of the next.
+fn sliding_totals<'b>(x: Val<'b>, how: Reduction, span: &Span) -> Val<'b> {
+    let (count, block) = (span.output(x.dim(1)), Dim::from(span.size) * span.dilation);
+    let blocks = (count - 1) * span.stride / block + 2;
+    let padded = x.pad_axis(
+        1,
+        span.before,
+        blocks * block - span.before - x.dim(1),
+        how.identity(x.dtype()),
+    );
+    let padded = padded.regroup(1..2, &[blocks, span.size.into(), span.dilation.into()]);
+    let [ends, starts] =
+        [padded.cumulative(how, 2, false, true), padded.cumulative(how, 2, true, false)];
+    let from = |x: Val<'b>, first: Dim| x.merge(1..4).strided(1, first, count, span.stride);
+    from(ends, Dim::ZERO).zip(how.func(), from(starts, block))
 }

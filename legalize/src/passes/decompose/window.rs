@@ -8,7 +8,7 @@ use crate::Val;
 
 pub const LIMIT: usize = Level::EightK.max_kernel();
 
-/// A kernel that is longer, and that TOSA does not take, is gathered and not read tap by tap.
+/// A kernel that is longer, and that TOSA does not take, is not read tap by tap.
 pub const MOST_TAPS: usize = 64;
 
 pub fn is_within_level(span: &Span) -> bool {

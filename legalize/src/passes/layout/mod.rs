@@ -17,7 +17,8 @@ use tosalize_dialects::{Few, Graph, Op, Origin, Type};
 use super::rebuild::{builder_for, copy, has_op, walk};
 use crate::{Outcome, Settings, Val};
 
-const NHWC: [usize; 4] = [0, 2, 3, 1];
+/// The axes of an NCHW image, in the order of NHWC.
+pub const NHWC: [usize; 4] = [0, 2, 3, 1];
 
 pub fn nchw_to_nhwc(graph: Graph, settings: &Settings) -> Outcome<Graph> {
     match settings.nhwc_io

@@ -8,7 +8,7 @@ use crate::import::node::Node;
 use crate::import::rule::{Rule, many, one};
 
 pub const RULES: &[Rule] =
-    &[many("Attention", 23, attention).note("As in ONNX Runtime, a query that sees no key gives zeros, and `softcap` comes before the mask unless `qk_matmul_output` is asked for."), one("RotaryEmbedding", 23, rotary_embedding)];
+    &[many("Attention", 23, attention), one("RotaryEmbedding", 23, rotary_embedding)];
 
 /// As `[batch, heads, sequence, size]`, from that or from `[batch, sequence, heads · size]`.
 fn by_head<'b>(n: &Node<'_, 'b>, x: Val<'b>, attribute: &str) -> Result<Val<'b>> {
@@ -45,23 +45,21 @@ fn attention<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
         .map_or(query.like_dim(query.dim(3)).rsqrt(), |scale| query.like(scale));
     let scores = product(query * scale, keys.transposed());
     let (bias, cap) = (attention_bias(n, scores), n.float("softcap", 0.0));
-    let limited = |x: Val<'b>| if cap > 0.0 { (x / cap).tanh() * cap } else { x };
-    // A cap after the mask lets hidden keys count. Yet ONNX defines the fourth result in that order.
-    let masked = scores + bias;
-    let capped = if n.has_output(3) { limited(masked) } else { limited(scores) + bias };
+    let capped = if cap > 0.0 { (scores / cap).tanh() * cap } else { scores };
+    let masked = capped + bias;
     let sees_nothing = bias.with_rank(4).reduce(Reduction::Max, [3]).equal(f64::NEG_INFINITY);
     let weights = match sees_nothing.is_known(|blind| blind.int() == 0) {
         false if n.optional(3).or(n.optional(6)).is_some() => {
-            capped.softmax(3).except(sees_nothing, 0.0)
+            masked.softmax(3).except(sees_nothing, 0.0)
         }
-        _ => capped.softmax(3),
+        _ => masked.softmax(3),
     };
     let stage = n.ignore(&["softmax_precision"]).axis("qk_matmul_output_mode", 0, 4)?;
     Ok(vec![
         like_input(n, product(weights, values)),
         keys,
         values,
-        [scores, masked, capped, weights][stage].cast(n.x().dtype()),
+        [scores, capped, masked, weights][stage].cast(n.x().dtype()),
     ])
 }
 

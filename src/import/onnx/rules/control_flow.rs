@@ -1,8 +1,9 @@
 //! Conditionals and loops. What is known when compiling folds away.
 
-use tosalize_dialects::{DType, Dim, Result, ensure, problem};
+use tosalize_dialects::nn::{Func, Nn};
+use tosalize_dialects::{DType, Dim, Result, Type, ensure, problem};
 use tosalize_legalize::Val;
-use tosalize_legalize::formulas::{MOST_UNROLLED, Turn};
+use tosalize_legalize::formulas::{MOST_UNROLLED, Shapes, Turn};
 
 use crate::import::model::Body;
 use crate::import::node::{Item, Node, axis_in};
@@ -20,7 +21,9 @@ pub const RULES: &[Rule] = &[
 fn conditional<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
     let (condition, then, otherwise) =
         (n.x().reshape(&[]), n.need("then_branch")?, n.need("else_branch")?);
-    if let Some(known) = condition.truth() {
+    if let Some(known) =
+        condition.truth().or_else(|| assumed_outcome(n, condition, [then, otherwise]))
+    {
         return Ok(n.scope.enter(if known { then } else { otherwise }, vec![]));
     }
     // A list leaves a branch as its tensors. `None` stands for a result that is no list.
@@ -28,14 +31,15 @@ fn conditional<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
     let branch = |body: &Body, lengths: &mut Vec<Option<usize>>| {
         let unpacked = |item: Item<'b>| {
             let list = if let Item::List(values) = &item { Some(values.clone()) } else { None };
-            lengths.push(list.as_ref().map(Vec::len));
-            list.unwrap_or_else(|| n.tensors(&[item]))
+            lengths.push(list.as_ref().map(|list| list.len()));
+            list.map_or_else(|| n.tensors(&[item]), Vec::from_iter)
         };
         n.scope.enter(body, vec![]).into_iter().flat_map(unpacked).collect()
     };
     let [first, second] = &mut lengths;
-    let results =
-        n.builder.cond_if(condition, || branch(then, first), || branch(otherwise, second));
+    let results = n.branching(condition, || {
+        n.builder.cond_if(condition, || branch(then, first), || branch(otherwise, second))
+    });
     if first != second {
         return Err(cannot("the length of its result depends on the data"));
     }
@@ -45,6 +49,30 @@ fn conditional<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
         None => results.next().unwrap_or(n.builder.poison()).into(),
     };
     Ok(first.iter().map(packed).collect())
+}
+
+/// PyTorch squeezes an axis of open size with `If(size == 1)`, whose branches differ in rank. An
+/// open size is not taken to be 1 anywhere else, so a guard says that it is not here either.
+fn assumed_outcome(n: &Node, condition: Val, branches: [&Body; 2]) -> Option<bool> {
+    let size = compared_with_one(condition)?;
+    let ranks = |body: &Body| {
+        let types = n.builder.probe(&[], |_| n.tensors(&n.scope.enter(body, vec![])))?;
+        Some(types.iter().map(Type::rank).collect::<Vec<_>>())
+    };
+    let differ = ranks(branches[0]) != Some(ranks(branches[1])?);
+    (differ && n.builder.assuming(|guards| guards.at_most(2, size))).then_some(false)
+}
+
+fn compared_with_one(condition: Val) -> Option<Dim> {
+    let is_relevant = |op: &Nn| matches!(op, Nn::Reshape { .. } | Nn::Map(Func::Equal));
+    match &condition.produced_by(is_relevant)?.1[..] {
+        &[reshaped] => compared_with_one(reshaped),
+        [a, b] => match (&a.known_dims()?[..], &b.known_dims()?[..]) {
+            (&[size], &[Dim::ONE]) | (&[Dim::ONE], &[size]) => Some(size),
+            _ => None,
+        },
+        _ => None,
+    }
 }
 
 struct Loop<'l, 'n, 'b> {
@@ -68,20 +96,28 @@ fn general_loop<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
     let Ok(state) = initial.iter().map(Item::tensor).collect::<Result<Vec<_>>>() else {
         return own.unrolled(count, go, initial);
     };
-    let types: Vec<_> =
-        [b.scalar(DType::I32, 0)].iter().chain(&state).map(|value| value.ty()).collect();
+    let few_turns = count.and_then(Dim::size).filter(|&count| count <= b.turns_to_unroll());
     let mut never_breaks = false;
-    let probed = b.probe(&types, |all| {
-        let (next, turn) = own.turn(all[0], &all[1..]);
-        never_breaks = next.truth() == Some(true);
-        turn.state
+    let probed = b.unrolling(few_turns.unwrap_or(0), || {
+        b.probe_turn(&state, |index, state| {
+            let (next, turn) = own.turn(index, state);
+            never_breaks = next.truth() == Some(true);
+            turn
+        })
     });
-    let is_regular = probed.is_some_and(|results| results == types[1..]);
+    let is_regular = match probed.as_deref().map(|results| Shapes::over_a_turn(&state, results)) {
+        Some(Shapes::Same) => true,
+        // Writing the loop out needs no assumption, but it needs a number of turns.
+        Some(Shapes::SameIfAssumed) => {
+            !(count.and_then(Dim::int).is_some() && never_breaks && go.truth().is_some())
+        }
+        Some(Shapes::Different) | None => false,
+    };
     let is_counted = count == Some(Dim::ZERO) || never_breaks && go.truth() == Some(true);
     match count.filter(|&count| is_regular && is_counted && !Dim::from(i32::MAX).below(count)) {
         Some(count) => {
             let Turn { state, outputs } =
-                b.scan(count, &state, |index, state| own.turn(index, state).1);
+                b.scan_probed(count, &state, probed, |index, state| own.turn(index, state).1);
             Ok(Item::all([state, outputs].concat()))
         }
         None if is_regular && !(own.carried..n.output_count()).any(|index| n.has_output(index)) => {
@@ -92,15 +128,16 @@ fn general_loop<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
 }
 
 impl<'b> Loop<'_, '_, 'b> {
-    /// Whether to go on, and the other results. A loop with no condition ignores its body's.
+    /// Whether to go on, and the other results.
     fn enter(&self, index: Val<'b>, state: Vec<Item<'b>>) -> (Val<'b>, Vec<Item<'b>>) {
-        let (n, yes) = (self.n, self.n.builder.scalar(DType::Bool, true));
-        let given = n.optional(1).map_or(yes, |go| yes.broadcast_to(&go.shape()));
-        let mut results = n
-            .scope
-            .enter(self.body, [Item::all(vec![index.cast(DType::I64), given]), state].concat());
-        let next = n.builder.or_poison(results.remove(0).tensor()).reshape(&[]);
-        (if n.optional(1).is_none() && n.optional(0).is_some() { yes } else { next }, results)
+        let (n, b) = (self.n, self.n.builder);
+        // As in ONNX Runtime, each of these is a vector if the body declares it so.
+        let declared = |input: usize| self.body.input_ranks.get(input).copied().flatten();
+        let index = index.cast(DType::I64).with_rank(declared(0).unwrap_or(0).min(1));
+        let go_rank = declared(1).or(n.optional(1).map(Val::rank)).unwrap_or(0);
+        let go = b.scalar(DType::Bool, true).with_rank(go_rank.min(1));
+        let mut results = n.scope.enter(self.body, [Item::all(vec![index, go]), state].concat());
+        (b.or_poison(results.remove(0).tensor()).reshape(&[]), results)
     }
 
     fn turn(&self, index: Val<'b>, state: &[Val<'b>]) -> (Val<'b>, Turn<'b>) {
@@ -149,7 +186,8 @@ impl<'b> Loop<'_, '_, 'b> {
                     "its shapes change from turn to turn, and it runs more often than the limit of {MOST_UNROLLED} for such a loop"
                 ));
             }
-            (go, state) = self.enter(b.scalar(DType::I32, index), state);
+            let turns = trips.min(MOST_UNROLLED as i64) as usize;
+            (go, state) = b.unrolling(turns, || self.enter(b.scalar(DType::I32, index), state));
             columns
                 .iter_mut()
                 .zip(n.tensors(&state.split_off(self.carried)))

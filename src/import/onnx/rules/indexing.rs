@@ -7,8 +7,6 @@ use tosalize_legalize::Val;
 use crate::import::node::{Node, axis_in};
 use crate::import::rule::{Rule, cannot, one};
 
-const NO_REPEATS: &str = "Without a reduction, run-time indices must not repeat, as in ONNX.";
-
 pub const RULES: &[Rule] = &[
     one("Compress", 9, compress).note("Only with a constant condition."),
     one("Gather", 1, |n| Ok(n.x().gather(n.axis("axis", 0, n.x().rank())?, n.input(1)))),
@@ -16,10 +14,9 @@ pub const RULES: &[Rule] = &[
     one("GatherND", 11, |n| Ok(n.x().gather_nd(n.input(1), n.get("batch_dims").unwrap_or(0)))),
     one("OneHot", 9, one_hot),
     one("ReverseSequence", 10, reverse_sequence),
-    one("Scatter", 9, scatter_elements).note(NO_REPEATS),
-    one("ScatterElements", 11, scatter_elements).note(NO_REPEATS),
-    one("ScatterND", 11, |n| Ok(n.x().scatter_nd(n.input(1), n.input(2), reduction(n)?)))
-        .note(NO_REPEATS),
+    one("Scatter", 9, scatter_elements),
+    one("ScatterElements", 11, scatter_elements),
+    one("ScatterND", 11, |n| Ok(n.x().scatter_nd(n.input(1), n.input(2), reduction(n)?))),
     one("TensorScatter", 24, tensor_scatter),
     one("TfIdfVectorizer", 9, tf_idf).note("Only on integers."),
     one("Trilu", 14, trilu),
@@ -55,7 +52,7 @@ fn one_hot<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     let indices = if indices.dtype().is_float() {
         indices.widened().clamp(-2e9, 2e9).cast(DType::I32)
     } else {
-        indices.cast(DType::I64)
+        indices.cast(DType::I64).clamp(-2e9, 2e9).cast(DType::I32)
     };
     let hot = (indices + indices.less(0).select(indices.like_dim(depth), 0))
         .one_hot(n.axis("axis", -1, indices.rank() + 1)?, depth);
@@ -90,6 +87,8 @@ fn tensor_scatter<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     let [cache, update] = n.inputs();
     let axis = n.axis("axis", -2, cache.rank())?;
     ensure!(axis > 0, "the sequence axis cannot be the batch axis");
+    let fits = n.builder.assuming(|guards| guards.at_most(update.dim(axis), cache.dim(axis)));
+    ensure!(fits, "the update {} is longer than the cache {}", update.ty(), cache.ty());
     let starts = n.optional(2).map_or(n.builder.scalar(DType::I32, 0), |starts| {
         starts.cast(DType::I32).placed(0, axis + 1)
     });
@@ -99,11 +98,8 @@ fn tensor_scatter<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     let positions =
         if circular { positions.modulo(positions.like_dim(cache.dim(axis))) } else { positions };
     Ok(cache.around(axis, |rows| {
-        rows.scatter_rows(
-            positions.merge(0..axis),
-            update.reshape(&[rows.dim(0), update.dim(axis), rows.dim(2)]),
-            None,
-        )
+        let update = update.reshape(&[rows.dim(0), update.dim(axis), rows.dim(2)]);
+        rows.scatter_distinct(positions.merge(0..axis), update)
     }))
 }
 

@@ -1,7 +1,7 @@
 //! Pooling.
 
 use tosalize_dialects::nn::{Layout, Pooling, Reduction, Span};
-use tosalize_dialects::{DType, Dim, Result, Scalar, ensure};
+use tosalize_dialects::{DType, Dim, Result, ensure};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::with_ceil_mode;
 
@@ -16,8 +16,7 @@ pub const RULES: &[Rule] = &[
     one("GlobalMaxPool", 1, |n| Ok(n.x_of_rank(2)?.reduce(Reduction::Max, 2..n.x().rank()))),
     one("LpPool", 2, lp_pool),
     many("MaxPool", 1, max_pool),
-    one("MaxUnpool", 9, max_unpool)
-        .note("As in ONNX's tests, `output_shape` pads the result at its end."),
+    one("MaxUnpool", 9, max_unpool),
 ];
 
 fn kernel(n: &Node) -> Result<Vec<usize>> {
@@ -76,20 +75,10 @@ fn max_pool<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
 fn max_unpool<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     let ([x, indices], window) = (n.inputs(), spans(n, &kernel(n)?)?);
     ensure!(x.rank() == window.len() + 2, "its kernel_shape does not suit {}", x.ty());
-    let shape: Vec<_> = [x.dim(0), x.dim(1)]
-        .into_iter()
-        .chain(window.iter().zip(2..).map(|(span, axis)| span.transposed_output(x.dim(axis))))
-        .collect();
-    // Windows that overlap name an element more than once, each time with the same value.
-    let place = |values: Val<'b>| {
-        let lowest =
-            n.builder.full(values.dtype(), &shape, Scalar::lowest(values.dtype())).flatten();
-        lowest
-            .scatter_along(0, indices.flatten(), values.flatten(), Some(Reduction::Max))
-            .reshape(&shape)
-    };
-    let result = place(n.builder.full(DType::Bool, &x.shape(), true)).select(place(x), 0);
-    let wanted = n.optional(2).map_or(Ok(shape.clone()), |_| n.dims(2))?;
-    ensure!(wanted.len() == shape.len(), "its output_shape does not have the rank of {}", x.ty());
-    Ok(wanted.into_iter().enumerate().fold(result, |x, (axis, size)| x.resized(axis, size)))
+    let image = window.iter().zip(2..).map(|(span, axis)| span.transposed_output(x.dim(axis)));
+    let inferred = [x.dim(0), x.dim(1)].into_iter().chain(image).collect();
+    let shape = n.optional(2).map_or(Ok(inferred), |_| n.dims(2))?;
+    ensure!(shape.len() == x.rank(), "its output_shape does not have the rank of {}", x.ty());
+    let zeros = n.builder.full(x.dtype(), &shape, 0).flatten();
+    Ok(zeros.scatter_along(0, indices.flatten(), x.flatten(), None).reshape(&shape))
 }

@@ -35,6 +35,11 @@ pub const RULES: &[Rule] = &[
 
 fn reduce<'b>(n: &Node<'_, 'b>, formula: fn(Val<'b>, Vec<usize>) -> Val<'b>) -> Result<Val<'b>> {
     let (x, keeps_all) = (n.x(), n.flag("noop_with_empty_axes", false));
+    // As in PyTorch, whose exporter writes it so, a scalar has the axes 0 and −1.
+    if x.rank() == 0 {
+        axes(n, 1, 1)?;
+        return Ok(keep_or_drop(n, formula(x, vec![]), &[]));
+    }
     let axes = axes(n, 1, x.rank())?
         .filter(|axes| !axes.is_empty())
         .unwrap_or_else(|| (0..x.rank()).filter(|_| !keeps_all).collect());

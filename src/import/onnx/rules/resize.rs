@@ -9,9 +9,7 @@ use crate::import::rule::{Rule, one};
 
 pub const RULES: &[Rule] = &[
     one("Resize", 10, |n| upsample(n, n.constant(1)?.tensor().floats())),
-    one("Resize", 11, resize).note(
-        "As in ONNX's tests, `align_corners` with `scales` uses the length before it is rounded.",
-    ),
+    one("Resize", 11, resize),
     one("Upsample", 1, |n| {
         upsample(n, vec![1.0, 1.0, n.need("height_scale")?, n.need("width_scale")?])
     }),
@@ -66,6 +64,7 @@ fn upsample<'b>(n: &Node<'_, 'b>, scales: Vec<f64>) -> Result<Val<'b>> {
         coordinates: Coordinates::Asymmetric,
     };
     let axes: Vec<_> = scaled(x, &axes, &scales)?.into_iter().zip(0..).map(axis).collect();
+    let axes = unless_a_copy(x, axes);
     if n.choice("mode", &[("nearest", false), ("linear", true), ("bilinear", true)])? {
         return Ok(x.resize(&axes, Filter::plain(Kernel::Linear)));
     }
@@ -101,10 +100,17 @@ fn resize<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
             coordinates: coordinates(n, index, axes.len())?,
         })
     };
-    Ok(x.resize(
-        &targets.into_iter().enumerate().map(axis).collect::<Result<Vec<_>>>()?,
-        filter(n)?,
-    ))
+    let axes = targets.into_iter().enumerate().map(axis).collect::<Result<Vec<_>>>()?;
+    Ok(x.resize(&unless_a_copy(x, axes), filter(n)?))
+}
+
+/// ONNX Runtime and PyTorch copy a tensor that keeps its shape, whatever the scales are.
+fn unless_a_copy<'b>(x: Val, axes: Vec<AxisResize<'b>>) -> Vec<AxisResize<'b>> {
+    let stays = |resize: &AxisResize| {
+        resize.length == x.dim(resize.axis)
+            && !matches!(resize.coordinates, Coordinates::Crop { .. })
+    };
+    if axes.iter().all(stays) { vec![] } else { axes }
 }
 
 fn coordinates<'b>(n: &Node<'_, 'b>, index: usize, count: usize) -> Result<Coordinates<'b>> {

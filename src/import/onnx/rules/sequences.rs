@@ -1,5 +1,6 @@
 //! Sequences and optional values, whose structure has to be known when compiling.
 
+use imbl::Vector;
 use tosalize_dialects::{DType, Dim, Result, bail, ensure};
 use tosalize_legalize::Val;
 
@@ -18,8 +19,10 @@ pub const RULES: &[Rule] = &[
         Ok(n.builder.scalar(DType::Bool, !matches!(n.item(0), Item::Absent)))
     }),
     one("SequenceAt", 11, at),
-    items("SequenceConstruct", 11, |n| Ok(vec![Item::List(n.inputs_from(0))])),
-    items("SequenceEmpty", 11, |n| Ok(n.ignore(&["dtype"])).map(|_| vec![Item::List(vec![])])),
+    items("SequenceConstruct", 11, |n| Ok(vec![Item::List(n.inputs_from(0).into())])),
+    items("SequenceEmpty", 11, |n| {
+        Ok(n.ignore(&["dtype"])).map(|_| vec![Item::List(Vector::new())])
+    }),
     items("SequenceErase", 11, erase).note(INSIDE),
     items("SequenceInsert", 11, insert).note(INSIDE),
     one("SequenceLength", 11, |n| Ok(n.builder.scalar(DType::I64, list(n)?.len()))),
@@ -27,7 +30,7 @@ pub const RULES: &[Rule] = &[
     items("SplitToSequence", 11, split),
 ];
 
-fn list<'l, 'b>(n: &'l Node<'_, 'b>) -> Result<&'l [Val<'b>]> {
+fn list<'l, 'b>(n: &'l Node<'_, 'b>) -> Result<&'l Vector<Val<'b>>> {
     match n.item(0) {
         Item::List(values) => Ok(values),
         _ => bail!(Invalid, "its first input must be a sequence"),
@@ -48,21 +51,22 @@ fn get_element<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
 fn at<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     let values = list(n)?;
     match n.number(1) {
-        Err(_) if values.windows(2).all(|pair| pair[0].ty() == pair[1].ty()) => {
-            Ok(n.builder.stack(values, 0).gather(0, n.input(1).reshape(&[])))
-        }
+        Err(_) if values.iter().all(|value| value.ty() == values[0].ty()) => Ok(n
+            .builder
+            .stack(&Vec::from_iter(values.clone()), 0)
+            .gather(0, n.input(1).reshape(&[]))),
         given => Ok(values[position(given?, values.len())?]),
     }
 }
 
 fn erase<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
-    let mut values = list(n)?.to_vec();
+    let mut values = list(n)?.clone();
     values.remove(position(n.optional(1).map_or(Ok(-1), |_| n.number(1))?, values.len())?);
     Ok(vec![Item::List(values)])
 }
 
 fn insert<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
-    let mut values = list(n)?.to_vec();
+    let mut values = list(n)?.clone();
     let given = n
         .optional(2)
         .map(|_| n.number(2))
@@ -74,7 +78,7 @@ fn insert<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
 }
 
 fn concat<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let (values, stacks) = (list(n)?, n.flag("new_axis", false));
+    let (values, stacks) = (&Vec::from_iter(list(n)?.clone()), n.flag("new_axis", false));
     ensure!(!values.is_empty(), "the sequence is empty");
     let axis = axis_in(n.need("axis")?, values[0].rank() + usize::from(stacks))?;
     Ok(if stacks { n.builder.stack(values, axis) } else { n.builder.concat(values, axis) })
@@ -82,7 +86,7 @@ fn concat<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
 
 fn map<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
     let (body, inputs) = (n.need::<&Body>("body")?, n.items_from(0));
-    let mut columns = vec![vec![]; body.outputs.len()];
+    let mut columns = vec![Vector::new(); body.outputs.len()];
     for index in 0..list(n)?.len() {
         let element = |item: &Item<'b>| match item {
             Item::List(values) => {
@@ -94,7 +98,7 @@ fn map<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
             .iter_mut()
             .zip(n.scope.enter(body, inputs.iter().map(element).collect::<Result<_>>()?))
         {
-            column.push(result.tensor()?);
+            column.push_back(result.tensor()?);
         }
     }
     Ok(columns.into_iter().map(Item::List).collect())

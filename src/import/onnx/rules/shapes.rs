@@ -122,8 +122,13 @@ fn slice<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
         [ends.len(), axes.len(), steps.len()] == [starts.len(); 3],
         "its starts, ends, axes and steps differ in number"
     );
-    Ok((0..starts.len())
-        .fold(x, |x, index| x.slice(axes[index], starts[index], ends[index], steps[index])))
+    Ok((0..starts.len()).fold(x, |x, index| {
+        // In ONNX Runtime the greatest integer means "to the end" in either direction.
+        let runs_back_to_the_start =
+            steps[index] < 0 && (ends[index] == i64::MAX || ends[index] == i64::from(i32::MAX));
+        let end = if runs_back_to_the_start { i64::MIN.into() } else { ends[index] };
+        x.slice(axes[index], starts[index], end, steps[index])
+    }))
 }
 
 fn split<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {

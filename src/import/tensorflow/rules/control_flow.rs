@@ -1,26 +1,32 @@
 //! Calls, conditionals, loops and tensor lists. A list is a tensor with one more axis in front.
 
+use std::iter::successors;
+
 use tosalize_dialects::{DType, Dim, Result, Type, ensure, problem};
 use tosalize_legalize::Val;
-use tosalize_legalize::formulas::{FEW_TURNS, MOST_UNROLLED};
+use tosalize_legalize::formulas::MOST_UNROLLED;
 
 use super::super::tensors;
 use crate::import::attributes::Callee;
-use crate::import::node::{Item, Node};
-use crate::import::rule::{Rule, items, one, refused};
+use crate::import::model::Function;
+use crate::import::node::{Item, Node, flags_to_fix};
+use crate::import::rule::{Rule, items, merging, one, refused};
 use crate::import::shared::{RANDOM, SHAPE};
 
-const CYCLE: &str = "it is part of a loop or a branch made of Switch and Merge; freeze the graph with lower_control_flow=False to keep those as While and If";
+const KEEP_CONTROL_FLOW: &str = "keep If and While: freeze the graph with lower_control_flow=False, or give tensorflowjs_converter --control_flow_v2=True";
+const CYCLE: &str = "it is part of a loop made of Switch and Merge; freeze the graph with lower_control_flow=False, or give tensorflowjs_converter --control_flow_v2=True, to keep that as While";
 const VARIABLE: &str = "it is a variable; freeze the graph with convert_variables_to_constants_v2";
 
 pub const RULES: &[Rule] = &[
     items("Case", 1, case),
     items("If", 1, conditional),
+    merging("Merge", merge),
     items("PartitionedCall", 1, |n| Ok(call(n, n.need("f")?, n.items_from(0)))),
     items("StatefulPartitionedCall", 1, |n| Ok(call(n, n.need("f")?, n.items_from(0)))),
     items("StatelessCase", 1, case),
     items("StatelessIf", 1, conditional),
     items("StatelessWhile", 1, while_loop),
+    items("Switch", 1, switch).note("With a predicate that is known when compiling."),
     one("TensorListFromTensor", 1, |n| list(n, || element_type(n, 1))),
     one("TensorListGather", 1, items_at),
     one("TensorListGetItem", 1, items_at),
@@ -38,14 +44,12 @@ pub const RULES: &[Rule] = &[
     refused("Enter", CYCLE),
     refused("Exit", CYCLE),
     refused("LoopCond", CYCLE),
-    refused("Merge", CYCLE),
     refused("NextIteration", CYCLE),
     refused("NonMaxSuppressionV3", SHAPE),
     refused("NonMaxSuppressionV5", SHAPE),
     refused("RandomStandardNormal", RANDOM),
     refused("RandomUniform", RANDOM),
     refused("ReadVariableOp", VARIABLE),
-    refused("Switch", CYCLE),
     refused("Unique", SHAPE),
     refused("VarHandleOp", VARIABLE),
     refused("VariableV2", VARIABLE),
@@ -72,11 +76,41 @@ fn choose<'b>(
     match condition.truth() {
         Some(true) => then(),
         Some(false) => otherwise(),
-        None => Item::all(n.builder.cond_if(
-            condition,
-            || n.tensors(&then()),
-            || n.tensors(&otherwise()),
-        )),
+        None => Item::all(n.branching(condition, || {
+            n.builder.cond_if(condition, || n.tensors(&then()), || n.tensors(&otherwise()))
+        })),
+    }
+}
+
+/// The data goes to the second result if the predicate holds, and else to the first.
+fn switch<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
+    let (data, predicate) = (n.item(0).clone(), n.input(1));
+    match predicate.truth() {
+        Some(true) => Ok(vec![Item::NotTaken, data]),
+        Some(false) => Ok(vec![data, Item::NotTaken]),
+        None => {
+            let problem =
+                problem!(Unsupported, "it branches on run-time data, with Switch and Merge");
+            Err(problem.remedy(match flags_to_fix(predicate) {
+                Some(flags) => format!("{KEEP_CONTROL_FLOW}; or choose one branch with {flags}"),
+                None => KEEP_CONTROL_FLOW.into(),
+            }))
+        }
+    }
+}
+
+/// The one input on a branch that is taken, and its position.
+fn merge<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
+    let mut taken = (0..).zip(n.items_from(0)).filter(|(_, item)| !matches!(item, Item::NotTaken));
+    match (taken.next(), taken.next()) {
+        (None, _) => Ok(vec![Item::NotTaken; 2]),
+        (Some((position, item)), None) => {
+            Ok(vec![item, n.builder.scalar(DType::I32, position).into()])
+        }
+        _ => {
+            Err(problem!(Unsupported, "no Switch decides among its inputs")
+                .remedy(KEEP_CONTROL_FLOW))
+        }
     }
 }
 
@@ -128,18 +162,19 @@ fn while_loop<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
     // The state after the last turn, if each is known when compiling and there are not too many.
     let unrolled = |most: usize| {
         let mut state = initial.clone();
-        for _ in 0..=most {
+        for done in 0..=most {
             match more(state.clone()).truth() {
-                Some(true) if !b.has_failed() => state = turn(state),
+                Some(true) if done == most && !b.has_failed() => break,
+                Some(true) if !b.has_failed() => state = b.unrolling(most, || turn(state)),
                 known => return (known.is_some() || b.has_failed()).then_some(state),
             }
         }
         None
     };
-    if let Some(state) = unrolled(FEW_TURNS) {
+    if let Some(state) = unrolled(b.turns_to_unroll()) {
         return Ok(state);
     }
-    let Some(Carried { state, changing }) = Carried::find(n, initial.clone(), &turn) else {
+    let Some(Carried { state, changing }) = Carried::find(n, body, initial.clone(), &turn) else {
         let problem = problem!(
             Unsupported,
             "its shapes change from turn to turn, and it is not known to end within {MOST_UNROLLED} turns"
@@ -180,6 +215,7 @@ impl<'b> Carried<'b> {
     /// Tries the body until it changes nothing more. A blank list gets the type that it is given.
     fn find(
         n: &Node<'_, 'b>,
+        body: Callee,
         mut state: Vec<Item<'b>>,
         turn: &dyn Fn(Vec<Item<'b>>) -> Vec<Item<'b>>,
     ) -> Option<Carried<'b>> {
@@ -213,8 +249,29 @@ impl<'b> Carried<'b> {
             if changing.len() == known {
                 return Some(Carried { state, changing });
             }
+            if n.builder.is_probing() {
+                // More tries here would multiply with those of each loop around this one.
+                let may_change = |&index: &usize| {
+                    state[index].tensor().is_ok() && !passes_through(n, body, index)
+                };
+                let changing = (0..state.len()).filter(may_change).collect();
+                return Some(Carried { state, changing });
+            }
         }
     }
+}
+
+/// Whether a result of a loop's body is plainly its argument at the same position.
+fn passes_through(n: &Node, Callee(name): Callee, position: usize) -> bool {
+    let Some(Function { body, .. }) = n.scope.importer.model.functions.get(name) else {
+        return false;
+    };
+    let copied_from = |tensor: &&String| {
+        let producer = body.nodes.iter().find(|node| node.name == **tensor)?;
+        producer.inputs.first().filter(|_| producer.operator == "Identity")
+    };
+    let mut copies = successors(body.outputs.get(position), copied_from).take(body.nodes.len() + 1);
+    copies.any(|tensor| Some(tensor) == body.inputs.get(position))
 }
 
 /// The shape of the elements may be partly unknown, so it is taken from the first that is set.

@@ -1,7 +1,7 @@
 //! Operators on each element.
 
 use tosalize_dialects::nn::Func;
-use tosalize_dialects::{DType, Result, bail};
+use tosalize_dialects::{DType, Dim, Result, bail};
 use tosalize_legalize::Val;
 
 use super::super::tensors;
@@ -60,7 +60,6 @@ pub const RULES: &[Rule] = &[
     binary("BitwiseXor", 1, |a, b| a ^ b),
     binary("Div", 1, |a, b| a / b),
     binary("DivNoNan", 1, |a, b| (a / b).except(b.equal(0), 0)),
-    binary("Equal", 1, |a, b| a.equal(b)),
     binary("FloorDiv", 1, |a, b| a.floor_div(b)),
     binary("FloorMod", 1, |a, b| a.modulo(b)),
     binary("Greater", 1, |a, b| a.greater(b)),
@@ -75,7 +74,6 @@ pub const RULES: &[Rule] = &[
     binary("Mod", 1, |a, b| a % b),
     binary("Mul", 1, |a, b| a * b),
     binary("MulNoNan", 1, |a, b| (a * b).except(b.equal(0), 0)),
-    binary("NotEqual", 1, |a, b| !a.equal(b)),
     binary("Pow", 1, |a, b| a.pow(b)),
     binary("Prelu", 1, |x, slope| x.leaky_relu(slope)),
     binary("RealDiv", 1, |a, b| a / b),
@@ -92,10 +90,23 @@ pub const RULES: &[Rule] = &[
         .note("Between types of one size."),
     one("Cast", 1, cast),
     one("ClipByValue", 1, |n| Ok(n.x().clip(n.input(1), n.input(2).max(n.input(1))))),
+    one("Equal", 1, |n| Ok(equal(n))),
     one("LeakyRelu", 1, |n| Ok(n.x().leaky_relu(n.float("alpha", 0.2)))),
+    one("NotEqual", 1, |n| Ok(!equal(n))),
     one("Select", 1, |n| Ok(n.x().placed(0, n.input(1).rank()).select(n.input(1), n.input(2)))),
     one("SelectV2", 1, |n| Ok(n.x().select(n.input(1), n.input(2)))),
 ];
+
+/// Tensors that do not broadcast are an error, or else simply not equal.
+fn equal<'b>(n: &Node<'_, 'b>) -> Val<'b> {
+    let [a, b] = n.inputs();
+    let clash = |(&a, &b): (&Dim, &Dim)| a != 1 && b != 1 && a.differs(b);
+    let do_not_broadcast = a.shape().iter().rev().zip(b.shape().iter().rev()).any(clash);
+    match !n.flag("incompatible_shape_error", true) && do_not_broadcast {
+        true => n.builder.scalar(DType::Bool, false),
+        false => a.equal(b),
+    }
+}
 
 /// TensorFlow clamps the amount.
 fn shift<'b>(x: Val<'b>, direction: Func, amount: Val<'b>) -> Val<'b> {

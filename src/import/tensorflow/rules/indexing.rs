@@ -7,7 +7,7 @@ use tosalize_legalize::formulas::Border;
 
 use super::axis_at;
 use crate::import::node::{Node, axis_in};
-use crate::import::rule::{Rule, binary, cannot, one};
+use crate::import::rule::{Rule, cannot, one};
 use crate::import::shared::SHAPE;
 
 const MAIN_DIAGONAL: &str = "Only the main diagonal.";
@@ -15,7 +15,7 @@ const MAIN_DIAGONAL: &str = "Only the main diagonal.";
 pub const RULES: &[Rule] = &[
     one("DenseBincount", 1, bin_count),
     one("Gather", 1, |n| Ok(n.ignore(&["validate_indices"]).x().gather(0, n.input(1)))),
-    binary("GatherNd", 1, |x, indices| x.gather_nd(indices, 0)),
+    one("GatherNd", 1, gather_nd),
     one("GatherV2", 1, gather),
     one("MatrixBandPart", 1, band_part),
     one("MatrixDiagPartV3", 1, diagonal).note(MAIN_DIAGONAL),
@@ -24,28 +24,18 @@ pub const RULES: &[Rule] = &[
     one("OneHot", 1, one_hot),
     one("ReverseSequence", 1, reverse_sequence),
     one("ScatterNd", 1, |n| {
-        Ok(n.input(1).like(0).broadcast_to(&n.dims(2)?).scatter_nd(
-            n.x(),
-            n.input(1),
-            Some(Reduction::Sum),
-        ))
+        let zeros = n.input(1).like(0).broadcast_to(&n.dims(2)?);
+        scatter(n, zeros, n.x(), n.input(1), Some(Reduction::Sum))
     }),
     one("Slice", 1, slice),
     one("StridedSlice", 1, strided_slice).note("Only single indices may be computed at run time."),
-    one("TensorScatterAdd", 1, |n| {
-        Ok(n.x().scatter_nd(n.input(1), n.input(2), Some(Reduction::Sum)))
-    }),
-    one("TensorScatterMax", 1, |n| {
-        Ok(n.x().scatter_nd(n.input(1), n.input(2), Some(Reduction::Max)))
-    }),
-    one("TensorScatterMin", 1, |n| {
-        Ok(n.x().scatter_nd(n.input(1), n.input(2), Some(Reduction::Min)))
-    }),
+    one("TensorScatterAdd", 1, |n| scatter(n, n.x(), n.input(1), n.input(2), Some(Reduction::Sum))),
+    one("TensorScatterMax", 1, |n| scatter(n, n.x(), n.input(1), n.input(2), Some(Reduction::Max))),
+    one("TensorScatterMin", 1, |n| scatter(n, n.x(), n.input(1), n.input(2), Some(Reduction::Min))),
     one("TensorScatterSub", 1, |n| {
-        Ok(n.x().scatter_nd(n.input(1), -n.input(2), Some(Reduction::Sum)))
+        scatter(n, n.x(), n.input(1), -n.input(2), Some(Reduction::Sum))
     }),
-    one("TensorScatterUpdate", 1, |n| Ok(n.x().scatter_nd(n.input(1), n.input(2), None)))
-        .note("Run-time indices must not repeat."),
+    one("TensorScatterUpdate", 1, |n| scatter(n, n.x(), n.input(1), n.input(2), None)),
     one("UnsortedSegmentSum", 1, segment_sum),
     one("Where", 1, coordinates).note("Of a constant."),
     one("XlaDynamicUpdateSlice", 1, update_slice),
@@ -58,6 +48,58 @@ fn gather<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
         0 => x.gather(axis, indices),
         batch => x.take_batched(axis, batch, indices.as_index(x.dim(axis))),
     })
+}
+
+fn ignores_bad_indices(n: &Node) -> Result<bool> {
+    let policies = [("", false), ("DEFAULT", false), ("ERROR", false), ("IGNORE", true)];
+    n.choice("bad_indices_policy", &policies)
+}
+
+/// `data` with the addressed axes merged and a row of zeros after them, and the coordinates as
+/// indices of its rows. Those that are out of range, or negative, name the last one.
+fn with_spare_row<'b>(data: Val<'b>, coordinates: Val<'b>) -> Result<[Val<'b>; 2]> {
+    let last = coordinates.rank().saturating_sub(1);
+    let depth = coordinates.fixed_dim(last)?;
+    ensure!(
+        depth <= data.rank(),
+        "{} does not hold coordinates into {}",
+        coordinates.ty(),
+        data.ty()
+    );
+    let b = data.builder;
+    let mut row = b.full(DType::I32, &coordinates.shape()[..last], 0);
+    let mut all_inside = b.scalar(DType::Bool, true);
+    for axis in 0..depth {
+        let index = coordinates.pick(last, axis).cast(DType::I64);
+        let inside = index.at_least(0) & index.less(index.like_dim(data.dim(axis)));
+        row = row * row.like_dim(data.dim(axis)) + inside.select(index, 0).cast(DType::I32);
+        all_inside = all_inside & inside;
+    }
+    let row = all_inside.select(row, row.like_dim(data.count(0..depth)));
+    Ok([data.merge(0..depth).pad_axis(0, 0, 1, 0), row.unsqueeze(last)])
+}
+
+fn gather_nd<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let [data, indices] = match ignores_bad_indices(n)? {
+        true => with_spare_row(n.x(), n.input(1))?,
+        false => n.inputs(),
+    };
+    Ok(data.gather_nd(indices, 0))
+}
+
+fn scatter<'b>(
+    n: &Node<'_, 'b>,
+    data: Val<'b>,
+    indices: Val<'b>,
+    updates: Val<'b>,
+    combine: Option<Reduction>,
+) -> Result<Val<'b>> {
+    if !ignores_bad_indices(n)? {
+        return Ok(data.scatter_nd(indices, updates, combine));
+    }
+    let [rows, indices] = with_spare_row(data, indices)?;
+    let changed = rows.scatter_nd(indices, updates, combine);
+    Ok(changed.narrow(0, 0, rows.dim(0) - 1).reshape(&data.shape()))
 }
 
 /// A negative number of diagonals keeps them all.

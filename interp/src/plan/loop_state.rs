@@ -1,0 +1,91 @@
+//! Runs a WHILE_LOOP so that a SCATTER into its state does not copy that state at each turn.
+//!
+//! That is how every loop collects its outputs, so copying would make it quadratic. The body gives
+//! the indices and the updates in place of the SCATTER's result, and they are written between turns.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use tosalize_dialects::tosa::Opcode;
+use tosalize_dialects::{Graph, Node, Op, Origin, Result, Tensor, Value};
+
+use super::execute::shared_bytes;
+use crate::kernels::memory::Block;
+use crate::reference::layout::scatter_into;
+
+/// A tensor of a loop's state that is updated in place.
+#[derive(Clone)]
+pub struct Scattered {
+    /// Its position in the state.
+    position: usize,
+    origin: Origin,
+}
+
+/// The body with those tensors passed through unchanged, and with the indices and the updates of
+/// each as further outputs.
+pub fn without_scatters(body: &Graph) -> (Cow<'_, Graph>, Vec<Scattered>) {
+    let uses = body.uses();
+    let (mut changed, mut scattered) = (Cow::Borrowed(body), vec![]);
+    for (position, (input, output)) in body.inputs.iter().zip(&body.outputs).enumerate() {
+        let result = before_reshapes(body, output.value, |value| uses.is_single(value));
+        let node = body.producer(result);
+        if is(node, Opcode::Scatter)
+            && uses.is_single(result)
+            && before_reshapes(body, node.operands[0], |_| true) == input.value
+        {
+            let changed = changed.to_mut();
+            changed.outputs[position].value = input.value;
+            node.operands[1..].iter().for_each(|&operand| changed.add_output("", operand));
+            scattered.push(Scattered { position, origin: node.origin.clone() });
+        }
+    }
+    (changed, scattered)
+}
+
+fn is(node: &Node, code: Opcode) -> bool {
+    matches!(&node.op, Op::Tosa(op) if op.code == code)
+}
+
+fn before_reshapes(graph: &Graph, mut value: Value, may_skip: impl Fn(Value) -> bool) -> Value {
+    while is(graph.producer(value), Opcode::Reshape) && may_skip(value) {
+        value = graph.producer(value).operands[0];
+    }
+    value
+}
+
+/// The state after the last turn. `region` runs the condition (0), or the changed body (1).
+pub fn run(
+    mut state: Vec<Tensor>,
+    scattered: &[Scattered],
+    mut region: impl FnMut(usize, &[Tensor]) -> Result<Vec<Tensor>>,
+) -> Result<Vec<Tensor>> {
+    let mut blocks: Vec<Option<Arc<Block>>> = vec![None; scattered.len()];
+    while region(0, &state)?[0].get(0).int() != 0 {
+        let count = state.len();
+        state = region(1, &state)?;
+        let changes = state.split_off(count);
+        for ((each, slot), change) in scattered.iter().zip(&mut blocks).zip(changes.chunks(2)) {
+            let old = state.remove(each.position);
+            let (dtype, shape) = (old.dtype(), old.shape().to_vec());
+            let mut block = exclusive(slot.take(), old)?;
+            scatter_into(block.as_mut(), &change[0], &change[1])
+                .map_err(|problem| problem.about(Opcode::Scatter).at(&each.origin))?;
+            let bytes = shared_bytes(slot.insert(Arc::new(block)));
+            state.insert(each.position, Tensor::from_bytes(dtype, &shape, bytes)?);
+        }
+    }
+    Ok(state)
+}
+
+/// Memory with the contents of `tensor` that nothing else sees. After the first turn that is
+/// `block`, which holds them, unless the body has also passed them on elsewhere.
+fn exclusive(block: Option<Arc<Block>>, tensor: Tensor) -> Result<Block> {
+    let copy = |bytes: &[u8]| {
+        let mut block = Block::new(bytes.len())?;
+        block.as_mut().copy_from_slice(bytes);
+        Ok(block)
+    };
+    let Some(block) = block else { return copy(tensor.bytes()) };
+    drop(tensor);
+    Arc::try_unwrap(block).or_else(|shared| copy((*shared).as_ref()))
+}

@@ -1,0 +1,126 @@
+//! Names the files that hold a model in a form which is not read, with the way to one that is.
+
+use std::io::Cursor;
+use std::path::Path;
+
+use prost::encoding::WireType;
+use tosalize_dialects::{Diagnostic, Result, problem};
+use zip::ZipArchive;
+
+use crate::downloads::{ONNX_GRAPH_FIELD, protobuf_fields};
+use crate::files::without_byte_order_mark;
+
+const FREEZE: &str =
+    "freeze its function with convert_variables_to_constants_v2, and save that GraphDef as .pb";
+const EXPORT_KERAS: &str =
+    "load it with keras.models.load_model, and call model.export(\"model.onnx\", format=\"onnx\")";
+
+fn refusal(what: &str, remedy: &str) -> Diagnostic {
+    problem!(Unsupported, "this is {what}").remedy(remedy)
+}
+
+pub fn refuse_folder(path: &Path) -> Result<()> {
+    if path.join("saved_model.pb").is_file() {
+        return Err(refusal("a TensorFlow SavedModel folder", FREEZE));
+    }
+    match path.is_dir() {
+        true => Err(problem!(Io, "this is a folder").remedy("name the model's file inside it")),
+        false => Ok(()),
+    }
+}
+
+/// `extension` is what the file is about to be read as.
+pub fn refuse(bytes: &[u8], extension: &str) -> Result<()> {
+    let found = by_signature(bytes).or_else(|| onnx_as_text(bytes)).or_else(|| match extension {
+        "pb" => other_than_graph_def(bytes),
+        "pbtxt" => Some(refusal(
+            "protobuf's text form, which is not read",
+            "save the GraphDef as binary .pb, or as JSON",
+        )),
+        "mlir" => Some(refusal(
+            "MLIR, which tosalize writes but does not read",
+            "convert it with `tosa-translate --serialize`",
+        )),
+        "safetensors" | "gguf" | "pt" | "pth" | "ckpt" => Some(refusal(
+            "a file of weights, which has no graph",
+            "load it into its model, and export that to ONNX",
+        )),
+        _ => None,
+    });
+    found.map_or(Ok(()), Err)
+}
+
+pub fn onnx_as_json() -> Diagnostic {
+    refusal("an ONNX model as JSON", "read it with onnx.load, and write it with onnx.save as .onnx")
+}
+
+fn by_signature(bytes: &[u8]) -> Option<Diagnostic> {
+    Some(match bytes {
+        [b'P', b'K', 3, 4, ..] => zip_archive(bytes),
+        [0x89, b'H', b'D', b'F', ..] => {
+            refusal("an HDF5 file, such as a Keras .h5 model", EXPORT_KERAS)
+        }
+        [_, _, _, _, b'T', b'F', b'L', b'3', ..] => {
+            refusal("a TFLite model", "give the model that it was converted from")
+        }
+        [_, _, _, _, b'O', b'R', b'T', b'M', ..] => refusal(
+            "a model in ONNX Runtime's .ort format",
+            "give the .onnx file that it was converted from",
+        ),
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'{', 0, _, 0, ..] | [0, b'{', 0, ..] => {
+            refusal("text in UTF-16", "save it as UTF-8")
+        }
+        _ => return None,
+    })
+}
+
+fn zip_archive(bytes: &[u8]) -> Diagnostic {
+    let archive = ZipArchive::new(Cursor::new(bytes)).ok();
+    let has = |end: &str| {
+        let mut names = archive.iter().flat_map(|archive| archive.file_names()).flatten();
+        names.any(|name| name.ends_with(end))
+    };
+    if has("model.weights.h5") {
+        refusal("a Keras model", EXPORT_KERAS)
+    } else if has("archive_format") || has("serialized_exported_program.json") {
+        refusal(
+            "a PyTorch exported program (.pt2)",
+            "call torch.onnx.export(torch.export.load(FILE), f=\"model.onnx\")",
+        )
+    } else if has("data.pkl") {
+        refusal("a PyTorch checkpoint", "load it into its model, and call torch.onnx.export")
+    } else if has(".npy") {
+        refusal("an .npz archive of arrays", "give it with --inputs or --weights")
+    } else {
+        refusal("a zip archive", "unpack it, or export the model that it holds to ONNX")
+    }
+}
+
+/// Protobuf's text form and ONNX's own both start with the version.
+fn onnx_as_text(bytes: &[u8]) -> Option<Diagnostic> {
+    let text = without_byte_order_mark(bytes).trim_ascii_start();
+    let text = text.strip_prefix(b"<").unwrap_or(text).trim_ascii_start();
+    text.starts_with(b"ir_version").then(|| {
+        refusal(
+            "an ONNX model as text",
+            "read it with onnx.load, and write it with onnx.save as .onnx",
+        )
+    })
+}
+
+/// These start with a version, and a GraphDef with a node.
+fn other_than_graph_def(bytes: &[u8]) -> Option<Diagnostic> {
+    const META_GRAPHS_FIELD: u32 = 2;
+    let mut fields = protobuf_fields(bytes);
+    fields.next().filter(|field| (field.number, field.wire_type) == (1, WireType::Varint))?;
+    let messages = fields.filter(|field| field.wire_type == WireType::LengthDelimited);
+    let numbers: Vec<_> = messages.map(|field| field.number).collect();
+    if numbers.contains(&ONNX_GRAPH_FIELD) {
+        return Some(refusal(
+            "an ONNX model, and .pb stands for a GraphDef",
+            "end its name in .onnx",
+        ));
+    }
+    let is_saved_model = !numbers.is_empty() && numbers.iter().all(|&n| n == META_GRAPHS_FIELD);
+    is_saved_model.then(|| refusal("part of a TensorFlow SavedModel", FREEZE))
+}
