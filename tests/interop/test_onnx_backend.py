@@ -4,19 +4,27 @@ An input that decides a shape is frozen, with the very flags that the refusal su
 """
 
 import re
-from pathlib import Path
+import warnings
 
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
+from onnx.backend.test.case.node import collect_testcases
 from toolchain import Arrays, Tosalize, assert_close, run_in_reference_model
 
-SUITE = Path(onnx.__file__).parent / "backend" / "test" / "data" / "node"
-# An expanded case repeats another, with the operator's definition written out.
-# The values that the int8 cases of QLinearMatMul expect wrap, where its definition saturates.
-LEFT_OUT = re.compile("_expanded|qlinearmatmul_.D_int8")
-CASES = sorted(path.name for path in SUITE.iterdir() if not LEFT_OUT.search(path.name))
+NEWEST_OPSET = 26
+LEFT_OUT = re.compile(
+    # It repeats another, with the operator's definition written out.
+    "_expanded"
+    # The values that it expects wrap, where the definition saturates.
+    "|qlinearmatmul_.D_int8"
+    # The values that it expects are not onnxruntime's.
+    "|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+)
+CHANGED_MEANING = re.compile("hammingwindow")
+with warnings.catch_warnings(action="ignore"):
+    CASES = {case.name: case for case in collect_testcases(None) if not LEFT_OUT.search(case.name)}
 
 # Each of these cases must be refused for the cause beside it, and no other case may be.
 REFUSED = {
@@ -31,49 +39,66 @@ REFUSED = {
 }
 
 
-def read(folder: Path, kind: str, ports: list[onnx.ValueInfoProto]) -> Arrays:
-    files = (folder / "test_data_set_0" / f"{kind}_{index}.pb" for index in range(len(ports)))
-    return {
-        port.name: numpy_helper.to_array(onnx.load_tensor(file))
-        for port, file in zip(ports, files, strict=True)
-    }
+def arrays(ports: list[onnx.ValueInfoProto], values: list[object]) -> Arrays:
+    def array(value: object) -> np.ndarray:
+        is_stored = isinstance(value, onnx.TensorProto)
+        return numpy_helper.to_array(value) if is_stored else np.asarray(value)
+
+    tensors = ((port, value) for port, value in zip(ports, values, strict=True))
+    return {port.name: array(x) for port, x in tensors if port.type.HasField("tensor_type")}
 
 
-def refusal(case: str, graph: onnx.GraphProto) -> str | None:
+def at_a_known_opset(name: str, model: onnx.ModelProto) -> onnx.ModelProto:
+    """Most cases of a later opset are valid, and mean the same, in the newest one that is read."""
+    older = onnx.ModelProto()
+    older.CopyFrom(model)
+    for opset in older.opset_import:
+        opset.version = min(opset.version, NEWEST_OPSET)
+    try:
+        onnx.checker.check_model(older, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return model
+    return model if CHANGED_MEANING.search(name) else older
+
+
+def refusal(case: str, model: onnx.ModelProto, expected: Arrays) -> str | None:
     """A pattern for the message that the case must be refused with."""
+    if any(opset.version > NEWEST_OPSET for opset in model.opset_import):
+        return "is newer than"
+    graph = model.graph
     for names, cause in REFUSED.items():
         if re.search(names, case):
             return cause
     if not all(port.type.HasField("tensor_type") for port in [*graph.input, *graph.output]):
         return "no sequences, maps or optional values|where TOSA needs a tensor"
-    if any(array.size == 0 for array in read(SUITE / case, "output", graph.output).values()):
+    if any(array.size == 0 for array in expected.values()):
         return "no empty tensors"
     return None
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", sorted(CASES))
 def test_node(tosalize: Tosalize, case: str) -> None:
-    folder, result = SUITE / case, tosalize.folder / "model.json"
-    graph = onnx.load(folder / "model.onnx").graph
+    model, result = at_a_known_opset(case, CASES[case].model), tosalize.folder / "model.json"
+    onnx.save(model, tosalize.folder / "model.onnx")
+    given, wanted = CASES[case].data_sets[0]
+    inputs, expected = arrays(model.graph.input, given), arrays(model.graph.output, wanted)
     flags = []
-    for index, port in enumerate(graph.input):
+    for port in model.graph.input:
         if any(not size.HasField("dim_value") for size in port.type.tensor_type.shape.dim):
-            sizes = onnx.load_tensor(folder / "test_data_set_0" / f"input_{index}.pb").dims
-            flags += ["--shape", f"{port.name}={'x'.join(map(str, sizes))}"]
+            flags += ["--shape", f"{port.name}={'x'.join(map(str, inputs[port.name].shape))}"]
 
-    for _ in range(len(graph.input) + 1):
-        done = tosalize("legalize", folder / "model.onnx", *flags, "-o", result, check=False)
+    for _ in range(len(inputs) + 1):
+        done = tosalize("legalize", "model.onnx", *flags, "-o", result, check=False)
         deciding = re.findall(r"--bind (\S+)=FILE", done.stderr)
         if not deciding:
             break
         for name in set(deciding):
-            np.save(tosalize.folder / f"{name}.npy", read(folder, "input", graph.input)[name])
+            np.save(tosalize.folder / f"{name}.npy", inputs[name])
             flags += ["--bind", f"{name}={name}.npy"]
 
-    if cause := refusal(case, graph):
+    if cause := refusal(case, model, expected):
         assert done.returncode == 1
         assert re.search(cause, done.stderr), done.stderr
         return
     assert done.returncode == 0, done.stderr
-    found = run_in_reference_model(result, read(folder, "input", graph.input))
-    assert_close(found, read(folder, "output", graph.output), rtol=1e-3, atol=1e-5)
+    assert_close(run_in_reference_model(result, inputs), expected, rtol=1e-3, atol=1e-5)

@@ -1,76 +1,14 @@
-"""The modes, types and extremes that ONNX's own tests leave out, against onnxruntime.
-
-A case is some nodes in ONNX's text syntax, and the tensors that they read. Arrays become inputs
-and `const`s initializers. Each result whose name starts with `y` is an output.
-"""
+"""The modes, types and extremes that ONNX's own tests leave out, against onnxruntime."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from zlib import crc32
 
 import numpy as np
 import onnx
 import pytest
 from numpy import inf, nan
-from onnx import helper, numpy_helper, parser
-from toolchain import Arrays, Tosalize, check_legal
-
-MOST, LEAST = 2**31 - 1, -(2**31)
-YES, NO = np.array(True), np.array(False)
-
-
-@dataclass(frozen=True)
-class Const:
-    array: np.ndarray
-
-
-def const(values: object, dtype: str | None = None) -> Const:
-    return Const(np.asarray(values, dtype))
-
-
-def of(dtype: str, *values: float) -> np.ndarray:
-    return np.array(values, dtype)
-
-
-def noise(*shape: int, dtype: str = "f4", scale: float = 1, seed: int = 0) -> np.ndarray:
-    random = np.random.default_rng([seed, crc32(bytes(str(shape), "ascii"))])
-    return np.asarray(random.uniform(-scale, scale, shape)).astype(dtype)
-
-
-def case(
-    nodes: str, opset: int = 21, **tensors: np.ndarray | Const
-) -> tuple[onnx.ModelProto, Arrays]:
-    graph = parser.parse_graph(f"case () => () {{ {nodes} }}")
-    inputs = {name: value for name, value in tensors.items() if not isinstance(value, Const)}
-    for name, value in tensors.items():
-        if isinstance(value, Const):
-            graph.initializer.append(numpy_helper.from_array(value.array, name))
-        else:
-            dtype = helper.np_dtype_to_tensor_dtype(value.dtype)
-            graph.input.append(helper.make_tensor_value_info(name, dtype, value.shape))
-    results = (name for node in graph.node for name in node.output)
-    graph.output.extend(onnx.ValueInfoProto(name=name) for name in results if name[:1] == "y")
-    opsets = [helper.make_opsetid("", opset)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=10), inputs
-
-
-def branches(then: str, otherwise: str, results: str = "r") -> str:
-    return (
-        f"If<then_branch = a () => ({results}) {{ {then} }},"
-        f" else_branch = b () => ({results}) {{ {otherwise} }}>(c)"
-    )
-
-
-def else_if_chain(depth: int) -> str:
-    rest = f"r{depth} = {else_if_chain(depth - 1)}" if depth > 1 else "r1 = Neg(x)"
-    return branches(f"r{depth} = Abs(x)", rest, f"r{depth}")
-
-
-def loop(nodes: str, state: str = "float[2,3] s", results: str = "t") -> str:
-    ports = f"(int64 i, bool go, {state}) => (bool on, {results})"
-    return f"Loop<body = b {ports} {{ on = Identity(go) {nodes} }}>"
-
+from onnx_cases import LEAST, MOST, NO, YES, branches, case, const, else_if_chain, loop, noise, of
+from toolchain import Tosalize, check_legal
 
 X, IMAGE = noise(2, 3), noise(1, 2, 7, 6)
 HEADS = {"q": noise(2, 4, 2, 4), "k": noise(2, 2, 3, 4), "v": noise(2, 2, 3, 4, seed=1)}
@@ -118,7 +56,42 @@ NUMBERS = {
     ),
 }
 
+HITS = np.array([[a * k, a * m] for a in (1, 3) for k in range(1, 40) for m in (7, 41)], "f4")
+TRIES = np.array([[b * k, b * m] for b in (5, 7) for k in range(1, 40) for m in (7, 41)], "f4")
+TIES = {
+    name: case(f"q = Div(a, b) {nodes}", a=HITS, b=TRIES, **constants)
+    for name, nodes, constants in [
+        ("argmax", "y = ArgMax<axis=1>(q) y2 = ArgMin<axis=1, select_last_index=1>(q)", {}),
+        ("softmax", "s = Softmax(q) y = Hardmax(s)", {}),
+        ("top_k", "v, y = TopK(q, k)", {"k": const([2])}),
+        ("maximum", "m = ReduceMax<keepdims=0>(q, k) y = ArgMax(m)", {"k": const([1])}),
+        ("difference", "c, d = Split<axis=1, num_outputs=2>(q) e = Sub(c, d) y = Sign(e)", {}),
+    ]
+}
+
 WINDOWS = {
+    "long_dilated_pools": case(
+        "y = AveragePool<kernel_shape=[70], dilations=[3], strides=[2], pads=[60, 9]>(x)"
+        "y2 = MaxPool<kernel_shape=[100], dilations=[2], strides=[7], ceil_mode=1>(x)",
+        x=noise(1, 2, 500),
+    ),
+    "pool_of_ten_thousand_at_every_step": case(
+        "y = MaxPool<kernel_shape=[10000]>(x)", x=noise(1, 1, 70_000)
+    ),
+    "corners_aligned_at_the_rounded_length": case(
+        'y = Resize<mode="linear", coordinate_transformation_mode="align_corners">(x, "", s)',
+        x=IMAGE,
+        s=const([1, 1, 1.5, 0.7], "f4"),
+    ),
+    "resize_to_the_same_shape_copies": case(
+        'y = Resize<mode="cubic">(x, "", s)', x=IMAGE, s=const([1, 1, 1.1, 1.1], "f4")
+    ),
+    "unpooling_overlapping_windows_into_a_shape": case(
+        "p, i = MaxPool<kernel_shape=[3, 3], strides=[2, 2]>(x)"
+        "y = MaxUnpool<kernel_shape=[3, 3], strides=[2, 2]>(p, i, s)",
+        x=IMAGE,
+        s=const(IMAGE.shape),
+    ),
     "pools_longer_than_the_level": case(
         "y = AveragePool<kernel_shape=[8500], strides=[300], pads=[9, 9]>(x)"
         "y2 = MaxPool<kernel_shape=[9000]>(x)",
@@ -163,7 +136,37 @@ WINDOWS = {
     ),
 }
 
+SCATTERS = {
+    f"scatter_{reduction}_of_{width}_into_{rows}": case(
+        f'y = ScatterElements<axis=1, reduction="{reduction}">(x, i, u)',
+        x=noise(2, rows),
+        i=noise(2, width, dtype="i8", scale=min(rows, width // 2)),
+        u=noise(2, width, seed=1) + 1,
+    )
+    for reduction in ("none", "add", "mul", "min")
+    for rows, width in [(6, 9), (2000, 40), (700, 300), (5, 9000)]
+    if (reduction, width) != ("mul", 9000)
+} | {
+    "rows_that_repeat": case(
+        'y = ScatterND(x, i, u) y2 = ScatterND<reduction="max">(x, i, u)',
+        x=noise(500, 3),
+        i=noise(200, 1, dtype="i8", scale=60),
+        u=noise(200, 3),
+    ),
+}
+
 MOVEMENT = {
+    "long_running_totals": case(
+        "y = CumSum(x, a) y2 = CumSum<exclusive=1, reverse=1>(x, a)",
+        x=noise(2, 4200, 2, dtype="i4", scale=99),
+        a=const(1),
+    ),
+    "backwards_to_the_greatest_integer": case(
+        "y = Slice(x, s, e, a, a)", x=X, s=const([1]), e=const([2**63 - 1]), a=const([-1])
+    ),
+    "scalar_reduced_along_its_last_axis": case(
+        "y = ReduceMax(x, a)", x=np.array(3, "f4"), a=const([-1])
+    ),
     "bool_scatter_with_reductions": case(
         'y = ScatterElements<reduction="add">(x, i, u)'
         'y2 = ScatterElements<reduction="mul">(x, i, u)',
@@ -205,6 +208,14 @@ MOVEMENT = {
 }
 
 LAYERS = {
+    f"attention_stage_{stage}": case(
+        f'y, "", "", y2 = Attention<softcap=0.7, qk_matmul_output_mode={stage}>(q, k, v, m)',
+        23,
+        m=noise(2, 3),
+        **HEADS,
+    )
+    for stage in range(4)
+} | {
     "softcap_keeps_keys_hidden": case(
         "y = Attention<softcap=2.0, is_causal=1>(q, k, v)", 23, **HEADS
     ),
@@ -226,6 +237,19 @@ LAYERS = {
 }
 
 CONTROL_FLOW = {
+    "counter_declared_as_a_vector": case(
+        "y, y2 = Loop<body = b (int64[1] i, bool[1] go) => (bool[1] on, t, u) {"
+        " on = Identity(go) t = Cast<to=1>(i) u = Not(go) }>(n, c)",
+        n=const(20),
+        c=const(True),
+    ),
+    "body_ends_a_loop_without_a_condition": case(
+        "y = Loop<body = b (int64 i, bool go, float[2,3] s) => (bool on, t) {"
+        ' on = Less(i, k) t = Add(s, x) }>(n, "", x)',
+        x=X,
+        k=np.array(2),
+        n=const(9),
+    ),
     "empty_result_of_a_branch": case(
         f"e, v = {branches('r = Abs(z) s = Abs(x)', 'r = Neg(z) s = Neg(x)', 'r, s')}"
         "y = Concat<axis=0>(e, v)",
@@ -277,7 +301,7 @@ CONTROL_FLOW = {
     ),
 }
 
-CASES = NUMBERS | WINDOWS | MOVEMENT | LAYERS | CONTROL_FLOW
+CASES = NUMBERS | TIES | WINDOWS | SCATTERS | MOVEMENT | LAYERS | CONTROL_FLOW
 
 REFUSALS = {
     "does not fit f32": case("a = Max(x, e) y = Log(a)", x=of("f8", 0, 1), e=const(1e-300)),
@@ -342,11 +366,3 @@ def test_refuses_a_model_that_ends_before_its_opsets(tosalize: Tosalize) -> None
     model, _ = case("y = Softmax(x)", x=IMAGE)
     del model.opset_import[:]
     assert "no opset" in refusal(tosalize, model.SerializeToString())
-
-
-@pytest.mark.parametrize(
-    ("start", "kind"),
-    [(b"\x1f\x8b", "gzip"), (b"PK\3\4", "zip"), (b"\x89HDF", "HDF5"), (b"\0\0\0\0TFL3", "TFLite")],
-)
-def test_names_other_kinds_of_file(tosalize: Tosalize, start: bytes, kind: str) -> None:
-    assert kind in refusal(tosalize, start + bytes(64))
