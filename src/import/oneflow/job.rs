@@ -27,6 +27,10 @@ pub const TYPE_NAMES: &[&str] = &[
     "kUInt64",
     "kUInt128",
     "kInt16",
+    "kInt128",
+    "kComplex32",
+    "kComplex64",
+    "kComplex128",
 ];
 
 #[derive(Deserialize)]

@@ -24,6 +24,9 @@ pub const RULES: &[&[Rule]] = &[rules::RULES, windows::RULES];
 const FIRST_INPUTS: &[&str] =
     &["condition", "in", "x", "input", "input_tensor", "a", "b", "y", "weight", "indices"];
 const MAIN_RESULTS: &[&str] = &["y", "z", "out", "output", "output_tensor", "prob"];
+/// The kinds of attribute that rules read, alone or in lists.
+const READ_KINDS: &[&str] =
+    &["atbool", "atdatatype", "atdouble", "atfloat", "atint32", "atint64", "atshape", "atstring"];
 
 /// `weights` is read only if the job has variables.
 pub fn read(text: &[u8], weights: &Path) -> Result<Model> {
@@ -172,14 +175,14 @@ fn read_variables(path: &Path) -> Result<BTreeMap<String, Tensor>> {
     variables.map_err(|problem| {
         problem
             .about(format_args!("the variables in {}", path.display()))
-            .remedy("save the state_dict with numpy.savez, and give the file with --weights")
+            .remedy("save the variables with numpy.savez, and give the file with --weights")
     })
 }
 
 fn variable(tensor: Option<&Tensor>, blob: &job::Blob, path: &Path) -> Result<Constant> {
     let missing = || {
         problem!(Invalid, "the variable is missing from {}", path.display())
-            .remedy("save each variable under its op's name")
+            .remedy("save each variable under its op's name, with the module's named_buffers() and the tensors in the graph's own state_dict()")
     };
     let tensor = tensor.ok_or_else(missing)?;
     let declared = blob.data_type.map_or(Ok(tensor.dtype()), |code| dtype(code.into()))?;
@@ -208,7 +211,11 @@ fn of_kind(kind: &str, value: &Value) -> Result<Attribute, String> {
     let each = |items: &[Value]| {
         items.iter().map(|item| of_kind(kind, item)).collect::<Result<_, _>>().map(Attribute::List)
     };
+    // Such as a complex number or a memory format. They matter only in a node that is needed.
+    let has_no_form =
+        !kind.is_empty() && !READ_KINDS.iter().any(|read| kind.replace("list", "") == *read);
     match value {
+        _ if has_no_form => Ok(Attribute::Other),
         Value::Array(items) => each(items),
         Value::Object(fields) => {
             each(fields.values().find_map(Value::as_array).map_or(&[], Vec::as_slice))

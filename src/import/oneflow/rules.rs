@@ -10,6 +10,8 @@ use crate::import::node::{Node, axes_in, axis_in};
 use crate::import::rule::{Binary, Rule, binary, many, one, unary};
 use crate::import::shared::{self, batch_moments, batch_norm};
 
+const OF_0_8: &str = "As OneFlow 0.8 writes it.";
+
 pub const RULES: &[Rule] = &[
     unary("abs", 1, |x| x.abs()),
     unary("acos", 1, |x| x.acos()),
@@ -38,12 +40,12 @@ pub const RULES: &[Rule] = &[
     unary("negative", 1, |x| -x),
     unary("ones_like", 1, |x| x.like(1).broadcast_to(&x.shape())),
     unary("reciprocal", 1, |x| x.reciprocal()),
-    unary("relu", 1, |x| x.relu()),
+    unary("relu", 1, |x| if is_bool(x) { x } else { x.relu() }),
     unary("round", 1, |x| x.round()),
     unary("rsqrt", 1, |x| x.rsqrt()),
     unary("selu", 1, shared::selu),
     unary("sigmoid", 1, |x| x.sigmoid()),
-    unary("sigmoid_v2", 1, |x| x.sigmoid()),
+    unary("sigmoid_v2", 1, |x| x.sigmoid()).note(OF_0_8),
     unary("sign", 1, |x| x.sign()),
     unary("silu", 1, |x| x * x.sigmoid()),
     unary("sin", 1, |x| x.sin()),
@@ -56,7 +58,7 @@ pub const RULES: &[Rule] = &[
     unary("tanh", 1, |x| x.tanh()),
     unary("to_contiguous", 1, |x| x),
     unary("zero_like", 1, |x| x.like(0).broadcast_to(&x.shape())),
-    binary("broadcast_add", 1, |a, b| a + b),
+    binary("broadcast_add", 1, add),
     binary("broadcast_div", 1, |a, b| a / b),
     binary("broadcast_equal", 1, |a, b| a.equal(b)),
     binary("broadcast_greater", 1, |a, b| a.greater(b)),
@@ -68,9 +70,9 @@ pub const RULES: &[Rule] = &[
     binary("broadcast_logical_xor", 1, |a, b| a.cast(DType::Bool) ^ b.cast(DType::Bool)),
     binary("broadcast_maximum", 1, |a, b| a.max(b)),
     binary("broadcast_minimum", 1, |a, b| a.min(b)),
-    binary("broadcast_mul", 1, |a, b| a * b),
+    binary("broadcast_mul", 1, multiply),
     binary("broadcast_not_equal", 1, |a, b| !a.equal(b)),
-    binary("broadcast_pow", 1, |a, b| a.pow(b)),
+    binary("broadcast_pow", 1, power),
     binary("broadcast_sub", 1, |a, b| a - b),
     binary("elementwise_maximum", 1, |a, b| a.max(b)),
     binary("elementwise_minimum", 1, |a, b| a.min(b)),
@@ -78,9 +80,9 @@ pub const RULES: &[Rule] = &[
     binary("prelu", 1, |x, slope| {
         x.leaky_relu(slope.flatten().placed(x.rank().clamp(1, 2) - 1, x.rank()))
     }),
-    binary("scalar_add_by_tensor", 1, |a, b| a + b.reshape(&[])),
+    binary("scalar_add_by_tensor", 1, |a, b| add(a, b.reshape(&[]))),
     binary("scalar_div_by_tensor", 1, |a, b| a / b.reshape(&[])),
-    binary("scalar_mul_by_tensor", 1, |a, b| a * b.reshape(&[])),
+    binary("scalar_mul_by_tensor", 1, |a, b| multiply(a, b.reshape(&[]))),
     binary("scalar_sub_by_tensor", 1, |a, b| a - b.reshape(&[])),
     one("scalar_add", 1, |n| with_scalar(n, |a, b| a + b)),
     one("scalar_div", 1, |n| with_scalar(n, |a, b| a / b)),
@@ -92,17 +94,16 @@ pub const RULES: &[Rule] = &[
     one("scalar_logical_not_equal", 1, |n| with_scalar(n, |a, b| !a.equal(b))),
     one("scalar_mul", 1, |n| with_scalar(n, |a, b| a * b)),
     one("scalar_pow", 1, |n| with_scalar(n, |a, b| a.pow(b))),
-    one("add_n", 1, |n| Ok(n.inputs_from(1).into_iter().fold(n.x(), |sum, term| sum + term))),
+    one("add_n", 1, |n| Ok(n.inputs_from(1).into_iter().fold(n.x(), add))),
     one("batch_matmul", 1, matmul),
-    one("bias_add", 1, |n| Ok(n.x() + n.input(1).placed(axis(n, "axis")?, n.x().rank()))),
+    one("bias_add", 1, |n| Ok(add(n.x(), n.input(1).placed(axis(n, "axis")?, n.x().rank())))),
     one("broadcast_matmul", 1, matmul),
     one("cast", 1, |n| Ok(n.ignore(&["pin_memory"]).x().cast(dtype(n.need("dtype")?)?))),
+    one("cat", 1, concat).note("From OneFlow 1.0 on."),
     one("clip_by_scalar", 1, |n| Ok(n.x().clamp(bound(n, "min")?, bound(n, "max")?))),
     one("clip_by_scalar_max", 1, |n| Ok(n.x().min(bound(n, "max")?))),
     one("clip_by_scalar_min", 1, |n| Ok(n.x().max(bound(n, "min")?))),
-    one("concat", 1, |n| {
-        Ok(n.builder.concat(&n.ignore(&["max_dim_size"]).inputs_from(0), axis(n, "axis")?))
-    }),
+    one("concat", 1, concat).note("Before OneFlow 1.0."),
     one("constant", 1, constant),
     one("elu", 1, |n| Ok(n.x().elu(n.float("alpha", 1.0)))),
     one("expand", 1, expand),
@@ -110,13 +111,14 @@ pub const RULES: &[Rule] = &[
     one("flatten", 1, |n| {
         Ok(n.x()
             .merge(n.axis("start_dim", 0, n.x().rank())?..n.axis("end_dim", -1, n.x().rank())? + 1))
-    }),
+    })
+    .note(OF_0_8),
     one("flip", 1, |n| Ok(axes(n, "dims")?.into_iter().fold(n.x(), Val::reverse))),
     one("gather", 1, |n| Ok(n.x().gather(axis(n, "axis")?, n.input(1)))),
     one("hardtanh", 1, |n| Ok(n.x().clamp(n.float("min_val", -1.0), n.float("max_val", 1.0)))),
     many("layer_norm", 1, layer_norm),
     one("leaky_relu", 1, |n| Ok(n.x().leaky_relu(n.need::<f64>("alpha")?))),
-    one("masked_fill", 1, |n| Ok(n.x().except(n.input(1).cast(DType::Bool), operand(n)))),
+    one("masked_fill", 1, masked_fill),
     one("matmul", 1, matmul),
     one("narrow", 1, |n| {
         Ok(n.x().narrow(axis(n, "dim")?, n.need::<usize>("start")?, n.need::<usize>("length")?))
@@ -165,6 +167,26 @@ pub fn plus<'b>(n: &Node<'_, 'b>, x: Val<'b>, argument: &str) -> Val<'b> {
     n.argument(argument).map_or(x, |term| x + term)
 }
 
+fn is_bool(x: Val) -> bool {
+    x.dtype() == DType::Bool
+}
+
+// Where the types of two operands differ, the job has a cast. Two bools stay bools, and a
+// result is true unless it is 0. Their difference and quotient vary with OneFlow's kernel, so
+// those are left to be refused.
+
+fn add<'b>(a: Val<'b>, b: Val<'b>) -> Val<'b> {
+    if is_bool(a) { a | b } else { a + b }
+}
+
+fn multiply<'b>(a: Val<'b>, b: Val<'b>) -> Val<'b> {
+    if is_bool(a) { a & b } else { a * b }
+}
+
+fn power<'b>(a: Val<'b>, b: Val<'b>) -> Val<'b> {
+    if is_bool(a) { a | !b } else { a.pow(b) }
+}
+
 fn with_scalar<'b>(n: &Node<'_, 'b>, operator: Binary) -> Result<Val<'b>> {
     Ok(operator(n.x(), n.x().like(operand(n))))
 }
@@ -177,6 +199,12 @@ fn operand(n: &Node) -> Scalar {
     }
 }
 
+fn masked_fill<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let values = [operand(n), n.flag("bool_operand", false).into()];
+    let value = values[usize::from(n.flag("has_bool_operand", false))];
+    Ok(n.x().except(n.input(1).cast(DType::Bool), value))
+}
+
 fn bound(n: &Node, end: &str) -> Result<Scalar> {
     let [int, float] = ["integral", "floating"].map(|kind| format!("{kind}_{end}"));
     Ok(match n.ignore(&[&int, &float]).x().dtype().is_float() {
@@ -185,9 +213,15 @@ fn bound(n: &Node, end: &str) -> Result<Scalar> {
     })
 }
 
+fn concat<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    Ok(n.builder.concat(&n.ignore(&["max_dim_size"]).inputs_from(0), axis(n, "axis")?))
+}
+
+/// A complex value comes with a complex type, which is refused.
 fn constant<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    n.ignore(&["complex_value", "is_complex_value", "nd_sbp"]);
     let values = [Scalar::from(n.int("integer_value", 0)), n.float("floating_value", 0.0).into()];
-    let value = values[usize::from(n.ignore(&["nd_sbp"]).need::<bool>("is_floating_value")?)];
+    let value = values[usize::from(n.need::<bool>("is_floating_value")?)];
     Ok(n.builder.scalar(dtype(n.need("dtype")?)?, value).broadcast_to(&dims(n, "shape")?))
 }
 

@@ -1,6 +1,6 @@
 //! OneFlow's convolutions, pools and upsampling.
 
-use tosalize_dialects::nn::{Layout, Nn, Pooling, Span};
+use tosalize_dialects::nn::{Layout, Nn, Pooling, Reduction, Span};
 use tosalize_dialects::{DType, Dim, Result, ensure};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::{
@@ -62,7 +62,7 @@ fn window(n: &Node, [strides, dilations, padding]: [&str; 3]) -> Result<Vec<Span
 
 fn convolve<'b>(n: &Node<'_, 'b>, op: Nn, weights: Val<'b>) -> Result<Val<'b>> {
     ensure!(
-        n.ignore(&["filters"]).x().dtype().is_float(),
+        n.ignore(&["filters", "tuning_cache"]).x().dtype().is_float(),
         "it takes floats, not {}",
         n.x().dtype()
     );
@@ -136,24 +136,29 @@ fn adaptive_average<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     if bins.iter().all(|&bins| bins == 1) {
         return Ok(x.mean(axes));
     }
-    axes.zip(bins).try_fold(x, |x, (axis, bins)| {
-        let length = x.fixed_dim(axis)?;
-        let mean = |bin: usize| {
-            x.narrow(
-                axis,
-                bin * length / bins,
-                ((bin + 1) * length).div_ceil(bins) - bin * length / bins,
-            )
-            .mean([axis])
-        };
-        Ok(match length % bins {
-            0 => x
-                .regroup(axis..axis + 1, &[bins.into(), (length / bins).into()])
-                .mean([axis + 1])
-                .squeeze(&[axis + 1]),
-            _ => n.builder.concat(&(0..bins).map(mean).collect::<Vec<_>>(), axis),
-        })
-    })
+    let reduced = |x: Val<'b>, kind| {
+        axes.clone().zip(&bins).try_fold(x, |x, (axis, &bins)| reduce_bins(x, kind, axis, bins))
+    };
+    if x.dtype().is_float() {
+        return reduced(x, Reduction::Mean);
+    }
+    // A mean along one axis after the other would truncate more than once.
+    let ones = x.like(1).broadcast_to(&x.shape());
+    Ok(reduced(x, Reduction::Sum)? / reduced(ones, Reduction::Sum)?)
+}
+
+/// Bins overlap where they do not divide the axis.
+fn reduce_bins(x: Val, kind: Reduction, axis: usize, bins: usize) -> Result<Val> {
+    let length = x.fixed_dim(axis)?;
+    if length % bins == 0 {
+        let grouped = x.regroup(axis..axis + 1, &[bins.into(), (length / bins).into()]);
+        return Ok(grouped.reduce(kind, [axis + 1]).squeeze(&[axis + 1]));
+    }
+    let reduced = |bin: usize| {
+        let (start, end) = (bin * length / bins, ((bin + 1) * length).div_ceil(bins));
+        x.narrow(axis, start, end - start).reduce(kind, [axis])
+    };
+    Ok(x.builder.concat(&(0..bins).map(reduced).collect::<Vec<_>>(), axis))
 }
 
 fn upsample<'b>(n: &Node<'_, 'b>, filter: Filter) -> Result<Val<'b>> {
