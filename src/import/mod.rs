@@ -10,6 +10,8 @@ mod node;
 pub mod oneflow;
 pub mod onnx;
 mod order;
+#[cfg(test)]
+mod recorded;
 mod rule;
 mod scope;
 mod shared;

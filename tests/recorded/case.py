@@ -1,0 +1,41 @@
+"""A recorded case, and its form as one line of JSON, which `src/import/recorded/case.rs` reads."""
+
+import base64
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from .data import Array
+
+
+@dataclass
+class Case:
+    name: str
+    # An ONNX model or a GraphDef as bytes, or a OneFlow job as JSON.
+    model: bytes | dict[str, Any]
+    inputs: dict[str, Array] = field(default_factory=dict)
+    outputs: dict[str, Array] = field(default_factory=dict)
+    # The program that computed the outputs.
+    source: str = ""
+    # Those of a OneFlow job.
+    variables: dict[str, Array] = field(default_factory=dict)
+    # In place of outputs: the tensor to ask for, the operator to blame, and words of the cause.
+    refusal: dict[str, str] = field(default_factory=dict)
+    tolerance: float = 0.0
+
+    def within(self, tolerance: float) -> "Case":
+        """Allows a larger error than usual, as a share of 1 + |value|. Say why where you use it."""
+        self.tolerance = tolerance
+        return self
+
+    def as_json(self) -> str:
+        fields = {name: value for name, value in vars(self).items() if value}
+        return json.dumps(fields, default=encoded, separators=(",", ":"))
+
+
+def encoded(value: bytes | Array) -> object:
+    """Bytes are base64. A tensor is its type, its shape and its little-endian elements."""
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    dtype = "bool" if value.dtype == bool else f"{value.dtype.kind}{8 * value.itemsize}"
+    return [dtype, value.shape, value.astype(value.dtype.newbyteorder("<")).tobytes()]

@@ -1,0 +1,1 @@
+"""Recorded with the onnx and the onnxruntime that tests/requirements.txt pins."""

@@ -1,0 +1,63 @@
+"""Calls, conditionals, loops and tensor lists."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ..case import Case
+from ..data import f32, floats, i32
+from .recorder import Function, function, op
+
+VECTOR, SCALAR = tf.TensorSpec([3]), tf.TensorSpec([])
+
+
+def cases() -> Iterator[Case]:
+    yield from calls()
+    yield from lists()
+
+
+def callee(body: Function, *arguments: Any) -> Any:
+    return tf.function(body, autograph=False).get_concrete_function(*arguments)
+
+
+def calls() -> Iterator[Case]:
+    branches = [callee(body, VECTOR) for body in [lambda x: -x, lambda x: x * x, lambda x: x + 2]]
+    result = [tf.float32]
+    for name in ["PartitionedCall", "StatefulPartitionedCall"]:
+        difference = callee(lambda a, b: a - b, VECTOR, VECTOR)
+        yield op(name, (floats(3), floats(3)), Tout=result, f=difference)
+    for name, condition in [("If", np.array(True)), ("If", i32(0)), ("StatelessIf", f32(-0.5))]:
+        yield op(
+            name,
+            condition,
+            (floats(3),),
+            Tout=result,
+            then_branch=branches[0],
+            else_branch=branches[1],
+        )
+    for name, index in [("Case", 0), ("Case", -1), ("StatelessCase", 1)]:
+        yield op(name, i32(index), (floats(3),), Tout=result, branches=branches)
+    more = callee(lambda count, x: count < 20, SCALAR, VECTOR)
+    turn = callee(lambda count, x: (count * 2, count - x), SCALAR, VECTOR)
+    # A loop from a constant is written out.
+    for name, start in [("While", f32(1.5)), ("StatelessWhile", f32(3)), ("StatelessWhile", 3.0)]:
+        yield op(name, (start, floats(3)), cond=more, body=turn)
+
+
+def lists() -> Iterator[Case]:
+    def read(x: Any, at: Any, several: Any) -> Any:
+        items = tf.TensorArray(tf.float32, 3).unstack(x)
+        length = tf.raw_ops.TensorListLength(input_handle=items.flow)
+        return items.read(at), items.gather(several), length
+
+    def written(a: Any, b: Any, at: Any) -> Any:
+        return tf.TensorArray(tf.float32, 4, element_shape=[2]).write(at, a).write(0, b).stack()
+
+    def running(x: Any) -> Any:
+        return tf.scan(lambda old, item: item - old, x)
+
+    yield function("reading a list", read, floats(3, 2), i32(1), i32([2, 0]))
+    yield function("writing a list", written, floats(2), floats(2), i32(2))
+    yield function("lists in a loop", running, floats(20))
