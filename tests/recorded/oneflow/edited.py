@@ -1,5 +1,6 @@
 """Forms that OneFlow 0.9 cannot be made to write. Each is its job and its values for the same
-function, with the ops edited as OneFlowUserOps.td and OneFlowBase.td define them in that release.
+function, with the ops edited to be as 0.8.0 exports them, or as OneFlowUserOps.td and
+OneFlowBase.td define them.
 """
 
 import operator

@@ -7,7 +7,7 @@ import oneflow as flow
 from oneflow import nn
 
 from ..case import Case
-from ..data import floats, ints
+from ..data import floats, i32
 from .recorder import case
 
 
@@ -61,7 +61,9 @@ def pools() -> Iterator[Case]:
     yield case("adaptive_avg_pool1d", nn.AdaptiveAvgPool1d(3), floats(1, 2, 5))
     yield case("adaptive_avg_pool2d", nn.AdaptiveAvgPool2d((2, 3)), floats(1, 1, 4, 4))
     yield case("adaptive_avg_pool2d", nn.AdaptiveAvgPool2d(1), floats(1, 2, 2, 3))
-    yield case("adaptive_avg_pool2d of integers", nn.AdaptiveAvgPool2d(2), ints(1, 3, 4, 3))
+    # The means of these columns, truncated, have another mean than the whole.
+    columns = i32([[[[1, 0, -5], [3, -1, 2]]]])
+    yield case("adaptive_avg_pool2d of integers", nn.AdaptiveAvgPool2d((1, 2)), columns)
     yield case("adaptive_avg_pool3d", nn.AdaptiveAvgPool3d((1, 2, None)), floats(1, 1, 2, 3, 2))
 
 
