@@ -8,17 +8,18 @@ import numpy as np
 import onnx
 from framework_seeds import graphdef, oneflow, tensorflow
 from onnx import helper, numpy_helper
+from onnx.backend.test.case.node import collect_testcases
 
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "tiny_cnn.onnx"
 MOST_BYTES = 2048
 
 
 def models(folder: Path) -> None:
-    """Our example, and the small operator tests that the onnx package installs."""
+    """Our example, and the small operator tests that the onnx package computes."""
     shutil.copy(EXAMPLE, folder)
-    for model in Path(onnx.__file__).parent.glob("backend/test/data/node/*/model.onnx"):
-        if model.stat().st_size <= MOST_BYTES:
-            shutil.copy(model, folder / model.parent.name)
+    for case in collect_testcases(None):  # type: ignore[arg-type]
+        if case.model is not None and case.model.ByteSize() <= MOST_BYTES:
+            onnx.save(case.model, folder / case.name)
 
 
 def arrays(folder: Path) -> None:

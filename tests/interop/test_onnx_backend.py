@@ -35,7 +35,9 @@ REFUSED = {
     r"NCd1d2d3d4d5": "the rank is 7",
     r"bernoulli|training_dropout(_default)?(_mask)?$": "random",
     r"nonmaxsuppression|unique|image_decoder": "depends on the data",
-    r"ai_onnx_ml|adagrad|adam|momentum": "is not supported",
+    r"ai_onnx_ml|adagrad|adam|momentum|flexattention": "is not supported",
+    r"attention.*_window": '"left_window_size" has no meaning',
+    r"scatter.*_mean": '"reduction" is "mean"',
 }
 
 
@@ -101,4 +103,6 @@ def test_node(tosalize: Tosalize, case: str) -> None:
         assert re.search(cause, done.stderr), done.stderr
         return
     assert done.returncode == 0, done.stderr
-    assert_close(run_in_reference_model(result, inputs), expected, rtol=1e-3, atol=1e-5)
+    # As in ONNX's own runner: its bf16 values are rounded at every step, and ours once.
+    rtol = 2**-6 if case.endswith("_bf16") else 1e-3
+    assert_close(run_in_reference_model(result, inputs), expected, rtol=rtol, atol=1e-5)

@@ -164,9 +164,6 @@ MOVEMENT = {
     "backwards_to_the_greatest_integer": case(
         "y = Slice(x, s, e, a, a)", x=X, s=const([1]), e=const([2**63 - 1]), a=const([-1])
     ),
-    "scalar_reduced_along_its_last_axis": case(
-        "y = ReduceMax(x, a)", x=np.array(3, "f4"), a=const([-1])
-    ),
     "bool_scatter_with_reductions": case(
         'y = ScatterElements<reduction="add">(x, i, u)'
         'y2 = ScatterElements<reduction="mul">(x, i, u)',
@@ -240,8 +237,8 @@ CONTROL_FLOW = {
     "counter_declared_as_a_vector": case(
         "y, y2 = Loop<body = b (int64[1] i, bool[1] go) => (bool[1] on, t, u) {"
         " on = Identity(go) t = Cast<to=1>(i) u = Not(go) }>(n, c)",
-        n=const(20),
-        c=const(True),
+        n=const([20]),
+        c=const([True]),
     ),
     "body_ends_a_loop_without_a_condition": case(
         "y = Loop<body = b (int64 i, bool go, float[2,3] s) => (bool on, t) {"
@@ -346,6 +343,22 @@ def test_literal_form_matches_onnxruntime(check_onnx: Callable[..., Path], name:
 @pytest.mark.parametrize("cause", REFUSALS)
 def test_refuses_rather_than_guesses(tosalize: Tosalize, cause: str) -> None:
     assert cause in refusal(tosalize, REFUSALS[cause][0].SerializeToString())
+
+
+def test_a_scalar_has_a_last_axis_to_reduce(tosalize: Tosalize) -> None:
+    """PyTorch's exporter writes this, for what it computes as the scalar itself."""
+    model, inputs = case("y = ReduceMax(x, a)", x=np.array(3, "f4"), a=const([-1]))
+    onnx.save(model, tosalize.folder / "model.onnx")
+    assert tosalize.run(tosalize.folder / "model.onnx", inputs)["y"].tolist() == 3
+
+
+def test_external_data_as_other_writers_name_it(tosalize: Tosalize) -> None:
+    model, inputs = case("y = Add(x, w)", x=X, w=const(X))
+    (tosalize.folder / "w.bin").write_bytes(X.tobytes())
+    onnx.external_data_helper.set_external_data(model.graph.initializer[0], "a/../w.bin", 0, 0)
+    model.graph.initializer[0].ClearField("raw_data")
+    (tosalize.folder / "model.onnx").write_bytes(model.SerializeToString())
+    assert (tosalize.run(tosalize.folder / "model.onnx", inputs)["y"] == 2 * X).all()
 
 
 def test_vast_integer_product_stays_within_the_level(tosalize: Tosalize) -> None:

@@ -5,9 +5,9 @@ use std::process::{Command, Output, Stdio};
 
 use serde_json::{Value as Json, json};
 use tempfile::TempDir;
-use tosalize::{Tensor, load_npz, save_npz};
+use tosalize::{Format, Options, Tensor, load_npz, save_npz};
 
-use crate::{GRAPHS, assert_says, graph_file, named};
+use crate::{GRAPHS, assert_says, graph_file, in_repository, named};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_tosalize");
 
@@ -100,7 +100,7 @@ fn wrong_usage_has_status_2_and_a_refusal_status_1() {
         ("run integer.txt -o ./integer.txt", 2, "would be lost"),
         ("legalize integer.txt --format dot -o integer.txt", 2, "would be lost"),
         ("legalize absent.onnx", 1, "absent.onnx"),
-        ("legalize . -o g.tosa", 1, "not a regular file"),
+        ("legalize . -o g.tosa", 1, "is a folder"),
         ("legalize integer.txt -o absent/g.tosa", 1, "absent/g.tosa"),
         ("legalize integer.txt --dim n=1", 1, "--dim"),
         ("run integer.txt", 1, "--inputs"),
@@ -204,4 +204,69 @@ fn the_log_behind_standard_output_is_not_replaced() {
         "echo first > log; exec \"$0\" legalize integer.txt --format dot -o /dev/stdout >> log";
     Command::new("sh").args(["-c", script, PROGRAM]).current_dir(&folder.0).output().unwrap();
     assert!(fs::read_to_string(folder.0.path().join("log")).unwrap().starts_with("first\ndigraph"));
+}
+
+#[test]
+fn a_dash_is_standard_output() {
+    let folder = Folder::new();
+    assert_eq!(folder.json("legalize integer.txt -o -")["regions"][0]["name"], "main");
+    fs::write(folder.0.path().join("k.txt"), "graph() { %0 = const [7] : i8[] return %0 y }")
+        .unwrap();
+    let archive = folder.command("run k.txt -o -").output().unwrap().stdout;
+    assert_eq!(folder.new_files(), 1);
+    fs::write(folder.0.path().join("y.npz"), archive).unwrap();
+    assert_eq!(load_npz(folder.0.path().join("y.npz")).unwrap()["y"].to_f64(), [7.0]);
+}
+
+#[test]
+fn a_read_only_file_is_not_replaced() {
+    let folder = Folder::new();
+    let path = folder.0.path().join("dynamic.txt");
+    let mut permissions = fs::metadata(&path).unwrap().permissions();
+    permissions.set_readonly(true);
+    fs::set_permissions(&path, permissions).unwrap();
+    assert_says(folder.run("legalize integer.txt -o dynamic.txt").err, &["read-only"]);
+    assert_eq!(fs::read(path).unwrap(), fs::read(graph_file("dynamic")).unwrap());
+}
+
+#[test]
+fn the_variables_beside_a_job_are_not_replaced() {
+    let folder = Folder::new();
+    let path = |name: &str| folder.0.path().join(name);
+    for name in ["oneflow.json", "variables.npz"] {
+        fs::copy(in_repository("examples/block").join(name), path(name)).unwrap();
+    }
+    let before = fs::read(path("variables.npz")).unwrap();
+    for command in ["legalize --format json", "run"] {
+        let finished = folder.run(&format!("{command} oneflow.json -o variables.npz"));
+        assert_says(finished.err, &["is an input, and would be lost"]);
+    }
+    let graph = tosalize::legalize(path("oneflow.json"), &Options::default()).unwrap();
+    assert_says(graph.save_as(path("variables.npz"), Format::Json).unwrap_err(), &["weights"]);
+    assert_eq!(fs::read(path("variables.npz")).unwrap(), before);
+}
+
+#[test]
+fn a_tensor_that_no_memory_holds_is_refused() {
+    let folder = Folder::new();
+    let vast = "f32[100000, 100000, 100000]";
+    let constant = format!("graph() {{ %0 = const [1] : {vast} return %0 y }}");
+    fs::write(folder.0.path().join("constant.txt"), constant).unwrap();
+    fs::write(folder.0.path().join("input.txt"), format!("graph(%0 x: {vast}) {{ return %0 x }}"))
+        .unwrap();
+    for line in ["run constant.txt --reference", "run constant.txt", "bench input.txt"] {
+        let finished = folder.run(&format!("{line} --level none"));
+        assert_eq!(finished.status, 1);
+        assert_says(finished.err, &["not enough memory"]);
+    }
+}
+
+#[test]
+fn a_check_of_no_outputs_fails() {
+    let folder = Folder::new();
+    fs::write(folder.0.path().join("none.txt"), "graph() { return }").unwrap();
+    save_npz(folder.0.path().join("none.npz"), &named([])).unwrap();
+    let finished = folder.run("check none.txt --expected none.npz");
+    assert_eq!(finished.status, 1);
+    assert_says(finished.err, &["nothing was checked"]);
 }

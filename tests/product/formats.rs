@@ -94,3 +94,23 @@ fn shapes_turn_a_dynamic_file_into_tosa_1_0() {
     assert!(!fixed.is_dynamic());
     assert_eq!(fixed.outputs()[0].shape, [2, 3, 4]);
 }
+
+#[test]
+fn a_gather_of_bools_keeps_the_version_that_its_file_declares() {
+    let text = "graph(%0 x: bool[1, 2, 1], %1 i: i32[1, 1]) {
+        %2 = tosa.gather(%0, %1) : bool[1, 1, 1] return %2 y }";
+    let rewritten = |file: Vec<u8>| -> Json {
+        serde_json::from_slice(&written(&read(file).unwrap(), Format::Json)).unwrap()
+    };
+    let mut document = rewritten(text.into());
+    assert_eq!(rewritten(document.to_string().into())["version"]["_minor"], 1);
+    document["version"] = json!({"_major": 1, "_minor": 0, "_patch": 0, "_draft": false});
+    assert_eq!(rewritten(document.to_string().into())["version"]["_minor"], 0);
+}
+
+#[test]
+fn an_operator_of_the_draft_is_named() {
+    let mut document = as_json("integer");
+    main_block(&mut document)["operators"][0]["op"] = json!(101);
+    assert_says(read(document.to_string()).unwrap_err(), &["ARGMIN", "1.1 draft"]);
+}

@@ -199,6 +199,43 @@ fn tfjs_weights_may_be_quantized_or_half_and_span_shards() {
 }
 
 #[test]
+fn tfjs_constants_of_functions_are_in_the_shards_with_javascripts_types() {
+    let folder = tempfile::tempdir().unwrap();
+    let stored = json!({"dtype": {"type": "DT_INT64"}, "value": {"tensor": {"dtype": "DT_INT64"}}});
+    let body = [
+        node("f/k", "Const", &[], stored),
+        node("sum", "AddV2", &["a", "f/k:output:0"], json!({})),
+    ];
+    let signature = json!({"name": "f", "inputArg": [{"name": "a"}], "outputArg": [{"name": "r"}]});
+    let function = json!({"signature": signature, "nodeDef": body, "ret": {"r": "sum:z:0"}});
+    let nodes = [
+        x(2),
+        node("wide", "Cast", &["x"], json!({"DstT": {"type": "DT_INT64"}})),
+        node("y", "PartitionedCall", &["wide"], json!({"f": {"func": {"name": "f"}}})),
+    ];
+    let legalize = |name: &str| {
+        let group =
+            json!({"paths": ["1.bin"], "weights": [{"name": name, "shape": [], "dtype": "int32"}]});
+        let graph = json!({"node": nodes, "library": {"function": [function]}});
+        let path = folder.path().join("model.json");
+        fs::write(&path, json!({"modelTopology": graph, "weightsManifest": [group]}).to_string())
+            .unwrap();
+        tosalize::legalize(path, &Options::default())
+    };
+    fs::write(folder.path().join("1.bin"), (-7i32).to_le_bytes()).unwrap();
+    assert_eq!(run(&legalize("f/k").unwrap(), &[2], vec![3.0, 10.0]), [-4.0, 3.0]);
+    assert_says(legalize("other").unwrap_err(), &["f/k", "missing from the weights manifest"]);
+}
+
+#[test]
+fn the_text_that_an_assertion_leaves_is_no_output() {
+    let text = node("why", "Const", &[], json!({"value": {"tensor": {"dtype": "DT_STRING"}}}));
+    let nodes = [x(2), text, node("y", "Neg", &["x"], json!({}))];
+    let graph = read(json!({"node": nodes}).to_string()).unwrap();
+    assert_eq!(run(&graph, &[2], vec![3.0, -1.0]), [-3.0, 1.0]);
+}
+
+#[test]
 fn a_binary_graph_gives_the_same_bytes_as_its_json() {
     let field = |tag: u8, value: &[u8]| [&[tag << 3 | 2, value.len() as u8], value].concat();
     let attribute =

@@ -57,3 +57,17 @@ fn a_refusal_names_the_nodes_that_need_more_than_the_target_has() {
     assert_eq!(error.problems().iter().map(|p| p.node()).collect::<Vec<_>>(), [Some("rescale")]);
     assert_says(error, &["integer.txt", "RESCALE", "doubleround"]);
 }
+
+#[test]
+fn a_check_or_an_attribute_that_means_nothing_is_refused() {
+    for (line, cause) in [
+        (r#"check nn.add(%x, %x) wide=["u64","u64"]"#, "cannot widen i8[2] to u64"),
+        (r#"check nn.add(%x, %x) wide=["i8"]"#, "one wide type for each operand"),
+        ("check nn.iota() length=100000000000 wide=[]", "repeats only arithmetic"),
+        (r#"%y = nn.abs(%x) mode="fast" : i8[2]"#, "an attribute of nn.abs, not \"mode\""),
+        ("%y = nn.reverse(%x) axis=0 twice=true : i8[2]", "not \"twice\""),
+    ] {
+        let text = format!("graph(%x x: i8[2]) {{ {line} return %x x }}");
+        crate::assert_says(crate::read(text).unwrap_err(), &[cause]);
+    }
+}

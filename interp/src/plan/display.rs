@@ -145,7 +145,8 @@ fn loop_body(fused: &Loop) -> Vec<String> {
 fn call(call: &Call) -> String {
     let name = match &call.callee {
         Callee::Conditional(_) => "COND_IF".into(),
-        Callee::Loop(..) => "WHILE_LOOP".into(),
+        Callee::Loop(_, scattered) if scattered.is_empty() => "WHILE_LOOP".into(),
+        Callee::Loop(_, scattered) => format!("WHILE_LOOP, {} scattered in place", scattered.len()),
         Callee::Reference(node) => match &node.op {
             Op::Tosa(op) => op.code.to_string(),
             Op::Dims(dims) => Listed(dims).to_string(),

@@ -8,7 +8,7 @@ use crate::{Builder, Val};
 /// A loop with more turns than this becomes a WHILE_LOOP, if its shapes and the target allow.
 const FEW_TURNS: usize = 16;
 /// So does a shorter one, if the loops around it would repeat its body more often than this.
-const MOST_REPETITIONS: usize = 1 << 13;
+const MOST_REPETITIONS: usize = 1 << 10;
 /// The most turns of a loop that can only be written out.
 pub const MOST_UNROLLED: usize = 4096;
 

@@ -96,7 +96,8 @@ impl<'b> Val<'b> {
         };
         // Each of the others is written to a spare row of its own.
         let spare = indices.positions(1) + indices.like_dim(self.dim(1));
-        self.pad_axis(1, 0, width, 0)
+        self.builder
+            .concat(&[self, totals], 1)
             .scatter_combining(is_last.select(indices, spare), totals, combine)
             .narrow(1, 0, self.dim(1))
     }

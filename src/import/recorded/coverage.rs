@@ -33,6 +33,7 @@ fn with_spoiled(tables: Tables, rule: &Rule) -> Tables {
     let copy = |row: &Rule| match row.meaning {
         _ if !std::ptr::eq(row, rule) => Rule { ..*row },
         Meaning::Refused => Rule { note: "it is spoiled", ..*row },
+        Meaning::Merging(_) => Rule { meaning: Meaning::Merging(spoiled_results), ..*row },
         _ => Rule { meaning: Meaning::Items(spoiled_results), ..*row },
     };
     let table: Vec<_> = tables.iter().copied().flatten().map(copy).collect();
@@ -46,7 +47,7 @@ fn spoiled_results<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
         Item::List(values) if values.is_empty() => Item::Absent,
         Item::List(values) => Item::List(values.into_iter().map(changed).collect()),
         Item::Blank(length) => Item::Blank(length + 1),
-        Item::Absent => Item::List(vec![]),
+        Item::Absent | Item::NotTaken => Item::List(Default::default()),
     };
     let results = ORIGINAL.get().expect("a rule is being spoiled").apply(n)?;
     Ok(results.into_iter().map(spoiled).collect())

@@ -13,23 +13,13 @@ type Tables = &'static [&'static [Rule]];
 const FRONT_ENDS: [(&str, Tables); 3] =
     [("onnx", onnx::RULES), ("tensorflow", tensorflow::RULES), ("oneflow", oneflow::RULES)];
 
-/// Cases that show a rule to be wrong. Each has to fail for as long as it is listed.
-const KNOWN_FAULTS: &[&str] = &[
-    // The weights follow the order of the result, and should follow that of the pool.
-    "onnx/indexing: TfIdfVectorizer-21 (4)",
-];
-
 #[test]
 fn every_case_gives_what_its_framework_gave() {
     let mut failures = vec![];
     for (folder, rules) in FRONT_ENDS {
         for case in Case::all_in(folder) {
-            let name = &case.name;
-            match (case.replay(rules), KNOWN_FAULTS.contains(&name.as_str())) {
-                (Err(failure), false) => failures.push(format!("{name}: {failure}")),
-                (Ok(()), true) => failures.push(format!("{name}: it is no longer a known fault")),
-                _ => {}
-            }
+            let failure = case.replay(rules).err();
+            failures.extend(failure.map(|failure| format!("{}: {failure}", case.name)));
         }
     }
     assert!(failures.is_empty(), "{} cases fail:\n{}", failures.len(), failures.join("\n"));

@@ -298,7 +298,7 @@ fn result_count(node: &proto::Node, arities: &HashMap<String, usize>) -> usize {
         || ["f", "then_branch"].iter().find_map(|name| node.attr.get(*name)?.func.as_ref());
     let count = match node.op.as_str() {
         "Assert" | "NoOp" | "PrintV2" => Some(0),
-        "BroadcastGradientArgs" | "Switch" | "TopKV2" => Some(2),
+        "BroadcastGradientArgs" | "Merge" | "Switch" | "TopKV2" => Some(2),
         "FusedBatchNorm" | "FusedBatchNormV2" => Some(5),
         "FusedBatchNormV3" => Some(6),
         "IdentityN" | "ShapeN" | "StatelessWhile" | "While" => {

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from ..case import Case
 from ..data import f32, floats, i32
-from .recorder import Function, function, op
+from .recorder import Function, function, op, raw
 
 VECTOR, SCALAR = tf.TensorSpec([3]), tf.TensorSpec([])
 
@@ -16,6 +16,8 @@ VECTOR, SCALAR = tf.TensorSpec([3]), tf.TensorSpec([])
 def cases() -> Iterator[Case]:
     yield from calls()
     yield from lists()
+    yield from switches()
+    yield from nested_loops()
 
 
 def callee(body: Function, *arguments: Any) -> Any:
@@ -61,3 +63,36 @@ def lists() -> Iterator[Case]:
     yield function("reading a list", read, floats(3, 2), i32(1), i32([2, 0]))
     yield function("writing a list", written, floats(2), floats(2), i32(2))
     yield function("lists in a loop", running, floats(20))
+
+
+def switches() -> Iterator[Case]:
+    def dropout(training: bool, x: Any) -> Any:
+        """As in old frozen graphs, what is random lies on the branch but reads nothing from it."""
+        inference, learning = raw("Switch", x, training)
+        other = learning * 3 if training else learning * tf.random.uniform([3])
+        return raw("Merge", [-inference, other])
+
+    def constants(x: Any) -> Any:
+        """Only control edges tie these to their branches."""
+        results = []
+        for value, side in enumerate(raw("Switch", True, True)):
+            with tf.control_dependencies([tf.identity(side)]):
+                results.append(tf.constant(value + 2.0))
+        return x * raw("Merge", results)[0]
+
+    yield function("inference", lambda x: dropout(False, x), floats(3))
+    yield function("training", lambda x: dropout(True, x), floats(3))
+    yield function("constants on branches", constants, floats(3))
+
+
+def nested_loops() -> Iterator[Case]:
+    def nest(depth: int, turns: Any, a: Any, b: Any) -> Any:
+        if depth == 0:
+            return b, a * 0.5 - b
+
+        def body(turn: Any, a: Any, b: Any) -> Any:
+            return turn + 1, *nest(depth - 1, turns, a, b)
+
+        return tf.while_loop(lambda turn, *_: turn < turns, body, (0, a, b))[1:]
+
+    yield function("four loops deep", lambda n, x: nest(4, n, x, x), i32(2), floats(3))

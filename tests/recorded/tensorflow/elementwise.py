@@ -25,6 +25,7 @@ def cases() -> Iterator[Case]:
     yield from of_one_tensor()
     yield from of_several_tensors()
     yield from divisions()
+    yield from unequal_shapes()
 
 
 def of_one_tensor() -> Iterator[Case]:
@@ -99,6 +100,11 @@ def of_several_tensors() -> Iterator[Case]:
         twin=lambda x, slope: tf.where(x < 0, x * slope, x),
         renamed={"Maximum": "Prelu"},
     )
+
+
+def unequal_shapes() -> Iterator[Case]:
+    for name in ["Equal", "NotEqual"]:
+        yield op(name, floats(2, 3), floats(2), incompatible_shape_error=False)
 
 
 def divisions() -> Iterator[Case]:

@@ -15,6 +15,7 @@ def cases() -> Iterator[Case]:
     yield from slicing()
     yield from diagonals()
     yield from placing()
+    yield from bad_indices()
 
 
 def picking() -> Iterator[Case]:
@@ -63,3 +64,11 @@ def placing() -> Iterator[Case]:
         i32([1, 3]),
         twin=tf.function(xla.dynamic_update_slice, jit_compile=True, autograph=False),
     )
+
+
+def bad_indices() -> Iterator[Case]:
+    at, ignore = i32([[1, 2], [0, 3], [-1, 0], [2, 0], [0, 1], [1, 2]]), "IGNORE"
+    yield op("GatherNd", floats(2, 3, 2), at, bad_indices_policy=ignore)
+    yield op("ScatterNd", at, floats(6, 2), [2, 3, 2], bad_indices_policy=ignore)
+    for kind in ["Update", "Add", "Sub", "Max", "Min"]:
+        yield op(f"TensorScatter{kind}", floats(2, 3), at, floats(6), bad_indices_policy=ignore)

@@ -131,20 +131,17 @@ fn tf_idf<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
         counts.push((1..=gaps).fold(zeros, |sum, gap| sum + occurrences(tokens, grams, gap)));
     }
     let (width, counts) = (slots.iter().max().map_or(0, |slot| slot + 1), b.concat(&counts, 1));
-    let slots = b.vector(DType::I64, slots).broadcast_to(&counts.shape());
-    let counts = b.full(DType::F32, &[tokens.dim(0), width.into()], 0).scatter_along(
-        1,
-        slots,
-        counts,
-        Some(Reduction::Sum),
-    );
+    // Each weight belongs to an n-gram of the pool, not to the place that it is counted in.
     let weights = n
         .get::<Vec<f64>>("weights")
         .map_or(counts.like(1), |weights| b.vector(DType::F32, weights));
-    let result = n.choice(
+    let scores = n.choice(
         "mode",
         &[("TF", counts), ("IDF", counts.min(1) * weights), ("TFIDF", counts * weights)],
     )?;
+    let slots = b.vector(DType::I64, slots).broadcast_to(&counts.shape());
+    let zeros = b.full(DType::F32, &[tokens.dim(0), width.into()], 0);
+    let result = zeros.scatter_along(1, slots, scores, Some(Reduction::Sum));
     Ok(if x.rank() == 1 { result.flatten() } else { result })
 }
 
