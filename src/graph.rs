@@ -164,7 +164,7 @@ impl Graph {
             data_files: FilesRead::default(),
             is_from_tosa: types.is_none(),
             version: if is_draft { Version::DRAFT } else { Version::RELEASED },
-            target: options.target.internal(),
+            target: options.target.for_verifying(),
             notes: narrowing_note(inputs.iter().chain(&outputs))
                 .into_iter()
                 .chain(grouped_notes(&ir.notes))

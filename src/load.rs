@@ -5,9 +5,9 @@ use std::fs;
 
 use tosalize_dialects::nn::Layout;
 use tosalize_dialects::text::{Constants, Text};
-use tosalize_dialects::tosa::{self, Opcode, sizes};
+use tosalize_dialects::tosa::{self, sizes};
 use tosalize_dialects::verify::{verify_nn, verify_tosa};
-use tosalize_dialects::{DType, Diagnostic, ErrorKind, Graph as Ir, Op, Result, bail, problem};
+use tosalize_dialects::{Diagnostic, ErrorKind, Graph as Ir, Result, bail, problem};
 use tosalize_legalize::{Outcome, Settings, passes};
 
 use crate::boundary::SourceTypes;
@@ -144,11 +144,12 @@ impl Imported {
                     let open = verified(graph, tosa::Target::ANY, declared)?;
                     graph = with_shapes(&open, options).map_err(|problem| vec![problem])?;
                 }
-                let graph = verified(graph, options.target.internal(), declared)?;
+                let graph = verified(graph, options.target.for_verifying(), declared)?;
+                let needed = verify_tosa(&graph, tosa::Target::ANY).version;
                 let mut graph = Graph::new(graph, None, &model.path, options);
-                // Arm's own generator declares 1.0 for these, and a file of its is left so.
-                if declared.is_none_or(|version| version.minor > 0)
-                    && moves_bools_by_index(&graph.ir)
+                // Arm's own generator declares 1.0 for some modes of the draft, and is left so.
+                if needed == tosa::Version::V1_1Draft
+                    && declared.is_none_or(|version| version.minor > 0)
                 {
                     graph.version = Version::DRAFT;
                 }
@@ -171,14 +172,6 @@ fn explain_draft(violation: &mut Diagnostic, declared: Option<Version>) {
             "the file declares the 1.1 draft, and its operators are held to the rules of 1.0: {WRITE_AS_RELEASED}"
         ));
     }
-}
-
-/// Only the draft has GATHER and SCATTER on bool.
-fn moves_bools_by_index(graph: &Ir) -> bool {
-    graph.any_node(&|node| {
-        matches!(&node.op, Op::Tosa(op) if matches!(op.code, Opcode::Gather | Opcode::Scatter))
-            && node.results[0].dtype == DType::Bool
-    })
 }
 
 /// Shape operators on inputs of known shapes fold away, which leaves TOSA 1.0.
@@ -204,7 +197,7 @@ fn with_shapes(graph: &Ir, options: &Options) -> Result<Ir> {
 
 fn settings(layout: Layout, options: &Options) -> Settings {
     let nhwc_io = options.io_layout == IoLayout::Nhwc && layout == Layout::Nchw;
-    Settings { optimize: options.optimize, nhwc_io, target: options.target.internal() }
+    Settings { optimize: options.optimize, nhwc_io, target: options.target.for_lowering() }
 }
 
 fn quantized_interface(

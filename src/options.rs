@@ -82,7 +82,8 @@ pub enum IoLayout {
     Nhwc,
 }
 
-/// What an implementation of TOSA supports. The default is every feature, at level 8K.
+/// What an implementation of TOSA supports. The default is both profiles and every extension of
+/// TOSA 1.0, and the draft's `shape`, at level 8K.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Target {
@@ -94,7 +95,24 @@ pub struct Target {
 
 impl Default for Target {
     fn default() -> Target {
-        Target { features: Feature::ALL.iter().copied().collect(), level: Level::EightK }
+        use Feature::*;
+        // Not `Feature::ALL`: a feature that is added later must not change what a caller gets.
+        Target::with_only([
+            ProInt,
+            ProFp,
+            Int16,
+            Int4,
+            Bf16,
+            Fp8E4M3,
+            Fp8E5M2,
+            Fft,
+            Variable,
+            ControlFlow,
+            Dynamic,
+            DoubleRound,
+            InexactRound,
+            Shape,
+        ])
     }
 }
 
@@ -108,7 +126,14 @@ impl Target {
         Target { features, level: Level::EightK }
     }
 
-    pub(crate) fn internal(&self) -> tosa::Target {
-        tosa::Target { features: self.features.iter().copied().collect(), level: self.level }
+    /// What a graph is judged against. The features decide which parts of the draft it may use.
+    pub(crate) fn for_verifying(&self) -> tosa::Target {
+        tosa::Target { version: tosa::Version::V1_1Draft, ..self.for_lowering() }
+    }
+
+    /// Even a dynamic graph is lowered to TOSA 1.0, which it is again once its sizes are fixed.
+    pub(crate) fn for_lowering(&self) -> tosa::Target {
+        let features = self.features.iter().copied().collect();
+        tosa::Target { version: tosa::Version::V1_0, features, level: self.level }
     }
 }

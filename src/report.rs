@@ -19,8 +19,8 @@ pub struct VerifyReport {
 impl VerifyReport {
     pub(crate) fn of(graph: &tosalize_dialects::Graph, target: &Target) -> VerifyReport {
         let (found, unwritable) = match sizes::with_shape_operators(graph) {
-            Ok(written) => (verify_tosa(&written, target.internal()), None),
-            Err(problem) => (verify_tosa(graph, target.internal()), Some(problem)),
+            Ok(written) => (verify_tosa(&written, target.for_verifying()), None),
+            Err(problem) => (verify_tosa(graph, target.for_verifying()), Some(problem)),
         };
         let needs = Target { features: found.needs.iter().collect(), level: found.level };
         let violations = found.violations.into_iter().chain(unwritable).map(Problem).collect();

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use crate::nn::{Nn, Reduction};
-use crate::tosa::{Feature, Features, Level, Opcode, Operand, Target, TosaOp, check_exists};
+use crate::tosa::{
+    Feature, Features, Level, Needs, Opcode, Operand, Target, TosaOp, Version, check_exists,
+};
 use crate::{DType, Diagnostic, Dim, Few, Graph, Guards, Listed, Node, NodeId, Op, Result, Type};
 use crate::{bail, ensure, problem};
 
@@ -13,6 +15,8 @@ pub struct Report {
     /// Every broken rule, in graph order.
     pub violations: Vec<Diagnostic>,
     pub needs: Features,
+    /// The earliest version that has all of its operators, on their types.
+    pub version: Version,
     /// The lowest level that the graph fits.
     pub level: Level,
 }
@@ -111,7 +115,7 @@ impl Verifier {
             };
             let operands: Few<_> = node.operands.iter().map(operand).collect();
             let needs = self.rules(op, &operands, node);
-            let sound = needs.is_ok() && op.code.is_draft();
+            let sound = needs.is_ok() && op.code.computes_shapes();
             let verdicts = match needs {
                 Ok(needs) => [self.features(needs), self.level(op, &operands, node, depth)],
                 Err(problem) => [Err(problem), Ok(())],
@@ -127,7 +131,7 @@ impl Verifier {
         }
     }
 
-    fn rules(&mut self, op: &TosaOp, operands: &[Operand], node: &Node) -> Result<Features> {
+    fn rules(&mut self, op: &TosaOp, operands: &[Operand], node: &Node) -> Result<Needs> {
         let guards = &mut Guards::default();
         let needs = op.check_types(operands, &node.results)?;
         let types = operands.iter().map(|operand| operand.ty).chain(&node.results);
@@ -173,8 +177,12 @@ impl Verifier {
         Ok(())
     }
 
-    fn features(&mut self, needs: Features) -> Result<()> {
+    fn features(&mut self, Needs { version, features: needs }: Needs) -> Result<()> {
         self.report.needs = self.report.needs.union(needs);
+        self.report.version = self.report.version.max(version);
+        if version > self.target.version {
+            bail!(Unsupported, "needs the {version}, and the target is {}", self.target.version);
+        }
         let describe = |feature: Feature| match feature.is_profile() {
             true => format!("the profile {feature}"),
             false => format!("the extension {feature}"),

@@ -60,7 +60,7 @@ mod tests {
 
     #[test]
     fn only_an_input_may_be_dropped() {
-        let settings = Settings { optimize: true, nhwc_io: false, target: Target::ANY };
+        let settings = Settings { optimize: true, nhwc_io: false, target: Target::DEFAULT };
         let graph = |inputs: &str, outputs: &str| {
             parse(&format!("graph({inputs}) {{ return {outputs} }}")).unwrap()
         };

@@ -9,9 +9,9 @@ pub mod passes;
 pub use builder::{Builder, Dependencies, IntoVal, Mode, Val};
 use interface::Interface;
 use passes::Pass;
-use tosalize_dialects::tosa::Target;
+use tosalize_dialects::tosa::{Target, Version};
 use tosalize_dialects::verify::{verify_nn, verify_tosa};
-use tosalize_dialects::{Diagnostic, Graph};
+use tosalize_dialects::{Diagnostic, Graph, Op};
 
 /// The result of a step that reports all of its problems together.
 pub type Outcome<T> = Result<T, Vec<Diagnostic>>;
@@ -32,6 +32,7 @@ pub const PIPELINE: &[(&str, Pass)] = &[
     ("fold_into_convolutions", passes::fold_into_convolutions),
     ("nchw_to_nhwc", passes::nchw_to_nhwc),
     ("quantization", passes::fuse_quantization),
+    ("fit_integers", passes::fit_integers),
     ("decompose", passes::decompose),
     ("float_math", passes::expand_float_math),
     ("wide_integers", passes::split_wide_integers),
@@ -54,6 +55,11 @@ pub fn legalize_observed(
     settings: &Settings,
     observe: &mut dyn FnMut(&str, &Graph) -> Outcome<()>,
 ) -> Outcome<Graph> {
+    // The passes keep to the target's version. TOSA operators that were there before need not.
+    let target = match graph.any_node(&|node| matches!(node.op, Op::Tosa(_))) {
+        true => Target { version: Version::V1_1Draft, ..settings.target },
+        false => settings.target,
+    };
     let (interface, mut notes) = (Interface::of(&graph, settings), graph.take_notes());
     for (name, pass) in PIPELINE {
         debug_assert_eq!(verify_nn(&graph), Ok(()), "before {name}");
@@ -63,6 +69,6 @@ pub fn legalize_observed(
     }
     graph.notes = notes;
     interface.check_kept(&graph).map_err(|problem| vec![problem])?;
-    let violations = verify_tosa(&graph, settings.target).violations;
+    let violations = verify_tosa(&graph, target).violations;
     if violations.is_empty() { Ok(graph) } else { Err(violations) }
 }

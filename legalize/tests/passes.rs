@@ -7,7 +7,7 @@ use tosalize_interp::{Context, reference};
 use tosalize_legalize::passes::{self, Pass};
 use tosalize_legalize::{Builder, Mode, Settings, Val, legalize};
 
-const OPTIMIZED: Settings = Settings { optimize: true, nhwc_io: false, target: Target::ANY };
+const OPTIMIZED: Settings = Settings { optimize: true, nhwc_io: false, target: Target::DEFAULT };
 const LITERAL: Settings = Settings { optimize: false, ..OPTIMIZED };
 
 /// The operators that are left, in order.
@@ -64,7 +64,7 @@ type Formula = for<'b> fn(Val<'b>, Val<'b>) -> Val<'b>;
 type Meaning = fn(i128, i128) -> i128;
 
 fn graph_of(dtype: DType, count: usize, formula: Formula) -> Graph {
-    let builder = Builder::new(Mode::Optimizing, Target::ANY);
+    let builder = Builder::new(Mode::Optimizing, Target::DEFAULT);
     let [a, b] = ["a", "b"].map(|name| builder.input(name, Type::fixed(dtype, &[count])));
     builder.output("y", formula(a, b).cast(dtype));
     builder.finish().unwrap()

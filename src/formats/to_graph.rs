@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use tosalize_dialects::tosa::{Attr, AttrKind, Opcode, TosaOp};
+use tosalize_dialects::tosa::{Attr, AttrKind, Opcode, TosaOp, Version};
 use tosalize_dialects::{DType, Dim, Graph, Node, Op, Origin, Result, Type, Value};
 use tosalize_dialects::{bail, ensure, problem};
 
@@ -169,7 +169,10 @@ impl<'d> File<'d> {
             });
         }
         let is_draft = self.document.version.minor > 0;
-        ensure!(is_draft || !code.is_draft(), "the file declares TOSA 1.0, which lacks it");
+        ensure!(
+            is_draft || code.spec().since == Version::V1_0,
+            "the file declares TOSA 1.0, which lacks it"
+        );
         let operands: Vec<_> =
             inputs.iter().map(|name| scope.value(name, origin)).collect::<Result<_>>()?;
         let results: Vec<_> =

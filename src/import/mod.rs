@@ -45,7 +45,7 @@ pub fn import(model: &Model, options: &Options) -> Result<Graph, Vec<Diagnostic>
     }
     let order = order::needed(&model.main, outputs, &FxHashSet::default())
         .map_err(|problem| vec![problem])?;
-    let builder = Builder::new(Mode::Optimizing, options.target.internal());
+    let builder = Builder::new(Mode::Optimizing, options.target.for_lowering());
     builder.reserve(order.nodes.len() + order.sources.len());
     let importer = Importer::new(&builder, model, &options.rules);
     let mut scope = Scope::outermost(&importer);

@@ -1,6 +1,8 @@
 //! The type rules of `nn`. Users read these messages, so they speak of tensors and not of the IR.
 
-use super::{Func, Layout, Nn, Reduction, Span, is_permutation, permuted};
+use super::{
+    Accumulation, Func, Layout, Nn, Reduction, Span, integer_rules, is_permutation, permuted,
+};
 use crate::verify::control_flow_results;
 use crate::{DType, Dim, Few, Graph, Guards, Listed, Result, Shape, Type, ensure, problem};
 
@@ -59,22 +61,29 @@ impl Nn {
                 }
                 Ok((*x).clone())
             }
-            (Nn::MatMul { .. }, [a, b]) => matmul(a, b, guards),
-            (Nn::Conv { layout, window, groups, .. }, [_, _] | [_, _, _]) => {
-                let result = convolution(operands, *layout, window, *groups, guards)?;
+            (&Nn::MatMul { accumulation }, [a, b]) => matmul(a, b, accumulation, guards),
+            (Nn::Conv { layout, window, groups, accumulation }, [_, _] | [_, _, _]) => {
+                let result =
+                    convolution(operands, *layout, window, *groups, *accumulation, guards)?;
                 slide(result, *layout, window, Span::output, guards)
             }
-            (Nn::ConvTranspose { layout, window, groups, .. }, [_, _] | [_, _, _]) => {
-                let result = convolution(operands, *layout, window, *groups, guards)?;
+            (Nn::ConvTranspose { layout, window, groups, accumulation }, [_, _] | [_, _, _]) => {
+                let result =
+                    convolution(operands, *layout, window, *groups, *accumulation, guards)?;
                 slide(result, *layout, window, Span::transposed_output, guards)
             }
-            (Nn::Pool { layout, window, .. }, [x]) => {
+            (Nn::Pool { kind, layout, window, zero_points }, [x]) => {
+                integer_rules::check_pool(*kind, *zero_points, x)?;
                 slide((*x).clone(), *layout, window, Span::output, guards)
             }
             (Nn::Resize { layout, axes, bilinear }, [x]) => {
                 ensure!(x.rank() == 4, "an image has rank 4, unlike {x}");
                 let first = layout.spatial_axes(4).start;
-                let dtype = if *bilinear && x.dtype == DType::I8 { DType::I32 } else { x.dtype };
+                let dtype = match x.dtype {
+                    DType::I8 if *bilinear => DType::I32,
+                    DType::I16 if *bilinear => DType::I48,
+                    other => other,
+                };
                 resized(
                     &resized(&x.with_dtype(dtype), first, axes[0].length)?,
                     first + 1,
@@ -98,8 +107,10 @@ impl Nn {
                 Ok((*data).clone())
             }
             (&Nn::Concat { axis }, [_, ..]) => concat(operands, axis, guards),
-            (&Nn::Rescale { to, .. }, [x, _, _]) => Ok(x.with_dtype(to)),
-            (Nn::Table, [x, _]) => Ok((*x).clone()),
+            (&Nn::Rescale { zero_points, to, rounding }, &[x, multipliers, shifts]) => {
+                integer_rules::rescale([x, multipliers, shifts], zero_points, to, rounding, guards)
+            }
+            (Nn::Table, [x, table]) => integer_rules::table(x, table),
             (&Nn::Iota { length }, []) => Ok(Type::new(DType::I32, [length])),
             (_, [x]) if self.moves_data() => movement(self, x, guards),
             _ => Err(problem!(Invalid, "the operator cannot take {} operands", operands.len())),
@@ -123,6 +134,8 @@ impl Func {
             (Max | Min, &[a, b]) if a == b => a,
             (And | Or | Xor, &[a, b]) if a == b && !a.is_float() => a,
             (ShiftLeft | ShiftRight | ShiftRightLogical, &[a, b]) if a == b && a.is_integer() => a,
+            (ShiftRightRounded, &[a @ (DType::I8 | DType::I16 | DType::I32), b]) if a == b => a,
+            (MulShift { shift: 1..=63 }, &[DType::I32, DType::I32]) => DType::I32,
             (Equal | Greater | GreaterEqual, &[a, b]) if a == b => DType::Bool,
             (Select, &[DType::Bool, a, b]) if a == b => a,
             (Quantize { to, .. }, &[x, scale, zero])
@@ -171,12 +184,7 @@ fn broadcast(operands: &[&Type], guards: &mut Guards) -> Result<Shape> {
     Ok(shape)
 }
 
-fn product_dtype(a: &Type, b: &Type) -> Result<DType> {
-    ensure!(a.dtype == b.dtype && a.dtype != DType::Bool, "cannot multiply {a} by {b}");
-    Ok(if a.dtype == DType::I8 { DType::I32 } else { a.dtype })
-}
-
-fn matmul(a: &Type, b: &Type, guards: &mut Guards) -> Result<Type> {
+fn matmul(a: &Type, b: &Type, accumulation: Accumulation, guards: &mut Guards) -> Result<Type> {
     let ([batch_a @ .., rows, inner_a], [batch_b @ .., inner_b, columns]) =
         (&a.shape[..], &b.shape[..])
     else {
@@ -191,7 +199,10 @@ fn matmul(a: &Type, b: &Type, guards: &mut Guards) -> Result<Type> {
     );
     let batches = [batch_a, batch_b].map(|batch| Type::new(a.dtype, batch.iter().copied()));
     let batch = broadcast(&[&batches[0], &batches[1]], guards)?;
-    Ok(Type::new(product_dtype(a, b)?, batch.into_iter().chain([*rows, *columns])))
+    Ok(Type::new(
+        accumulation.result_dtype(a.dtype, b.dtype)?,
+        batch.into_iter().chain([*rows, *columns]),
+    ))
 }
 
 /// The input's type, with the channels and the element type of the result.
@@ -200,6 +211,7 @@ fn convolution(
     layout: Layout,
     window: &[Span],
     groups: usize,
+    accumulation: Accumulation,
     guards: &mut Guards,
 ) -> Result<Type> {
     let (x, weights, rank) = (operands[0], operands[1], window.len() + 2);
@@ -220,7 +232,7 @@ fn convolution(
         guards.equal(filters % groups, 0),
         "{filters} output channels do not divide into {groups} groups"
     );
-    let dtype = product_dtype(x, weights)?;
+    let dtype = accumulation.result_dtype(x.dtype, weights.dtype)?;
     if let Some(bias) = operands.get(2) {
         let fits = bias.dtype == dtype && guards.same_shape(&bias.shape, &[filters]);
         ensure!(fits, "the bias is {bias}, but the output channels need {dtype}[{filters}]");

@@ -2,6 +2,7 @@
 //! and NumPy broadcasting, and the few composites that a pass has to recognize.
 
 mod infer;
+mod integer_rules;
 
 use serde::{Deserialize, Serialize};
 
@@ -27,20 +28,20 @@ pub enum Nn {
         axis: usize,
         epsilon: Scalar,
     },
-    /// Operands of equal rank, whose leading axes broadcast. i8 operands give i32.
+    /// Operands of equal rank, whose leading axes broadcast.
     #[serde(rename = "matmul")]
     MatMul {
-        #[serde(default, skip_serializing_if = "is_default")]
-        zero_points: [i8; 2],
+        #[serde(flatten)]
+        accumulation: Accumulation,
     },
     /// `(x, weights, bias?)`. The weights are laid out like `x`, with the output channels in place
-    /// of the batch and one group's input channels as channels. i8 operands give i32.
+    /// of the batch and one group's input channels as channels.
     Conv {
         layout: Layout,
         window: Vec<Span>,
         groups: usize,
-        #[serde(default, skip_serializing_if = "is_default")]
-        zero_points: [i8; 2],
+        #[serde(flatten)]
+        accumulation: Accumulation,
     },
     /// The gradient of [`Nn::Conv`], with operands laid out as there. Padding is cut off the
     /// result, and negative padding extends it.
@@ -48,16 +49,20 @@ pub enum Nn {
         layout: Layout,
         window: Vec<Span>,
         groups: usize,
-        #[serde(default, skip_serializing_if = "is_default")]
-        zero_points: [i8; 2],
+        #[serde(flatten)]
+        accumulation: Accumulation,
     },
     /// Padding never takes part: it wins no maximum and counts in no average.
     Pool {
         kind: Pooling,
         layout: Layout,
         window: Vec<Span>,
+        /// Of the input and the result of a [`Pooling::RoundedAverage`].
+        #[serde(default, skip_serializing_if = "is_default")]
+        zero_points: [i32; 2],
     },
-    /// Resamples the two spatial axes of an image, as TOSA's RESIZE does: bilinear i8 gives i32.
+    /// Resamples the two spatial axes of an image, as TOSA's RESIZE does: bilinear i8 gives i32,
+    /// and bilinear i16 gives i48.
     Resize {
         layout: Layout,
         bilinear: bool,
@@ -97,12 +102,17 @@ pub enum Nn {
     },
     /// `(data [N,K,C], indices [N,W], updates [N,W,C])`, where no row of indices has a repeat.
     Scatter,
-    /// TOSA's RESCALE on `(x, multipliers, shifts)`, with one factor or one for each last index.
+    /// `(x, multipliers, shifts)`: `(x − zero_points[0]) · multiplier / 2^shift`, rounded, plus
+    /// `zero_points[1]`, saturated. There is one factor, or one for each last index. The multipliers
+    /// are i32 or i16. As in TOSA, with i32 ones `x` must fit the bits of the shift.
     Rescale {
-        zero_points: [i8; 2],
+        zero_points: [i32; 2],
         to: DType,
+        #[serde(default, skip_serializing_if = "is_default")]
+        rounding: RescaleRounding,
     },
-    /// `(x, table)` in i8, with an entry for each value from −128 on.
+    /// `(x, table)`. In i8 the table has an entry for each value from −128 on. In i16 it has 513,
+    /// for every 128th value, and the result is interpolated in i32 with 7 more bits.
     Table,
     /// `0, 1, 2, ...` in i32.
     Iota {
@@ -173,6 +183,12 @@ pub enum Func {
     ShiftRight,
     /// Brings in zeros.
     ShiftRightLogical,
+    /// `(x + 2^(amount − 1)) >> amount` on a signed type, without overflow: ties go up.
+    ShiftRightRounded,
+    /// The whole product of two i32, shifted right with ties going up. The result must fit i32.
+    MulShift {
+        shift: u8,
+    },
     Equal,
     Greater,
     GreaterEqual,
@@ -204,6 +220,42 @@ pub enum Reduction {
 pub enum Pooling {
     Max,
     Average,
+    /// Of 8 or 16-bit integers, as in TOSA's AVG_POOL2D: ties go away from the zero point.
+    RoundedAverage,
+}
+
+/// How a convolution or a matrix product sums its terms.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Accumulation {
+    /// These are taken off the two operands, each of whose types must hold its own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub zero_points: [i32; 2],
+    #[serde(skip_serializing_if = "is_default")]
+    pub accumulator: Accumulator,
+}
+
+/// The type of a product's sums, of its bias and of its result.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Accumulator {
+    /// The one type that both operands have, or i32 if that is i8.
+    #[default]
+    Usual,
+    /// For integers of up to 8 bits.
+    I32,
+    /// For 16-bit integers times ones of up to 16 bits. Only a [`Nn::Rescale`] can read it.
+    I48,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RescaleRounding {
+    /// Ties go up.
+    #[default]
+    Single,
+    /// A shift of more than 31 rounds twice, as TFLite's kernels do.
+    Double,
 }
 
 /// Where the channels are, at any number of spatial axes.
@@ -316,7 +368,37 @@ impl Reduction {
     }
 }
 
+impl Accumulation {
+    /// Of i8 operands, in i32.
+    pub fn around(zero_points: [i8; 2]) -> Accumulation {
+        Accumulation { zero_points: zero_points.map(i32::from), ..Accumulation::default() }
+    }
+}
+
 impl Nn {
+    /// Of a convolution or a matrix product.
+    pub fn accumulation(&self) -> Option<Accumulation> {
+        match *self {
+            Nn::MatMul { accumulation }
+            | Nn::Conv { accumulation, .. }
+            | Nn::ConvTranspose { accumulation, .. } => Some(accumulation),
+            _ => None,
+        }
+    }
+
+    /// The same convolution or matrix product, with its terms summed in another way.
+    #[must_use]
+    pub fn with_accumulation(&self, new: Accumulation) -> Nn {
+        let mut op = self.clone();
+        if let Nn::MatMul { accumulation }
+        | Nn::Conv { accumulation, .. }
+        | Nn::ConvTranspose { accumulation, .. } = &mut op
+        {
+            *accumulation = new;
+        }
+        op
+    }
+
     /// Whether the operator only moves elements, so that any type of the same size would do.
     pub fn moves_data(&self) -> bool {
         use Nn::*;

@@ -9,9 +9,10 @@ mod table;
 mod target;
 
 pub use level::Level;
-pub use rules::{Operand, check_exists, check_zero_points};
-pub use table::{Arity, AttrKind, Opcode, Slot, Spec};
-pub use target::{Feature, Features, Target};
+pub use modes::Mode;
+pub use rules::{Needs, Operand, check_exists, check_zero_points};
+pub use table::{Arity, AttrKind, Opcode, Role, Slot, Spec};
+pub use target::{Feature, Features, Target, Version};
 
 use crate::{DType, Scalar};
 

@@ -1,25 +1,26 @@
-//! The combinations of element types that TOSA 1.0 supports, and the features that each needs.
+//! The combinations of element types that TOSA supports, with the version and the features that each needs.
 //!
 //! A mode gives a type to each [`Slot`](super::Slot) of an operator, in the order input, output,
 //! weight, accumulator. The extension of a type such as bf16 is implied.
 
-use super::{Feature, Features};
+use super::{Feature, Features, Version};
 use crate::DType::{self, *};
 
 #[derive(Clone, Copy)]
 pub struct Mode {
     pub types: &'static [DType],
-    pub needs: Features,
-    /// Whether Arm's test generator makes it although strict tosa-opt refuses it. Such a mode is
-    /// read and run, but legalization avoids it.
-    pub is_disputed: bool,
+    /// Besides those that the types imply.
+    features: Features,
+    /// Arm's test generator makes a few modes of the draft for 1.0, where strict tosa-opt refuses
+    /// them. So they are read in any file, and count as the draft's.
+    pub since: Version,
 }
 
 /// A list of lists, so that operators can share rows.
 pub type Modes = &'static [&'static [Mode]];
 
 const fn either(types: &'static [DType]) -> Mode {
-    Mode { types, needs: Features::NONE, is_disputed: false }
+    Mode { types, features: Features::NONE, since: Version::V1_0 }
 }
 
 const fn int(types: &'static [DType]) -> Mode {
@@ -35,12 +36,17 @@ const fn int16(types: &'static [DType]) -> Mode {
 }
 
 impl Mode {
-    const fn and(self, feature: Feature) -> Mode {
-        Mode { needs: self.needs.with(feature), ..self }
+    pub fn needs(&self) -> Features {
+        self.features
+            .union(self.types.iter().filter_map(|&dtype| Feature::of_dtype(dtype)).collect())
     }
 
-    const fn disputed(self) -> Mode {
-        Mode { is_disputed: true, ..self }
+    const fn and(self, feature: Feature) -> Mode {
+        Mode { features: self.features.with(feature), ..self }
+    }
+
+    const fn in_draft(self) -> Mode {
+        Mode { since: Version::V1_1Draft, ..self }
     }
 }
 
@@ -66,10 +72,10 @@ pub const NUMBER: Modes = &[INTS, FLOATS];
 pub const CLAMP: Modes = &[SMALL_INTS, FLOATS];
 pub const MAX_POOL: Modes = &[SMALL_INTS, FLOATS, FP8];
 pub const SELECT: Modes = &[BOOL, INTS, FLOATS];
-pub const GATHER: Modes = &[&[either(&[Bool]).disputed()], INTS, FLOATS, FP8];
+pub const GATHER: Modes = &[&[either(&[Bool]).in_draft()], INTS, FLOATS, FP8];
 pub const MOVE: Modes = &[BOOL, INTS, FLOATS, FP8];
 pub const CONCAT: Modes =
-    &[BOOL, &[int(&[I8]), int16(&[I16]).disputed(), int(&[I32])], FLOATS, FP8];
+    &[BOOL, &[int(&[I8]), int16(&[I16]).in_draft(), int(&[I32])], FLOATS, FP8];
 pub const DATA: Modes = &[BOOL, EITHER_INTS, &[int(&[I4]), int(&[I48])], FLOATS, FP8];
 pub const FFT: Modes = &[&[fp(&[F32]).and(Feature::Fft)]];
 pub const TABLE: Modes = &[&[int(&[I8, I8]), int16(&[I16, I32])]];

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Level;
+use super::{Level, Opcode};
 use crate::DType;
 
 /// A profile or an extension of TOSA.
@@ -98,15 +98,17 @@ impl fmt::Display for Feature {
 
 /// A set of features. With no profile in it, either profile will do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Features(u16);
+pub struct Features(u32);
+
+const _: () = assert!(Feature::ALL.len() <= u32::BITS as usize, "each feature needs a bit");
 
 impl Features {
     pub const NONE: Features = Features(0);
-    pub const ALL: Features = Features(u16::MAX);
+    pub const ALL: Features = Features(u32::MAX);
 
     #[must_use]
     pub const fn with(self, feature: Feature) -> Features {
-        Features(self.0 | 1 << feature as u16)
+        Features(self.0 | 1 << feature as u32)
     }
 
     #[must_use]
@@ -134,18 +136,89 @@ impl FromIterator<Feature> for Features {
     }
 }
 
-/// What an implementation of TOSA supports.
+/// A version of the specification. Each has all that those before it have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Version {
+    #[default]
+    V1_0,
+    V1_1Draft,
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Version::V1_0 => "TOSA 1.0",
+            Version::V1_1Draft => "TOSA 1.1 draft",
+        })
+    }
+}
+
+/// What an implementation of TOSA supports. The passes ask it, and the verifier holds them to it.
 #[derive(Clone, Copy, Debug)]
 pub struct Target {
+    pub version: Version,
     pub features: Features,
     pub level: Level,
 }
 
 impl Target {
     /// Takes every legal graph.
-    pub const ANY: Target = Target { features: Features::ALL, level: Level::None };
+    pub const ANY: Target =
+        Target { version: Version::V1_1Draft, features: Features::ALL, level: Level::None };
+
+    /// What a model is lowered for unless the user says otherwise.
+    pub const DEFAULT: Target =
+        Target { version: Version::V1_0, features: Features::ALL, level: Level::EightK };
 
     pub fn has(self, feature: Feature) -> bool {
         self.features.contains(feature)
+    }
+
+    #[must_use]
+    pub fn with(self, feature: Feature) -> Target {
+        Target { features: self.features.with(feature), ..self }
+    }
+
+    #[must_use]
+    pub fn without(self, feature: Feature) -> Target {
+        Target { features: self.features.without(Features::NONE.with(feature)), ..self }
+    }
+
+    /// Whether the operator has a mode here that starts with these types, which are in the order
+    /// input, output, weight, accumulator.
+    pub fn supports(self, code: Opcode, types: &[DType]) -> bool {
+        code.modes().any(|mode| {
+            mode.types.starts_with(types)
+                && mode.since.max(code.spec().since) <= self.version
+                && mode.needs().without(self.features) == Features::NONE
+        })
+    }
+
+    /// The type that a tensor of `dtype` is computed in, but for its signedness.
+    pub fn held_in(self, dtype: DType) -> DType {
+        let exists =
+            Target { features: Features::ALL, ..self }.supports(Opcode::Const, &[dtype.signed()]);
+        // Four bits serve only as weights.
+        if exists && dtype.bits() != 4 { dtype } else { dtype.held_in() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mode_needs_its_version_and_its_features() {
+        let target = Target::DEFAULT;
+        assert!(!target.supports(Opcode::Gather, &[DType::Bool]));
+        assert!(Target::ANY.supports(Opcode::Gather, &[DType::Bool]));
+        assert!(!target.supports(Opcode::Dim, &[]));
+        assert!(target.supports(Opcode::Table, &[DType::I16, DType::I32]));
+        assert!(!target.without(Int16).supports(Opcode::Table, &[DType::I16]));
+        assert!(!target.without(Bf16).supports(Opcode::Add, &[DType::BF16]));
+        assert_eq!(
+            [DType::U64, DType::U8].map(|dtype| target.held_in(dtype)),
+            [DType::U32, DType::U8]
+        );
     }
 }

@@ -1,23 +1,40 @@
 //! Evaluates `nn` operators on known tensors, with the kernels that TOSA's operators use.
 
 mod weights;
+mod windows;
 
-use tosalize_dialects::nn::{Func, Nn, Reduction};
+use tosalize_dialects::nn::{Func, Nn, Reduction, RescaleRounding};
 use tosalize_dialects::strided::View;
 use tosalize_dialects::{DType, Dim, Guards, Result, Scalar, Tensor, Type, bail, check_memory};
 
 pub use crate::reference::layout::tiling;
-use crate::reference::{self, Rules, layout, reduce, scalar};
+use crate::reference::resample::{self, Sample};
+use crate::reference::{self, Rules, layout, reduce, scalar, scale};
+use windows::{Convolution, with_channels_last};
 
-/// The result of `op`, which has the type `ty`. It is `None` for the operators that are only
-/// computed once they are TOSA, such as convolution.
+/// The result of `op`, which has the type `ty`. It is `None` if a size is open, and for control
+/// flow and the float composites, which mean their formulas.
 pub fn evaluate(op: &Nn, operands: &[Tensor], ty: &Type) -> Option<Result<Tensor>> {
     let shape = &ty.sizes()?;
     Some(Ok(match op {
         &Nn::Map(func) => return Some(map(func, operands, ty.dtype, shape)),
         Nn::Reduce { kind, axes } => return Some(reduce_axes(*kind, &operands[0], axes)),
         &Nn::ArgMax { axis } => reduce::argmax(&operands[0], axis, false).reshaped(shape),
-        Nn::MatMul { zero_points } => return Some(matmul(operands, *zero_points, ty.dtype, shape)),
+        Nn::MatMul { accumulation } => {
+            return Some(matmul(operands, accumulation.zero_points, ty.dtype, shape));
+        }
+        Nn::Conv { .. } | Nn::ConvTranspose { .. } | Nn::Pool { .. } | Nn::Resize { .. } => {
+            return over_an_image(op, operands, ty.dtype, shape);
+        }
+        &Nn::Rescale { zero_points, to, rounding } => {
+            let operands = [0, 1, 2].map(|index| &operands[index]);
+            let (zero_points, twice) =
+                (zero_points.map(i128::from), rounding == RescaleRounding::Double);
+            return Some(scale::rescale_between(operands, zero_points, to, twice, Rules::Lenient));
+        }
+        Nn::Table => {
+            return Some(scale::table(&operands[0], &operands[1], ty.dtype, Rules::Lenient));
+        }
         Nn::Reshape { .. } => operands[0].reshaped(shape),
         Nn::Tile { .. } => layout::tile(&operands[0], shape),
         &Nn::Concat { axis } => layout::concat(operands, axis, shape),
@@ -32,6 +49,38 @@ pub fn evaluate(op: &Nn, operands: &[Tensor], ty: &Type) -> Option<Result<Tensor
         Nn::Iota { .. } => Tensor::collect(DType::I32, shape, 0..shape[0]),
         _ => operands.first()?.viewed(&view_change(op)?(View::dense(operands[0].shape()))),
     }))
+}
+
+fn over_an_image(
+    op: &Nn,
+    operands: &[Tensor],
+    dtype: DType,
+    shape: &[usize],
+) -> Option<Result<Tensor>> {
+    Some(match *op {
+        Nn::Conv { layout, ref window, groups, accumulation }
+        | Nn::ConvTranspose { layout, ref window, groups, accumulation } => {
+            let is_transposed = matches!(op, Nn::ConvTranspose { .. });
+            let convolution = Convolution { window, groups, accumulation, is_transposed };
+            with_channels_last(layout, operands, shape, |x, shape| {
+                Ok(convolution.apply(x, dtype, shape))
+            })
+        }
+        Nn::Pool { kind, layout, ref window, zero_points } => {
+            with_channels_last(layout, operands, shape, |x, shape| {
+                windows::pool(kind, window, zero_points, &x[0], shape)
+            })
+        }
+        Nn::Resize { layout, bilinear, axes } => {
+            with_channels_last(layout, operands, shape, |x, shape| {
+                let scale = axes.map(|axis| [axis.numerator, axis.denominator]);
+                let offsets = axes.map(|axis| axis.offset);
+                let grid = Sample::grid(scale.as_flattened(), &offsets, x[0].shape(), shape);
+                Ok(resample::sample(&x[0], &grid, bilinear, dtype, shape))
+            })
+        }
+        _ => return None,
+    })
 }
 
 /// What an operator does to a view, if that is all it does.
@@ -78,7 +127,7 @@ fn reduce_axes(kind: Reduction, input: &Tensor, axes: &[usize]) -> Result<Tensor
 
 fn matmul(
     operands: &[Tensor],
-    zero_points: [i8; 2],
+    zero_points: [i32; 2],
     dtype: DType,
     shape: &[usize],
 ) -> Result<Tensor> {

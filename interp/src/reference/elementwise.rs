@@ -6,7 +6,7 @@ use tosalize_dialects::tosa::{Opcode, TosaOp};
 use tosalize_dialects::{DType, Result, Scalar, Tensor, problem};
 
 use super::Rules;
-use super::scalar::{apply, saturate};
+use super::scalar::{apply, saturate, shifted_right_rounded};
 
 /// Broadcasts up to three operands to `shape`, and converts what `each` makes of them to `dtype`.
 pub fn map(
@@ -117,10 +117,10 @@ pub fn elementwise(
                 Rules::Checked.require((0..=63).contains(&shift), || {
                     format!("shift {shift} is outside 0 to 63")
                 })?;
-                fitting((x[0].int() * x[1].int() + (1 << (shift - 1))) >> shift, dtype)?.into()
+                fitting(shifted_right_rounded(x[0].int() * x[1].int(), shift as u32), dtype)?.into()
             }
             Func::ShiftRight if rounds && (1..64).contains(&x[1].int()) => {
-                ((x[0].int() + (1 << (x[1].int() - 1))) >> x[1].int()).into()
+                shifted_right_rounded(x[0].int(), x[1].int() as u32).into()
             }
             Func::Add | Func::Sub | Func::Abs | Func::Div if from.is_integer() => {
                 fitting(apply(func, from, x)?.int(), dtype)?.into()

@@ -5,7 +5,7 @@
 
 pub(crate) mod elementwise;
 pub(crate) mod layout;
-mod products;
+pub(crate) mod products;
 pub(crate) mod reduce;
 pub(crate) mod resample;
 pub(crate) mod scalar;

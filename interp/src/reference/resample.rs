@@ -85,9 +85,17 @@ impl Sample {
 }
 
 pub fn resize(op: &TosaOp, operands: &[Tensor], dtype: DType, shape: &[usize]) -> Tensor {
-    let (input, bilinear) = (&operands[0], op.choice("mode") == choice::RESIZE_BILINEAR);
-    let [rows, columns] =
-        Sample::grid(&operands[1].ints(), &operands[2].ints(), input.shape(), shape);
+    let grid = Sample::grid(&operands[1].ints(), &operands[2].ints(), operands[0].shape(), shape);
+    sample(&operands[0], &grid, op.choice("mode") == choice::RESIZE_BILINEAR, dtype, shape)
+}
+
+pub fn sample(
+    input: &Tensor,
+    [rows, columns]: &[Vec<Sample>; 2],
+    bilinear: bool,
+    dtype: DType,
+    shape: &[usize],
+) -> Tensor {
     let (height, width, channels) = (input.shape()[1], input.shape()[2], shape[3]);
     let element = |index: usize| {
         let (pixel, channel) = (index / channels, index % channels);

@@ -26,6 +26,11 @@ pub fn apply(func: Func, dtype: DType, x: &[Scalar]) -> Result<Scalar> {
     })
 }
 
+/// Ties go up.
+pub fn shifted_right_rounded(value: i128, amount: u32) -> i128 {
+    (value + ((1 << amount) >> 1)) >> amount
+}
+
 pub fn saturate(value: i128, dtype: DType) -> i128 {
     value.clamp(dtype.range().0, dtype.range().1)
 }
@@ -95,6 +100,8 @@ fn integer(func: Func, dtype: DType, a: i128, b: i128) -> Result<i128> {
         Func::ShiftLeft => a << amount,
         Func::ShiftRight => a >> amount,
         Func::ShiftRightLogical => bits >> amount,
+        Func::ShiftRightRounded => shifted_right_rounded(a, amount),
+        Func::MulShift { shift } => shifted_right_rounded(a * b, shift.into()),
         Func::Equal => (a == b).into(),
         Func::Greater => (a > b).into(),
         Func::GreaterEqual => (a >= b).into(),

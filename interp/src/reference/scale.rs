@@ -43,13 +43,24 @@ pub fn rescale(op: &TosaOp, operands: &[Tensor], dtype: DType, rules: Rules) -> 
     let to = with_flag(dtype, op.flag("output_unsigned"));
     let (input_zp, output_zp) =
         (operands[3].get(0).cast(from).int(), operands[4].get(0).cast(to).int());
-    let (scale32, double_round) =
-        (op.flag("scale32"), op.choice("rounding_mode") == choice::DOUBLE_ROUND);
-    let shape = operands[0].shape();
+    let double_round = op.choice("rounding_mode") == choice::DOUBLE_ROUND;
+    let operands = [&operands[0].reinterpreted(from), &operands[1], &operands[2]];
+    let result = rescale_between(operands, [input_zp, output_zp], to, double_round, rules)?;
+    Ok(result.reinterpreted(dtype))
+}
+
+/// On the input, the multipliers and the shifts, where the types tell what is unsigned.
+pub fn rescale_between(
+    [input, multipliers, shifts]: [&Tensor; 3],
+    [input_zp, output_zp]: [i128; 2],
+    to: DType,
+    double_round: bool,
+    rules: Rules,
+) -> Result<Tensor> {
+    let (shape, scale32) = (input.shape(), multipliers.dtype() == DType::I32);
     let along_last = |values: &Tensor| values.reshaped(&[values.len()][..shape.len().min(1)]);
-    let arguments =
-        [operands[0].reinterpreted(from), along_last(&operands[1]), along_last(&operands[2])];
-    map(&arguments, dtype, shape, |x| {
+    let arguments = [input.clone(), along_last(multipliers), along_last(shifts)];
+    map(&arguments, to, shape, |x| {
         let (value, multiplier, shift) = (x[0].int() - input_zp, x[1].int(), x[2].int());
         Rules::Checked.require((2..=62).contains(&shift), || {
             format!("the shift {shift} is outside 2 to 62")

@@ -139,7 +139,7 @@ fn casts_are_exact() {
     let is_tuned = |types: &&[DType]| {
         types.iter().all(|each| ![F8E4M3, F8E5M2].contains(each)) && *types != [I32, BF16]
     };
-    for types in Opcode::Cast.modes().filter(is_tuned) {
+    for types in Opcode::Cast.modes().map(|mode| mode.types).filter(is_tuned) {
         let mut case = Case::new(3);
         let x = match types[0] {
             Bool => case.operand(Bool, &[COUNT]),

@@ -42,7 +42,7 @@ fn reductions_along_each_axis() {
         .into_iter()
         .enumerate()
     {
-        for types in code.modes() {
+        for types in code.modes().map(|mode| mode.types) {
             let mut case = Case::new(seed);
             let shapes = if code == ReduceProduct {
                 [[2, 9, 11], [5, 1, 1]]

@@ -58,7 +58,7 @@ impl Val<'_> {
 fn is_computed_at_run_time(node: &Node) -> bool {
     match &node.op {
         Op::Nn(Nn::If) => node.regions.iter().any(|r| r.any_node(&is_computed_at_run_time)),
-        Op::Nn(op) => !can_fold(op),
+        Op::Nn(op) => !can_fold(op, node.results[0].dtype),
         _ => false,
     }
 }

@@ -1,8 +1,8 @@
 //! Constant folding, through the interpreter's kernels. Work on weights is put off until they are
 //! read, and nothing is folded into a constant much larger than its operands.
 
-use tosalize_dialects::nn::{Func, Nn};
-use tosalize_dialects::{Constant, Tensor, Type};
+use tosalize_dialects::nn::{Func, Nn, Span};
+use tosalize_dialects::{Constant, DType, Tensor, Type};
 use tosalize_interp::fold::{evaluate, map, tiling, view_change};
 
 use super::{Builder, Val};
@@ -13,17 +13,24 @@ const FREE_ELEMENTS: usize = 1 << 20;
 const MOST_WORK: usize = 1 << 24;
 
 /// Whether the operator becomes a constant if its operands are constants of moderate size.
-pub fn can_fold(op: &Nn) -> bool {
+pub fn can_fold(op: &Nn, result: DType) -> bool {
     match op {
         // Whether weights stay integers is for the passes to decide.
         Nn::Map(func) => *func != Func::Dequantize,
         Nn::Reduce { .. } | Nn::ArgMax { .. } | Nn::MatMul { .. } | Nn::Iota { .. } => true,
+        Nn::Rescale { .. } | Nn::Table => true,
+        // One of floats would round otherwise than the kernels that run it.
+        Nn::Conv { window, .. } | Nn::ConvTranspose { window, .. } | Nn::Pool { window, .. } => {
+            let has_fixed_pads = |span: &Span| span.before.int().and(span.after.int()).is_some();
+            result.is_integer() && window.iter().all(has_fixed_pads)
+        }
         _ => op.moves_data(),
     }
 }
 
 pub fn fold<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) -> Option<Val<'b>> {
-    (operands.iter().all(|operand| operand.is_constant()) && can_fold(op)).then_some(())?;
+    (operands.iter().all(|operand| operand.is_constant()) && can_fold(op, ty.dtype))
+        .then_some(())?;
     let constants: Vec<_> = operands.iter().flat_map(|operand| operand.constant()).collect();
     let shape = ty.sizes()?;
     if let Some(moved) = constants.first().and_then(|constant| moved(op, constant, &shape)) {
@@ -49,6 +56,12 @@ pub fn fold<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) -> Opt
         }
         Nn::MatMul { .. } => {
             size.saturating_mul(constants[0].shape()[shape.len() - 1]).saturating_mul(16)
+        }
+        Nn::Conv { .. } | Nn::ConvTranspose { .. } => {
+            size.saturating_mul(constants[1].len() / constants[1].shape()[0]).saturating_add(stored)
+        }
+        Nn::Pool { ref window, .. } => {
+            window.iter().fold(size, |work, span| work.saturating_mul(span.size))
         }
         _ => stored,
     };

@@ -371,7 +371,7 @@ mod tests {
 
     #[test]
     fn an_output_that_is_lost_without_a_problem_is_an_error() {
-        let b = Builder::new(Mode::Optimizing, Target::ANY);
+        let b = Builder::new(Mode::Optimizing, Target::DEFAULT);
         b.output("kept", b.scalar(DType::F32, 1));
         b.output("y", b.give_up());
         assert!(b.finish().unwrap_err()[0].message.contains("\"y\" was lost"));

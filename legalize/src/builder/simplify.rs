@@ -56,6 +56,7 @@ pub fn simplify<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) ->
         Nn::Slice { start, size, step } => {
             slice_of_slice(x, start, size, step).or_else(|| slice_of_part(x, start, size, step))
         }
+        Nn::Rescale { .. } if x.dtype() == DType::I48 => rescale_before_moving(op, operands),
         &Nn::Reverse { axis } if x.dim(axis) == 1 => Some(x),
         Nn::Reduce { axes, .. } if axes.is_empty() => Some(x),
         Nn::Reduce { kind, axes } if axes.iter().any(|&axis| x.dim(axis) == 1) => {
@@ -63,6 +64,39 @@ pub fn simplify<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) ->
         }
         _ => None,
     }
+}
+
+/// TOSA cannot even move an i48 tensor, so it is rescaled where it is made, and the result is moved.
+fn rescale_before_moving<'b>(rescale: &Nn, operands: &[Val<'b>]) -> Option<Val<'b>> {
+    let &[x, multipliers, shifts] = operands else { return None };
+    let (movement, parts) = x.produced_by(|op| {
+        matches!(
+            op,
+            Nn::Reshape { .. } | Nn::Transpose { .. } | Nn::Slice { .. } | Nn::Concat { .. }
+        )
+    })?;
+    let last = x.rank().saturating_sub(1);
+    let keeps_channels = match &movement {
+        Nn::Transpose { perm } => perm[last] == last,
+        Nn::Concat { .. } => true,
+        _ => parts[0].shape().last() == x.shape().last(),
+    };
+    let is_per_channel = multipliers.len() != 1;
+    if is_per_channel && !keeps_channels {
+        return None;
+    }
+    let divides_channels = is_per_channel && movement == Nn::Concat { axis: last };
+    let mut start = Dim::ZERO;
+    let rescaled = |part: Val<'b>| {
+        let mut factors = [multipliers, shifts];
+        if divides_channels {
+            factors = factors.map(|all| all.narrow(0, start, part.dim(last)));
+            start = start + part.dim(last);
+        }
+        x.builder.apply(rescale.clone(), &[part, factors[0], factors[1]])
+    };
+    let parts: Vec<_> = parts.into_iter().map(rescaled).collect();
+    Some(x.builder.apply(movement, &parts))
 }
 
 fn slice_of_slice<'b>(x: Val<'b>, start: &[Dim], size: &[Dim], step: &[usize]) -> Option<Val<'b>> {
@@ -161,7 +195,9 @@ fn identity<'b>(func: Func, operands: &[Val<'b>]) -> Option<Val<'b>> {
         // Only −0 leaves both zeros as they are.
         Func::Add => unless(Scalar::Float(-0.0)),
         Func::Mul => unless(Scalar::Int(1)),
-        Func::Sub | Func::ShiftLeft | Func::ShiftRight => is(last, Scalar::Int(0)).then_some(x),
+        Func::Sub | Func::ShiftLeft | Func::ShiftRight | Func::ShiftRightRounded => {
+            is(last, Scalar::Int(0)).then_some(x)
+        }
         Func::Div | Func::Pow => is(last, Scalar::Int(1)).then_some(x),
         Func::And => unless(Scalar::Int(-1)).or_else(|| absorbing(Scalar::Int(0))),
         Func::Or => unless(Scalar::Int(0)).or_else(|| absorbing(Scalar::Int(-1))),

@@ -1,6 +1,6 @@
 //! Linear algebra.
 
-use tosalize_dialects::nn::Nn;
+use tosalize_dialects::nn::{Accumulation, Nn};
 use tosalize_dialects::{Dim, problem};
 
 use crate::Val;
@@ -21,9 +21,10 @@ impl<'b> Val<'b> {
         }
         let rank = self.rank().max(other.rank()).max(2);
         let right = if other.rank() == 1 { other.unsqueeze(1) } else { other };
-        let product = self
-            .builder
-            .apply(Nn::MatMul { zero_points }, &[self.with_rank(rank), right.with_rank(rank)]);
+        let product = self.builder.apply(
+            Nn::MatMul { accumulation: Accumulation::around(zero_points) },
+            &[self.with_rank(rank), right.with_rank(rank)],
+        );
         let added = [(self, rank - 2), (other, rank - 1)]
             .into_iter()
             .filter(|(operand, _)| operand.rank() == 1);

@@ -7,6 +7,7 @@ mod einsum;
 mod elementary;
 mod fourier;
 mod gather;
+pub mod integer;
 mod linear;
 mod loops;
 mod order;

@@ -1,6 +1,6 @@
 //! Quantization, and products of 8-bit integers around zero points.
 
-use tosalize_dialects::nn::{Func, Layout, Nn, Span};
+use tosalize_dialects::nn::{Accumulation, Func, Layout, Nn, Span};
 use tosalize_dialects::{DType, Dim, Tensor, problem};
 
 use crate::Val;
@@ -75,7 +75,7 @@ impl<'b> Val<'b> {
                 layout: Layout::Nchw,
                 window: window.clone(),
                 groups,
-                zero_points: [known_x, known_w],
+                accumulation: Accumulation::around([known_x, known_w]),
             };
             x.builder.apply(op, &[x, weights])
         };

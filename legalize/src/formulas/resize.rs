@@ -3,6 +3,7 @@
 //! TOSA's RESIZE is used only where it has been seen to read the very same points.
 
 use tosalize_dialects::nn::{Layout, Nn, Sampling};
+use tosalize_dialects::tosa::Level;
 use tosalize_dialects::{DType, Dim, gcd, problem};
 
 use super::{Border, Kernel, Taps};
@@ -153,15 +154,21 @@ impl<'b> AxisResize<'b> {
                 length: self.length,
             })
         });
-        candidates.filter(|sampling| is_legal(sampling, input)).find(reads_the_same)
+        candidates
+            .filter(|sampling| is_legal(sampling, input, b.target().level))
+            .find(reads_the_same)
     }
 }
 
-fn is_legal(sampling: &Sampling, input: Dim) -> bool {
+fn is_legal(sampling: &Sampling, input: Dim, level: Level) -> bool {
     let &Sampling { numerator: n, denominator: d, offset, .. } = sampling;
     let has_border =
         sampling.border(input).int().is_some_and(|border| (-16 * n..n).contains(&border));
-    has_border && n <= 2048 && d < 16 * n && n <= 256 * d && (-n..16 * n).contains(&offset)
+    has_border
+        && n <= 2048
+        && d < 16 * n
+        && n <= level.max_scale() as i64 * d
+        && (-n..16 * n).contains(&offset)
 }
 
 impl Rounding {

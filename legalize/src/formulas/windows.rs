@@ -37,7 +37,7 @@ pub fn with_ceil_mode(span: Span, input: Dim) -> Span {
 
 impl<'b> Val<'b> {
     pub fn pool(self, kind: Pooling, layout: Layout, window: &[Span]) -> Val<'b> {
-        self.then(Nn::Pool { kind, layout, window: window.to_vec() })
+        self.then(Nn::Pool { kind, layout, window: window.to_vec(), zero_points: [0; 2] })
     }
 
     /// An average in which the padding of `counted` counts as zeros. Any more in `window` does not.

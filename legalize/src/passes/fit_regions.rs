@@ -1,23 +1,28 @@
-//! Fits conditionals and loops to level 8K. Afterwards no tensor that enters or leaves a region is
+//! Fits conditionals and loops to the target. Afterwards no tensor that enters or leaves a region is
 //! empty or over the rank limit, and their lists are short. Results do not change.
 //!
-//! A conditional that lies too deep computes both branches, unless one of them could stop a run.
+//! A conditional that lies too deep, or that the target has no operator for, computes both
+//! branches, unless one of them could stop a run.
 
 use tosalize_dialects::nn::{Func, Nn};
-use tosalize_dialects::tosa::Level;
+use tosalize_dialects::tosa::{Feature, Level, Target};
 use tosalize_dialects::{Dim, Graph, Node, Op, Type};
 
 use super::rebuild::{builder_for, copy, walk};
 use crate::{Builder, Outcome, Settings, Val};
 
-const MOST_RANK: usize = Level::EightK.max_rank();
 /// A condition takes one place in the list.
-const MOST_TENSORS: usize = Level::EightK.max_list() - 1;
+fn most_tensors(level: Level) -> usize {
+    level.max_list() - 1
+}
+
 /// The graph itself counts as a level.
-const MOST_DEPTH: usize = Level::EightK.max_nesting() - 1;
+fn most_depth(target: Target) -> usize {
+    if target.has(Feature::ControlFlow) { target.level.max_nesting() - 1 } else { 0 }
+}
 
 pub fn fit_regions(graph: Graph, settings: &Settings) -> Outcome<Graph> {
-    if fits(&graph, 0) {
+    if fits(&graph, 0, settings.target) {
         return Ok(graph);
     }
     let b = builder_for(&graph, settings);
@@ -29,16 +34,16 @@ pub fn fit_regions(graph: Graph, settings: &Settings) -> Outcome<Graph> {
     b.finish()
 }
 
-fn fits(graph: &Graph, depth: usize) -> bool {
+fn fits(graph: &Graph, depth: usize, target: Target) -> bool {
     let passes = |types: Vec<Type>| {
-        types.len() <= MOST_TENSORS
-            && types.iter().all(|ty| !ty.is_empty() && ty.rank() <= MOST_RANK)
+        types.len() <= most_tensors(target.level)
+            && types.iter().all(|ty| !ty.is_empty() && ty.rank() <= target.level.max_rank())
     };
     graph.nodes().flat_map(|(_, node)| &node.regions).all(|region| {
-        depth < MOST_DEPTH
+        depth < most_depth(target)
             && passes(region.types(&region.inputs))
             && passes(region.types(&region.outputs))
-            && fits(region, depth + 1)
+            && fits(region, depth + 1, target)
     })
 }
 
@@ -58,12 +63,13 @@ fn inline<'b>(b: &'b Builder, graph: &Graph, arguments: &[Val<'b>], depth: usize
 
 fn conditional<'b>(b: &'b Builder, node: &Node, all: &[Val<'b>], depth: usize) -> Vec<Val<'b>> {
     let (condition, arguments) = (all[0], &all[1..]);
-    if depth >= MOST_DEPTH && !node.regions.iter().any(may_stop) {
+    if depth >= most_depth(b.target()) && !node.regions.iter().any(may_stop) {
         let [then, otherwise] = [0, 1].map(|side| inline(b, &node.regions[side], arguments, depth));
         return then.into_iter().zip(otherwise).map(|(x, y)| condition.select(x, y)).collect();
     }
-    let inputs = Packing::of(arguments.iter().map(|x| x.ty()).collect());
-    let (outputs, packed) = (Packing::of(node.results.to_vec()), inputs.pack(arguments));
+    let inputs = Packing::of(b.target().level, arguments.iter().map(|x| x.ty()).collect());
+    let (outputs, packed) =
+        (Packing::of(b.target().level, node.results.to_vec()), inputs.pack(arguments));
     let branch = |side: usize| {
         outputs.pack(&inline(b, &node.regions[side], &inputs.unpack(b, &packed), depth + 1))
     };
@@ -71,7 +77,7 @@ fn conditional<'b>(b: &'b Builder, node: &Node, all: &[Val<'b>], depth: usize) -
 }
 
 fn repetition<'b>(b: &'b Builder, node: &Node, start: &[Val<'b>], depth: usize) -> Vec<Val<'b>> {
-    let state = Packing::of(node.results.to_vec());
+    let state = Packing::of(b.target().level, node.results.to_vec());
     let region = |index: usize, packed: &[Val<'b>]| {
         inline(b, &node.regions[index], &state.unpack(b, packed), depth + 1)
     };
@@ -87,7 +93,7 @@ fn may_stop(branch: &Graph) -> bool {
     branch.any_node(&|node| match node.op {
         Op::Nn(Nn::Map(Func::Div | Func::Rem)) => node.results[0].dtype.is_integer(),
         Op::Nn(Nn::Gather { .. } | Nn::Scatter | Nn::While) => true,
-        _ => false,
+        _ => node.has_effect(),
     })
 }
 
@@ -99,9 +105,9 @@ struct Packing {
 }
 
 impl Packing {
-    fn of(types: Vec<Type>) -> Packing {
+    fn of(level: Level, types: Vec<Type>) -> Packing {
         let mut filled: Vec<_> = (0..types.len()).filter(|&at| !types[at].is_empty()).collect();
-        let is_long = filled.len() > MOST_TENSORS;
+        let is_long = filled.len() > most_tensors(level);
         filled.sort_by_key(|&at| is_long.then_some(types[at].dtype));
         let bundles = filled.chunk_by(|&a, &b| is_long && types[a].dtype == types[b].dtype);
         Packing { bundles: bundles.map(<[usize]>::to_vec).collect(), types }
@@ -109,7 +115,9 @@ impl Packing {
 
     fn pack<'b>(&self, values: &[Val<'b>]) -> Vec<Val<'b>> {
         let bundle = |members: &Vec<usize>| match members[..] {
-            [only] if values[only].rank() <= MOST_RANK => values[only],
+            [only] if values[only].rank() <= values[only].builder.target().level.max_rank() => {
+                values[only]
+            }
             _ => {
                 let parts: Vec<_> = members.iter().map(|&at| values[at].flatten()).collect();
                 parts[0].builder.concat(&parts, 0)

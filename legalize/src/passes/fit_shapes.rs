@@ -1,26 +1,31 @@
-//! Fits data movement and reductions to TOSA's forms, and everything to the limits of level 8K on
+//! Fits data movement and reductions to TOSA's forms, and everything to the target's limits on
 //! rank and on the length of a list.
 //!
 //! Afterwards slices have no steps, reductions have one axis, and gathers are `[N,K,C]` by `[N,W]`.
+//! A float sum over several axes may be taken in another order; nothing else changes rounding.
 //! A tensor over the rank limit is only ever reshaped, and the builder merges those reshapes away.
 
 use tosalize_dialects::nn::{Nn, inverse};
-use tosalize_dialects::tosa::Level;
 use tosalize_dialects::{Dim, Graph, Node, Op};
 
 use super::rebuild::{Site, rebuild};
 use crate::{Outcome, Settings, Val};
 
-const MOST_RANK: usize = Level::EightK.max_rank();
-const MOST_PARTS: usize = Level::EightK.max_list();
+fn most_rank(x: Val) -> usize {
+    x.builder.target().level.max_rank()
+}
+
+fn rank_fits(x: Val) -> bool {
+    x.rank() <= most_rank(x)
+}
 
 pub fn fit_shapes(graph: Graph, settings: &Settings) -> Outcome<Graph> {
     let may_not_fit = |node: &Node| {
         let is_special =
             matches!(node.op, Op::Nn(Nn::Slice { .. } | Nn::Reduce { .. } | Nn::Gather { .. }));
         is_special
-            || node.operands.len() > MOST_PARTS
-            || node.results.iter().any(|ty| ty.rank() > MOST_RANK)
+            || node.operands.len() > settings.target.level.max_list()
+            || node.results.iter().any(|ty| ty.rank() > settings.target.level.max_rank())
     };
     if graph.any_node(&may_not_fit) { rebuild(&graph, settings, &fit) } else { Ok(graph) }
 }
@@ -33,7 +38,7 @@ fn fit<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
         &Nn::Concat { axis } => concat(site.operands, axis),
         Nn::Reduce { kind, axes } => {
             axes.chunk_by(|a, b| a + 1 == *b).fold(x, |x, run| match run {
-                &[axis] if x.rank() <= MOST_RANK => x.reduce(*kind, [axis]),
+                &[axis] if rank_fits(x) => x.reduce(*kind, [axis]),
                 _ => {
                     let merged = x
                         .merge(run[0]..run[0] + run.len())
@@ -42,12 +47,10 @@ fn fit<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
                 }
             })
         }
-        Nn::Slice { start, size, step }
-            if x.rank() > MOST_RANK || step.iter().any(|&step| step > 1) =>
-        {
+        Nn::Slice { start, size, step } if !rank_fits(x) || step.iter().any(|&step| step > 1) => {
             axes.fold(x, |x, axis| slice(x, axis, start[axis], size[axis], step[axis]))
         }
-        _ if x.rank() <= MOST_RANK => return None,
+        _ if rank_fits(x) => return None,
         Nn::Map(_) => elementwise(op, site.operands, shape),
         Nn::Transpose { perm } => transpose(x, perm),
         Nn::Tile { multiples } => tile(x, multiples),
@@ -70,13 +73,14 @@ fn gather<'b>(data: Val<'b>, indices: Val<'b>, axis: usize, batch: usize) -> Val
 
 fn concat<'b>(parts: &[Val<'b>], axis: usize) -> Val<'b> {
     let b = parts[0].builder;
-    if parts.len() > MOST_PARTS {
+    let most_parts = b.target().level.max_list();
+    if parts.len() > most_parts {
         return concat(
-            &parts.chunks(MOST_PARTS).map(|some| concat(some, axis)).collect::<Vec<_>>(),
+            &parts.chunks(most_parts).map(|some| concat(some, axis)).collect::<Vec<_>>(),
             axis,
         );
     }
-    if parts[0].rank() <= MOST_RANK {
+    if rank_fits(parts[0]) {
         return b.concat(parts, axis);
     }
     parts[0].around(axis, |first| {
@@ -87,7 +91,7 @@ fn concat<'b>(parts: &[Val<'b>], axis: usize) -> Val<'b> {
 
 /// With a step, the axis is folded into rows of that length, of which the first column is kept.
 fn slice(x: Val, axis: usize, start: Dim, size: Dim, step: usize) -> Val {
-    if step == 1 && x.rank() <= MOST_RANK {
+    if step == 1 && rank_fits(x) {
         return x.narrow(axis, start, size);
     }
     x.around(axis, |x| {
@@ -113,7 +117,7 @@ fn elementwise<'b>(op: &Nn, operands: &[Val<'b>], shape: &[Dim]) -> Val<'b> {
     let alike =
         |&a: &usize, &b: &usize| operands.iter().all(|x| (x.dim(a) == 1) == (x.dim(b) == 1));
     let runs: Vec<_> = axes.chunk_by(alike).collect();
-    let fitted = |&x: &Val<'b>| match runs.len() <= MOST_RANK {
+    let fitted = |&x: &Val<'b>| match runs.len() <= most_rank(x) {
         true => x.reshape(&runs.iter().map(|run| x.count(run.iter().copied())).collect::<Vec<_>>()),
         false => {
             tile(x, &shape.iter().zip(x.shape()).map(|(&size, own)| size / own).collect::<Vec<_>>())
@@ -134,7 +138,7 @@ fn transpose<'b>(x: Val<'b>, perm: &[usize]) -> Val<'b> {
     let mut lying: Vec<_> = (0..runs.len()).collect();
     lying.sort_by_key(|&run| runs[run][0]);
     let size = |run: usize| x.count(runs[run].iter().copied());
-    if runs.len() <= MOST_RANK {
+    if runs.len() <= most_rank(x) {
         let merged = x.reshape(&lying.iter().map(|&run| size(run)).collect::<Vec<_>>());
         return merged.transpose(&inverse(&lying)).reshape(&shape);
     }

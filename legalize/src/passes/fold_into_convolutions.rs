@@ -20,7 +20,7 @@ fn is_convolution(op: &Nn) -> bool {
 
 fn padding<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
     let mut op @ Nn::Conv { .. } = site.op()?.clone() else { return None };
-    let Nn::Conv { layout, window, zero_points, .. } = &mut op else { return None };
+    let Nn::Conv { layout, window, accumulation, .. } = &mut op else { return None };
     let (Nn::Pad { pads, value }, padded) =
         site.operands[0].produced_by(|op| matches!(op, Nn::Pad { .. }))?
     else {
@@ -29,7 +29,7 @@ fn padding<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
     let spatial = layout.spatial_axes(pads.len());
     let only_spatial =
         (0..pads.len()).all(|axis| spatial.contains(&axis) || pads[axis] == [Dim::ZERO; 2]);
-    if !only_spatial || value.float() != f64::from(zero_points[0]) {
+    if !only_spatial || value.float() != f64::from(accumulation.zero_points[0]) {
         return None;
     }
     for (span, [before, after]) in window.iter_mut().zip(&pads[spatial]) {

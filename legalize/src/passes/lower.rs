@@ -1,7 +1,8 @@
 //! Lowers `nn` to TOSA, one operator for one. The passes before have left only what TOSA has.
+//! Products of narrow floats are summed in f32, and nothing else changes rounding.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tosalize_dialects::nn::{Func, Nn, Pooling, Reduction, Sampling, Span};
+use tosalize_dialects::nn::{Func, Nn, Pooling, Reduction, RescaleRounding, Sampling, Span};
 use tosalize_dialects::tosa::{Attr, Opcode, TosaOp, choice};
 use tosalize_dialects::{
     Constant, DType, Dim, Few, Graph, Node, Op, Origin, Port, Scalar, Type, problem,
@@ -100,7 +101,7 @@ pub fn opcode(op: &Nn, dtype: DType) -> Option<Opcode> {
         Nn::Conv { .. } => Conv2d,
         Nn::ConvTranspose { .. } => TransposeConv2d,
         Nn::Pool { kind: Pooling::Max, .. } => MaxPool2d,
-        Nn::Pool { kind: Pooling::Average, .. } => AvgPool2d,
+        Nn::Pool { kind: Pooling::Average | Pooling::RoundedAverage, .. } => AvgPool2d,
         Nn::Resize { .. } => Resize,
         Nn::Reshape { .. } => Reshape,
         Nn::Transpose { .. } => Transpose,
@@ -133,7 +134,7 @@ pub fn opcode(op: &Nn, dtype: DType) -> Option<Opcode> {
             Func::Cast { .. } | Func::Saturate { .. } => Cast,
             Func::Add => Add,
             Func::Sub => Sub,
-            Func::Mul => Mul,
+            Func::Mul | Func::MulShift { .. } => Mul,
             Func::Div => IntDiv,
             Func::Pow => Pow,
             Func::Max => Maximum,
@@ -142,7 +143,7 @@ pub fn opcode(op: &Nn, dtype: DType) -> Option<Opcode> {
             Func::Or => either(LogicalOr, BitwiseOr),
             Func::Xor => either(LogicalXor, BitwiseXor),
             Func::ShiftLeft => LogicalLeftShift,
-            Func::ShiftRight => ArithmeticRightShift,
+            Func::ShiftRight | Func::ShiftRightRounded => ArithmeticRightShift,
             Func::ShiftRightLogical => LogicalRightShift,
             Func::Equal => Equal,
             Func::Greater => Greater,
@@ -179,8 +180,13 @@ fn ints(values: impl IntoIterator<Item = impl Into<Dim>>) -> Attr {
     Attr::Ints(values.into_iter().map(|value| int(value.into())).collect())
 }
 
-fn accumulator(dtype: DType) -> DType {
-    if dtype.is_float() { DType::F32 } else { DType::I32 }
+/// The type in which the terms of a result are summed.
+fn accumulator(result: DType) -> DType {
+    match result {
+        DType::I48 => DType::I48,
+        _ if result.is_float() => DType::F32,
+        _ => DType::I32,
+    }
 }
 
 impl<'b> Emitter<'_, 'b> {
@@ -229,8 +235,11 @@ impl<'b> Emitter<'_, 'b> {
         let with = |more: &[Val<'b>]| {
             self.emit(code, &[], &operands.iter().chain(more).copied().collect::<Few<_>>())
         };
-        let zero_points =
-            |values: [i8; 2]| values.map(|value| self.single(dtype, i32::from(value)));
+        let zero_points = |values: [i32; 2]| {
+            let second =
+                if op.accumulation().is_some() { operands[1].dtype() } else { self.result.dtype };
+            [self.single(dtype, values[0]), self.single(second, values[1])]
+        };
         match op {
             &Nn::Map(Func::Clamp { min, max }) => self.emit(
                 code,
@@ -241,6 +250,10 @@ impl<'b> Emitter<'_, 'b> {
                 operands,
             ),
             Nn::Map(Func::Mul) => with(&[self.single(DType::I8, 0)]),
+            &Nn::Map(Func::MulShift { shift }) => with(&[self.single(DType::I8, i32::from(shift))]),
+            Nn::Map(Func::ShiftRightRounded) => {
+                self.emit(code, &[("round", Attr::Bool(true))], operands)
+            }
             Nn::Map(Func::Neg) => with(&zero_points([0; 2])),
             Nn::Reduce { axes, .. } => self.emit(code, &along(axes[0]), operands),
             &Nn::Concat { axis } | &Nn::Reverse { axis } => self.emit(code, &along(axis), operands),
@@ -250,17 +263,21 @@ impl<'b> Emitter<'_, 'b> {
                 let indices = self.emit_as(dropped, code, &along(axis), operands);
                 self.emit(Opcode::Reshape, &[], &[indices, self.shape(&self.result.shape)])
             }
-            &Nn::MatMul { zero_points: values } => {
-                let sums = self.result.with_dtype(accumulator(dtype));
-                let product =
-                    self.emit_as(sums, code, &[], &[operands, &zero_points(values)].concat());
+            Nn::MatMul { accumulation } => {
+                let sums = self.result.with_dtype(accumulator(self.result.dtype));
+                let product = self.emit_as(
+                    sums,
+                    code,
+                    &[],
+                    &[operands, &zero_points(accumulation.zero_points)].concat(),
+                );
                 if product.dtype() == self.result.dtype {
                     product
                 } else {
                     self.emit(Opcode::Cast, &[], &[product])
                 }
             }
-            Nn::Conv { window, groups, zero_points: values, .. } => {
+            Nn::Conv { window, groups, accumulation, .. } => {
                 let (code, weights) = match (window.len(), *groups) {
                     (3, _) => (Opcode::Conv3d, operands[1]),
                     (_, 1) => (code, operands[1]),
@@ -269,29 +286,29 @@ impl<'b> Emitter<'_, 'b> {
                 self.window(
                     code,
                     window,
-                    &[&[x, weights, operands[2]], &zero_points(*values)[..]].concat(),
+                    &[&[x, weights, operands[2]], &zero_points(accumulation.zero_points)[..]]
+                        .concat(),
                 )
             }
-            Nn::ConvTranspose { window, zero_points: values, .. } => {
-                self.window(code, window, &[operands, &zero_points(*values)].concat())
-            }
-            &Nn::Rescale { zero_points: [from, to], to: result } => {
+            Nn::ConvTranspose { window, accumulation, .. } => self.window(
+                code,
+                window,
+                &[operands, &zero_points(accumulation.zero_points)].concat(),
+            ),
+            &Nn::Rescale { zero_points: values, rounding, .. } => {
+                let rounding = match rounding {
+                    RescaleRounding::Single => choice::SINGLE_ROUND,
+                    RescaleRounding::Double => choice::DOUBLE_ROUND,
+                };
                 let attrs = [
-                    ("scale32", Attr::Bool(true)),
+                    ("scale32", Attr::Bool(operands[1].dtype() == DType::I32)),
+                    ("rounding_mode", Attr::Choice(rounding)),
                     ("per_channel", Attr::Bool(operands[1].len() != 1)),
                 ];
-                self.emit(
-                    code,
-                    &attrs,
-                    &[
-                        operands,
-                        &[self.single(dtype, i32::from(from)), self.single(result, i32::from(to))],
-                    ]
-                    .concat(),
-                )
+                self.emit(code, &attrs, &[operands, &zero_points(values)].concat())
             }
-            Nn::Pool { kind: Pooling::Average, window, .. } => {
-                self.window(code, window, &[operands, &zero_points([0; 2])].concat())
+            Nn::Pool { window, zero_points: values, .. } if code == Opcode::AvgPool2d => {
+                self.window(code, window, &[operands, &zero_points(*values)].concat())
             }
             Nn::Pool { window, .. } => self.window(code, window, operands),
             Nn::Resize { bilinear, axes, .. } => self.resize(x, *bilinear, axes),
@@ -333,7 +350,7 @@ impl<'b> Emitter<'_, 'b> {
             ("dilation", ints(window.iter().map(|span| span.dilation))),
             ("pad", ints(pads())),
             ("out_pad", ints(pads().map(|pad| -pad))),
-            ("acc_type", Attr::DType(accumulator(operands[0].dtype()))),
+            ("acc_type", Attr::DType(accumulator(self.result.dtype))),
         ];
         let attrs: Few<_> =
             attrs.into_iter().filter(|(name, _)| code.has_attribute(name)).collect();

@@ -3,6 +3,7 @@
 
 mod batch_norm;
 mod decompose;
+mod fit_integers;
 mod fit_regions;
 mod fit_shapes;
 mod float_math;
@@ -19,6 +20,7 @@ mod widen;
 
 pub use batch_norm::decompose_batch_norm;
 pub use decompose::decompose;
+pub use fit_integers::fit_integers;
 pub use fit_regions::fit_regions;
 pub use fit_shapes::fit_shapes;
 pub use float_math::expand_float_math;

@@ -12,7 +12,7 @@ use super::rebuild::{Site, has_dtype, rebuild_retyped};
 use crate::{Outcome, Settings, Val};
 
 pub fn narrow_64_bit_types(graph: Graph, settings: &Settings) -> Outcome<Graph> {
-    if !has_dtype(&graph, |dtype| dtype.held_in() != dtype) {
+    if !has_dtype(&graph, |dtype| settings.target.held_in(dtype) != dtype) {
         return Ok(graph);
     }
     let graph = rebuild_retyped(&graph, settings, DType::held_in, &narrow)?;

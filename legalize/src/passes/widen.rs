@@ -2,16 +2,16 @@
 //! casts, shifts and integer remainders whose meaning differs from TOSA's.
 //!
 //! It needs signed types. Afterwards each elementwise operator is one of TOSA's, on types that it
-//! takes without the int16 extension. Results do not change. It comes last before lowering, since
+//! takes, and needs the int16 extension only if it has no form without. Results do not change. It comes last before lowering, since
 //! any other pass would merge the two steps of a cast that TOSA lacks.
 
-use tosalize_dialects::nn::{Func, Nn};
-use tosalize_dialects::tosa::Opcode;
+use tosalize_dialects::nn::{Func, Nn, Pooling};
+use tosalize_dialects::tosa::{Feature, Features, Opcode, Target};
 use tosalize_dialects::{DType, Graph, Op};
 
 use super::lower::opcode;
 use super::rebuild::{Site, rebuild};
-use crate::{Outcome, Settings, Val};
+use crate::{Builder, Outcome, Settings, Val};
 
 pub fn widen_missing_types(graph: Graph, settings: &Settings) -> Outcome<Graph> {
     match needs_widening(&graph) {
@@ -42,9 +42,12 @@ fn widen<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
     match *op {
         Nn::Map(Func::Cast { to }) => Some(cast(x, to)),
         Nn::Map(Func::Saturate { to }) => Some(at_least_16_bits(x).map(Func::Saturate { to })),
-        Nn::Map(func @ (Func::ShiftLeft | Func::ShiftRight | Func::ShiftRightLogical)) => {
-            Some(shift(x, func, y))
-        }
+        Nn::Map(
+            func @ (Func::ShiftLeft
+            | Func::ShiftRight
+            | Func::ShiftRightLogical
+            | Func::ShiftRightRounded),
+        ) => Some(shift(x, func, y)),
         Nn::Map(Func::Rem) => {
             let [a, b] = [x, y].map(|operand| operand.cast(DType::I32));
             // The least integer divided by −1 overflows, and 1 leaves the same remainder.
@@ -54,8 +57,18 @@ fn widen<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
         Nn::Map(Func::Clamp { min, max }) if dtype.is_integer() && dtype != DType::I8 => {
             Some(x.cast(DType::I32).max(min).min(max).cast(dtype))
         }
+        // Their result depends on the type of their operands.
+        Nn::Rescale { .. } | Nn::Table | Nn::Resize { .. } if dtype.is_integer() => None,
+        _ if op.accumulation().is_some() && dtype.is_integer() => None,
+        Nn::Pool { kind: Pooling::RoundedAverage, .. } => None,
         _ => in_wider_type(site, op),
     }
+}
+
+/// The target without the extension that a wider type can spare. No other missing feature can be
+/// made up for so, and the verifier names those.
+fn preferred(builder: &Builder) -> Target {
+    Target { features: Features::ALL, ..builder.target() }.without(Feature::Int16)
 }
 
 fn in_wider_type<'b>(site: &Site<'_, 'b>, op: &Nn) -> Option<Val<'b>> {
@@ -69,11 +82,10 @@ fn in_wider_type<'b>(site: &Site<'_, 'b>, op: &Nn) -> Option<Val<'b>> {
     let suits = |dtype: &DType| match code {
         // On narrow integers NEGATE saturates, and MUL changes the type.
         Opcode::Negate | Opcode::Mul if dtype.is_integer() => *dtype == DType::I32,
-        Opcode::Concat if *dtype == DType::I16 => false,
         Opcode::Conv2d | Opcode::TransposeConv2d | Opcode::MatMul if dtype.is_float() => {
             dtype.bits() > 8
         }
-        _ => code.takes(*dtype),
+        _ => preferred(site.builder).supports(code, &[*dtype]),
     };
     if suits(&dtype) {
         return None;
@@ -110,7 +122,7 @@ fn cast(x: Val, to: DType) -> Val {
         (false, true) if from == DType::Bool => {
             cast_step(x.select(x.builder.scalar(DType::F32, 1), 0), to)
         }
-        _ if Opcode::Cast.needs_for(&[from, to]).is_some() => x.cast(to),
+        _ if preferred(x.builder).supports(Opcode::Cast, &[from, to]) => x.cast(to),
         _ => cast_step(cast_step(x, DType::F32), to),
     }
 }

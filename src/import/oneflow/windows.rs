@@ -1,6 +1,6 @@
 //! OneFlow's convolutions, pools and upsampling.
 
-use tosalize_dialects::nn::{Layout, Nn, Pooling, Reduction, Span};
+use tosalize_dialects::nn::{Accumulation, Layout, Nn, Pooling, Reduction, Span};
 use tosalize_dialects::{DType, Dim, Result, ensure};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::{
@@ -78,7 +78,7 @@ fn convolution<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
             layout: layout(n)?,
             window,
             groups: n.size("groups", Some(1))?,
-            zero_points: [0; 2],
+            accumulation: Accumulation::default(),
         },
         n.input(1),
     )
@@ -96,7 +96,7 @@ fn transposed_convolution<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
         .for_each(|(span, extra)| span.after = span.after - extra);
     convolve(
         n,
-        Nn::ConvTranspose { layout, window, groups, zero_points: [0; 2] },
+        Nn::ConvTranspose { layout, window, groups, accumulation: Accumulation::default() },
         transposed_filters(n.input(1), layout, groups),
     )
 }

@@ -3,8 +3,17 @@
 
 use super::Operand;
 use crate::tosa::table::Argument;
-use crate::tosa::{Arity, Attr, Feature, Features, Opcode, Slot, TosaOp, choice};
+use crate::tosa::{
+    Arity, Attr, Feature, Features, Opcode, Role, Slot, Target, TosaOp, Version, choice,
+};
 use crate::{DType, Few, Listed, Result, Scalar, Type, ensure, problem};
+
+/// The least that a target must have for an operator.
+#[derive(Clone, Copy)]
+pub struct Needs {
+    pub version: Version,
+    pub features: Features,
+}
 
 /// Pairs each of `count` operands or results with its row in the table.
 fn arguments<'t>(
@@ -20,8 +29,8 @@ fn arguments<'t>(
 }
 
 impl TosaOp {
-    /// Checks everything but shapes, and returns the features that the operator needs.
-    pub fn check_types(&self, operands: &[Operand], results: &[Type]) -> Result<Features> {
+    /// Checks everything but shapes, and returns what the operator needs.
+    pub fn check_types(&self, operands: &[Operand], results: &[Type]) -> Result<Needs> {
         let spec = self.code.spec();
         let operand_rows = arguments(spec.operands, operands.len(), "inputs")?;
         let result_rows = arguments(spec.results, results.len(), "outputs")?;
@@ -40,9 +49,7 @@ impl TosaOp {
                 Slot::Free => check_exists(ty.dtype).map(|()| ty.dtype)?,
             };
             ensure!(ty.dtype == expected, "{name} is {ty}, and must have the type {expected}");
-            let single = name.ends_with("_zp")
-                || name == "pad_const"
-                || (self.code, name) == (Opcode::Mul, "shift");
+            let single = row.role != Role::Other;
             ensure!(!single || ty.shape[0] == 1, "{name} is {ty}, and must have one element");
         }
         let mut mode: Few<DType> = mode.into_iter().flatten().collect();
@@ -51,9 +58,10 @@ impl TosaOp {
             (_, Some(&Attr::DType(dtype))) => mode = Few::from_slice(&[dtype]),
             _ => {}
         }
-        let mut needs = self.code.needs_for(&mode).ok_or_else(|| {
+        let row = self.code.modes().find(|row| *row.types == *mode).ok_or_else(|| {
             problem!(Invalid, "TOSA 1.0 does not support it on the types {}", Listed(&mode))
         })?;
+        let (version, mut needs) = (row.since.max(spec.since), row.needs());
         let computed = |(row, operand): (&Argument, &Operand)| {
             row.constant && operand.constant.is_none() && operand.dims.is_none()
         };
@@ -61,7 +69,7 @@ impl TosaOp {
             needs = needs.with(Feature::Dynamic);
         }
         check_zero_points(self, |index| operands[index].first_element(), &mode)?;
-        Ok(needs.union(self.check_values(operands, &mode)?))
+        Ok(Needs { version, features: needs.union(self.check_values(operands, &mode)?) })
     }
 
     fn check_values(&self, operands: &[Operand], mode: &[DType]) -> Result<Features> {
@@ -115,7 +123,10 @@ impl TosaOp {
 
 /// Checks that TOSA has the element type at all.
 pub fn check_exists(dtype: DType) -> Result<()> {
-    ensure!(dtype == DType::Shape || Opcode::Const.takes(dtype), "TOSA 1.0 has no type {dtype}");
+    ensure!(
+        dtype == DType::Shape || Target::ANY.supports(Opcode::Const, &[dtype]),
+        "TOSA 1.0 has no type {dtype}"
+    );
     Ok(())
 }
 
@@ -127,12 +138,12 @@ pub fn check_zero_points(
     mode: &[DType],
 ) -> Result<()> {
     for (index, row) in op.code.spec().operands.iter().enumerate() {
-        let (Slot::Mode(slot), Some(side)) = (row.slot, row.name.strip_suffix("_zp")) else {
+        let (Slot::Mode(slot), Role::ZeroPoint { unsigned_if }) = (row.slot, row.role) else {
             continue;
         };
         let Some(value) = first_element(index) else { continue };
         let (name, dtype) = (row.name, mode[slot]);
-        if dtype == DType::I16 && op.attr(&format!("{side}_unsigned")) == Some(&Attr::Bool(true)) {
+        if dtype == DType::I16 && op.attr(unsigned_if) == Some(&Attr::Bool(true)) {
             ensure!(
                 matches!(value.int(), 0 | -32768),
                 "{name} of unsigned 16-bit data must be 0 or 32768"

@@ -5,10 +5,10 @@ mod element_types;
 mod shape_values;
 mod windows;
 
-pub use element_types::{check_exists, check_zero_points};
+pub use element_types::{Needs, check_exists, check_zero_points};
 
 use super::{Opcode, TosaOp};
-use crate::nn::{Nn, is_permutation};
+use crate::nn::{Accumulation, Nn, is_permutation};
 use crate::verify::control_flow_results;
 use crate::{Constant, DType, Dim, Few, Graph, Guards, Listed, Result, Scalar, Shape, Type, Value};
 use crate::{ensure, problem};
@@ -58,7 +58,7 @@ impl TosaOp {
                 results.into_iter().map(|ty| ty.shape).collect()
             }
             FFT2d | RFFT2d => vec![spectrum(self.code, &types(), guards)?; 2],
-            _ if self.code.is_draft() => {
+            _ if self.code.computes_shapes() => {
                 let values = self.shape_value(operands, guards)?;
                 values.iter().map(|dims| Shape::from_slice(&[dims.len().into()])).collect()
             }
@@ -99,7 +99,7 @@ impl TosaOp {
             MatMul => {
                 let [a, b] = [0, 1].map(|index| types[index].shape[0]);
                 ensure!(guards.equal(a, b), "A has batch size {a}, and B has {b}");
-                (Nn::MatMul { zero_points: [0; 2] }, 2)
+                (Nn::MatMul { accumulation: Accumulation::default() }, 2)
             }
             Concat => (Nn::Concat { axis: axis()? }, types.len()),
             Reverse => (Nn::Reverse { axis: axis()? }, 1),

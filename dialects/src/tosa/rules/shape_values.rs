@@ -2,7 +2,7 @@
 
 use super::Operand;
 use crate::tosa::{Opcode, TosaOp};
-use crate::{Dim, Guards, Listed, Result, ensure, problem};
+use crate::{Diagnostic, Dim, Guards, Listed, Result, ensure, problem};
 
 impl TosaOp {
     /// The result of a shape operator, or `None` for the one that only asserts.
@@ -66,7 +66,7 @@ impl TosaOp {
             Opcode::Log2CeilShape => {
                 each(|value| value.checked_mul(2)?.checked_sub(1)?.checked_ilog2().map(i64::from))?
             }
-            _ => {
+            Opcode::AssertEqualShape => {
                 let a = entries(0)?;
                 let b = operands[1].entries("input2", a.len())?;
                 let holds = match self.flag("allow_broadcast") {
@@ -75,6 +75,9 @@ impl TosaOp {
                 };
                 ensure!(holds, "the shapes {} and {} differ", Listed(a), Listed(b));
                 return Ok(None);
+            }
+            other => {
+                return Err(Diagnostic::internal(format!("{other} has no rule for its shape")));
             }
         };
         ensure!(dims.iter().all(|dim| dim.is_defined()), "the result overflows or divides by zero");

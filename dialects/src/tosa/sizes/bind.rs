@@ -109,7 +109,7 @@ impl Sizes {
     ) -> Result<Option<Node>> {
         let operands: Vec<_> = values.iter().map(|&value| Operand::of(new, value)).collect();
         let guards = &mut Guards::default();
-        if op.code.is_draft() {
+        if op.code.computes_shapes() {
             let dims = op.shape_value(&operands, guards)?;
             return Ok(dims.map(|dims| Node::new(Op::Dims(dims), &[], old.results.clone())));
         }

@@ -17,7 +17,7 @@ use crate::{Graph, Node, Op};
 pub fn is_dynamic(graph: &Graph) -> bool {
     graph.any_node(&|node: &Node| {
         let computes_shape = match &node.op {
-            Op::Tosa(op) => op.code.is_draft(),
+            Op::Tosa(op) => op.code.computes_shapes(),
             Op::Dims(dims) => dims.iter().any(|dim| dim.int().is_none()),
             _ => false,
         };

@@ -1,9 +1,9 @@
 //! Any NHWC convolution, in terms of TOSA's: 2-D, 3-D, depthwise 2-D and transposed 2-D.
 
-use tosalize_dialects::nn::{Layout, Nn, Span};
+use tosalize_dialects::nn::{Accumulation, Layout, Nn, Span};
 use tosalize_dialects::{Dim, Scalar};
 
-use super::window::{LIMIT, MOST_TAPS, fit, is_within_level, taps};
+use super::window::{MOST_TAPS, fit, is_within_level, taps};
 use crate::Val;
 
 #[derive(Clone, Copy)]
@@ -11,19 +11,22 @@ pub struct Convolution<'b> {
     pub weights: Val<'b>,
     pub bias: Val<'b>,
     pub groups: usize,
-    pub zero_points: [i8; 2],
+    pub accumulation: Accumulation,
 }
 
 impl<'b> Convolution<'b> {
     pub fn apply(self, x: Val<'b>, window: &[Span]) -> Val<'b> {
-        let is_long = |span: &Span| span.size > MOST_TAPS && !is_within_level(span);
+        let level = x.builder.target().level;
+        let is_long = |span: &Span| span.size > MOST_TAPS && !is_within_level(span, level);
         if let Some(index) = window.iter().position(is_long) {
             return self.by_frames(x, window, index);
         }
         let is_depthwise = self.weights.dim(window.len() + 1) == 1;
         match window {
             _ if x.is_poison() => x,
-            _ if !window.iter().all(is_within_level) || window.len() > 3 => self.by_taps(x, window),
+            _ if !window.iter().all(|span| is_within_level(span, level)) || window.len() > 3 => {
+                self.by_taps(x, window)
+            }
             [span] => {
                 self.with_height().apply(x.unsqueeze(1), &[Span::default(), *span]).squeeze(&[1])
             }
@@ -32,10 +35,10 @@ impl<'b> Convolution<'b> {
                 self.by_groups(x, |group, x| group.apply(x, window))
             }
             _ => {
-                let (x, window) = fit(x, window, |_| LIMIT, self.padding());
-                let Convolution { groups, zero_points, .. } = self;
+                let (x, window) = fit(x, window, |_| level.max_kernel(), self.padding());
+                let Convolution { groups, accumulation, .. } = self;
                 x.builder.apply(
-                    Nn::Conv { layout: Layout::Nhwc, window, groups, zero_points },
+                    Nn::Conv { layout: Layout::Nhwc, window, groups, accumulation },
                     &[x, self.weights, self.bias],
                 )
             }
@@ -43,9 +46,13 @@ impl<'b> Convolution<'b> {
     }
 
     pub fn apply_transposed(self, x: Val<'b>, window: &[Span]) -> Val<'b> {
+        let level = x.builder.target().level;
         let is_plain = |span: &Span| {
-            let small = |pad: Dim| pad.int().is_some_and(|pad| pad >= -(LIMIT as i64));
-            span.dilation == 1 && is_within_level(span) && small(span.before) && small(span.after)
+            let small = |pad: Dim| pad.int().is_some_and(|pad| pad >= -(level.max_kernel() as i64));
+            span.dilation == 1
+                && is_within_level(span, level)
+                && small(span.before)
+                && small(span.after)
         };
         match window {
             [span] => self
@@ -73,7 +80,7 @@ impl<'b> Convolution<'b> {
                     layout: Layout::Nhwc,
                     window: inner,
                     groups: 1,
-                    zero_points: self.zero_points,
+                    accumulation: self.accumulation,
                 };
                 x.builder.apply(op, &[x, self.weights, self.bias]).pad(&pads, 0)
             }
@@ -100,7 +107,7 @@ impl<'b> Convolution<'b> {
     }
 
     fn padding(self) -> Scalar {
-        Scalar::Int(self.zero_points[0].into())
+        Scalar::Int(self.accumulation.zero_points[0].into())
     }
 
     fn with_height(self) -> Convolution<'b> {

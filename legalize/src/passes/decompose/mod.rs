@@ -1,13 +1,14 @@
 //! Breaks composite operators into ones that TOSA has, at whatever element type they have.
 //!
 //! It needs NHWC windows. Afterwards every window is one that TOSA takes as it is, every matrix
-//! product is of rank 3, and Softmax, Mean, Dequantize and ArgMax of wide integers are gone.
+//! product is of rank 3, and Softmax, Mean, Dequantize and ArgMax of wide integers are gone. Float sums
+//! that TOSA has no one operator for are taken in another order, which changes rounding.
 
 mod convolution;
 mod pooling;
 mod window;
 
-use tosalize_dialects::nn::{Func, Nn, Reduction};
+use tosalize_dialects::nn::{Accumulation, Accumulator, Func, Nn, Pooling, Reduction};
 use tosalize_dialects::{DType, Dim, Graph};
 
 use super::rebuild::{Site, has_op, rebuild};
@@ -23,16 +24,19 @@ pub fn decompose(graph: Graph, settings: &Settings) -> Outcome<Graph> {
 
 fn composite<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
     Some(match (site.op()?, site.operands) {
-        (Nn::Conv { window, groups, zero_points, .. }, &[x, weights, bias]) => {
-            convolution::Convolution { weights, bias, groups: *groups, zero_points: *zero_points }
+        (Nn::Conv { window, groups, accumulation, .. }, &[x, weights, bias]) => {
+            convolution::Convolution { weights, bias, groups: *groups, accumulation: *accumulation }
                 .apply(x, window)
         }
-        (Nn::ConvTranspose { window, groups, zero_points, .. }, &[x, weights, bias]) => {
-            convolution::Convolution { weights, bias, groups: *groups, zero_points: *zero_points }
+        (Nn::ConvTranspose { window, groups, accumulation, .. }, &[x, weights, bias]) => {
+            convolution::Convolution { weights, bias, groups: *groups, accumulation: *accumulation }
                 .apply_transposed(x, window)
         }
+        (Nn::Pool { kind: Pooling::RoundedAverage, window, zero_points, .. }, &[x]) => {
+            pooling::rounded_average(x, window, *zero_points)
+        }
         (Nn::Pool { kind, window, .. }, &[x]) => pooling::pool(x, *kind, window),
-        (&Nn::MatMul { zero_points }, &[a, b]) => matmul(a, b, zero_points),
+        (&Nn::MatMul { accumulation }, &[a, b]) => matmul(a, b, accumulation),
         (&Nn::Softmax { axis }, &[x]) => x.in_f32(|x| softmax(x, axis)),
         (&Nn::ArgMax { axis }, &[x]) if x.dtype().is_integer() && x.dtype().bits() > 8 => {
             x.first_maximum(axis)
@@ -98,10 +102,13 @@ fn by_halves(x: Val, axis: usize, kind: Reduction) -> Val {
     }
 }
 
-fn matmul<'b>(a: Val<'b>, b: Val<'b>, zero_points: [i8; 2]) -> Val<'b> {
+fn matmul<'b>(a: Val<'b>, b: Val<'b>, accumulation: Accumulation) -> Val<'b> {
     let rank = a.rank();
     let (rows, depth, columns) = (a.dim(rank - 2), a.dim(rank - 1), b.dim(rank - 1));
-    if a.dtype().is_integer() && a.dtype() != DType::I8 {
+    if a.dtype().is_integer()
+        && a.dtype() != DType::I8
+        && accumulation.accumulator == Accumulator::Usual
+    {
         return sum_of_products(a.unsqueeze(rank), b.unsqueeze(rank - 2), rank - 1)
             .squeeze(&[rank - 1]);
     }
@@ -117,7 +124,7 @@ fn matmul<'b>(a: Val<'b>, b: Val<'b>, zero_points: [i8; 2]) -> Val<'b> {
         stretch(b).reshape(&[count, depth, columns]),
     ];
     a.builder
-        .apply(Nn::MatMul { zero_points }, &operands)
+        .apply(Nn::MatMul { accumulation }, &operands)
         .reshape(&[&batch[..], &[rows, columns]].concat())
 }
 

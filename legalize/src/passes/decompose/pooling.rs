@@ -3,7 +3,8 @@
 //! Both kinds are separable: the padding that an average leaves out is a product over the axes.
 
 use tosalize_dialects::nn::{Layout, Nn, Pooling, Reduction, Span};
-use tosalize_dialects::{Dim, Scalar};
+use tosalize_dialects::tosa::Level;
+use tosalize_dialects::{Dim, Scalar, problem};
 
 use super::window::{MOST_TAPS, fit, is_within_level, pads_fit, taps};
 use crate::Val;
@@ -17,15 +18,44 @@ pub fn pool<'b>(x: Val<'b>, kind: Pooling, window: &[Span]) -> Val<'b> {
     if kind == Pooling::Average { x.in_f32(each_axis) } else { each_axis(x) }
 }
 
+/// This one is not separable, since it rounds once.
+pub fn rounded_average<'b>(x: Val<'b>, window: &[Span], zero_points: [i32; 2]) -> Val<'b> {
+    let fits = |index: usize| {
+        let span = &window[index];
+        pads_fit(span, x.dim(index + 1), span.size - 1) && (span.dilation == 1 || span.size == 1)
+    };
+    match window {
+        [span] => {
+            rounded_average(x.unsqueeze(1), &[Span::default(), *span], zero_points).squeeze(&[1])
+        }
+        [_, _] if fits(0) && fits(1) => {
+            let (x, window) = fit(x, window, |span| span.size - 1, Scalar::Int(0));
+            x.then(Nn::Pool {
+                kind: Pooling::RoundedAverage,
+                layout: Layout::Nhwc,
+                window,
+                zero_points,
+            })
+        }
+        _ => x.builder.fail(problem!(
+            Unsupported,
+            "TOSA averages integers only over one or two axes, without dilation, and with fixed \
+             padding that is shorter than the kernel"
+        )),
+    }
+}
+
 fn is_native(x: Val, axis: usize, kind: Pooling, span: &Span) -> bool {
     let has_type = x.dtype().is_float() || kind == Pooling::Max && x.dtype().bits() == 8;
     let pads_do = kind == Pooling::Max || pads_fit(span, x.dim(axis), span.size - 1);
-    has_type && pads_do && (span.dilation == 1 || span.size == 1) && is_within_level(span)
+    // At any level, a longer kernel is far cheaper as running totals.
+    let is_short = is_within_level(span, x.builder.target().level.min(Level::EightK));
+    has_type && pads_do && (span.dilation == 1 || span.size == 1) && is_short
 }
 
 fn native<'b>(x: Val<'b>, kind: Pooling, window: &[Span]) -> Val<'b> {
     let (x, window) = fit(x, window, |span| span.size - 1, Scalar::lowest(x.dtype()));
-    x.then(Nn::Pool { kind, layout: Layout::Nhwc, window })
+    x.pool(kind, Layout::Nhwc, &window)
 }
 
 fn along<'b>(x: Val<'b>, axis: usize, kind: Pooling, span: &Span) -> Val<'b> {
@@ -42,7 +72,7 @@ fn along<'b>(x: Val<'b>, axis: usize, kind: Pooling, span: &Span) -> Val<'b> {
             native(x.unsqueeze(1), kind, &[Span::default(), *span]).squeeze(&[1])
         }),
         Pooling::Max => joined(x, Reduction::Max),
-        Pooling::Average => {
+        Pooling::Average | Pooling::RoundedAverage => {
             let ones = x
                 .builder
                 .full(x.dtype(), &[Dim::ONE], 1)

@@ -6,13 +6,11 @@ use tosalize_dialects::{Dim, Scalar};
 
 use crate::Val;
 
-pub const LIMIT: usize = Level::EightK.max_kernel();
-
 /// A kernel that is longer, and that TOSA does not take, is not read tap by tap.
 pub const MOST_TAPS: usize = 64;
 
-pub fn is_within_level(span: &Span) -> bool {
-    span.size.saturating_mul(span.dilation) <= LIMIT && span.stride <= LIMIT
+pub fn is_within_level(span: &Span, level: Level) -> bool {
+    span.size.saturating_mul(span.dilation).max(span.stride) <= level.max_kernel()
 }
 
 /// The span with the end pad at which its last step ends. It is negative if input is left over.
@@ -36,7 +34,7 @@ pub fn pads_fit(span: &Span, length: Dim, most: usize) -> bool {
 pub fn fit<'b>(
     x: Val<'b>,
     window: &[Span],
-    most_pad: fn(&Span) -> usize,
+    most_pad: impl Fn(&Span) -> usize,
     fill: Scalar,
 ) -> (Val<'b>, Vec<Span>) {
     let mut pads = vec![[Dim::ZERO; 2]; window.len() + 2];

@@ -85,12 +85,8 @@ fn window_to_nhwc<'b>(op: &Nn, operands: &[Pending<'b>]) -> Pending<'b> {
     let mut physical: Vec<Val> =
         operands.iter().take(2).map(|operand| operand.in_order(&order)).collect();
     let builder = physical[0].builder;
-    if let Some(&weights) = physical.get(1) {
-        let dtype = if weights.dtype().is_float() {
-            weights.dtype()
-        } else {
-            tosalize_dialects::DType::I32
-        };
+    if let (Some(accumulation), &[x, weights]) = (op.accumulation(), &physical[..]) {
+        let dtype = accumulation.result_dtype(x.dtype(), weights.dtype()).unwrap_or(x.dtype());
         physical.push(
             operands
                 .get(2)

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use tosalize_dialects::nn::{Nn, inverse, permuted};
+use tosalize_dialects::nn::{Accumulation, Nn, inverse, permuted};
 
 use super::Pending;
 
@@ -11,7 +11,7 @@ pub fn in_place<'b>(op: &Nn, operands: &[Pending<'b>]) -> Option<Pending<'b>> {
     match op {
         Nn::Transpose { perm } => Some(operands[0].transposed(perm)),
         Nn::Reshape { shape } => Some(operands[0].reshaped(shape)),
-        &Nn::MatMul { zero_points } => Some(matmul(&operands[0], &operands[1], zero_points)),
+        &Nn::MatMul { accumulation } => Some(matmul(&operands[0], &operands[1], accumulation)),
         &Nn::Gather { axis, batch: 0 } => Some(gather(&operands[0], &operands[1], axis)),
         Nn::Gather { .. } | Nn::Scatter | Nn::Iota { .. } | Nn::If | Nn::While => None,
         _ if operands.iter().all(Pending::is_plain) => None,
@@ -84,16 +84,18 @@ fn gather<'b>(data: &Pending<'b>, indices: &Pending<'b>, axis: usize) -> Pending
 }
 
 /// Computes `a·b` or `(bᵀ·aᵀ)ᵀ`, whichever moves fewer elements.
-fn matmul<'b>(a: &Pending<'b>, b: &Pending<'b>, zero_points: [i8; 2]) -> Pending<'b> {
+fn matmul<'b>(a: &Pending<'b>, b: &Pending<'b>, accumulation: Accumulation) -> Pending<'b> {
     let logical: Vec<_> = (0..a.rank()).collect();
     let mut swapped = logical.clone();
     swapped.swap(a.rank() - 2, a.rank() - 1);
     let (at, bt) = (a.transposed(&swapped), b.transposed(&swapped));
     let ((cost, straight), (swapped_cost, reversed)) = (plan_product(a, b), plan_product(&bt, &at));
+    let [first, second] = accumulation.zero_points;
     // Weights belong on the right, where every compiler looks for them.
     match swapped_cost < cost && !b.is_constant() {
-        false => product(straight, zero_points),
-        true => product(reversed, [zero_points[1], zero_points[0]]).transposed(&swapped),
+        false => product(straight, accumulation),
+        true => product(reversed, Accumulation { zero_points: [second, first], ..accumulation })
+            .transposed(&swapped),
     }
 }
 
@@ -116,7 +118,7 @@ fn plan_product<'b>(a: &Pending<'b>, b: &Pending<'b>) -> (usize, Product<'b>) {
     (plan[0].0.cost(&plan[0].1).saturating_add(plan[1].0.cost(&plan[1].1)), plan)
 }
 
-fn product<'b>(plan: Product<'b>, zero_points: [i8; 2]) -> Pending<'b> {
+fn product<'b>(plan: Product<'b>, accumulation: Accumulation) -> Pending<'b> {
     let operands = plan.each_ref().map(|(operand, order)| operand.in_order(order));
-    Pending::new(operands[0].builder.apply(Nn::MatMul { zero_points }, &operands), &plan[0].1)
+    Pending::new(operands[0].builder.apply(Nn::MatMul { accumulation }, &operands), &plan[0].1)
 }

@@ -6,6 +6,7 @@ use tosalize_dialects::{DType, Scalar};
 
 use super::{Fixed, Quantization};
 use crate::Val;
+use crate::formulas::integer;
 
 #[derive(Clone, Copy)]
 pub struct Curve<'b> {
@@ -50,33 +51,7 @@ impl<'b> Curve<'b> {
 
     /// The function's result, where its values are i8.
     pub fn look_up(self) -> Val<'b> {
-        let numbers = self.numbers();
-        let (low, high) = (numbers[0], numbers[255]);
-        if low <= high
-            && numbers
-                .iter()
-                .zip(-128..)
-                .all(|(&value, argument)| value == f64::from(argument).clamp(low, high))
-        {
-            return self.argument.clamp(low, high);
-        }
-        let (x, b) = (self.argument, self.argument.builder);
-        x.in_low_rank(|x| b.apply(Nn::Table, &[x, self.values]))
-    }
-
-    /// The result in i32, where the values are integers that fit `bytes` bytes. Each byte is a table.
-    pub fn look_up_wide(self, values: impl Iterator<Item = i32> + Clone, bytes: u32) -> Val<'b> {
-        // Each digit is signed, so half of the range below it is carried in first.
-        let digit = |place: u32| {
-            let digits = values.clone().map(|value| {
-                i32::from(((value + (0x80_8080 & ((1 << (8 * place)) - 1))) >> (8 * place)) as i8)
-            });
-            Curve { values: self.values.builder.vector(DType::I8, digits), ..self }
-                .look_up()
-                .cast(DType::I32)
-                * (1 << (8 * place))
-        };
-        (1..bytes).fold(digit(0), |sum, place| sum + digit(place))
+        integer::look_up(self.argument, self.values)
     }
 
     pub fn fixed(&self) -> Option<Fixed<'b>> {
@@ -93,7 +68,7 @@ impl<'b> Curve<'b> {
         }
         let (scale, steps) =
             (most / STEPS, numbers.iter().map(|value| (value / most * STEPS).round() as i32));
-        Some(Fixed::wide(self.look_up_wide(steps, 2), scale, most, scale / 2.0))
+        Some(Fixed::wide(integer::look_up_wide(self.argument, steps, 2), scale, most, scale / 2.0))
     }
 
     /// As i8, if the values are multiples of one step, as after a Relu or a scaling.

@@ -2,11 +2,12 @@
 //!
 //! The bounds hold for every input, so no i32 ever overflows and no RESCALE is undefined.
 
-use tosalize_dialects::nn::Nn;
+use tosalize_dialects::nn::RescaleRounding;
 use tosalize_dialects::{DType, Tensor};
 
 use super::Quantization;
 use crate::Val;
+use crate::formulas::integer::{Factor, MultiplierWidth, Quantized, Rescaling};
 
 pub const MOST_STEPS: f64 = i32::MAX as f64;
 /// How many steps the range of a sum has. RESCALE can reach 2^29.
@@ -166,29 +167,25 @@ impl<'b> Fixed<'b> {
 
     /// In steps of `target`, saturated to `to`, and without the clamp.
     fn rescale(&self, target: Quantization, to: DType) -> Option<Val<'b>> {
-        let (b, first) = (self.q.builder, self.channels[0]);
-        let (x, zero) = match self.channels.iter().all(|channel| channel.zero == first.zero) {
-            true => (self.q, first.zero),
-            false => (self.centred(), 0),
+        let first = self.channels[0];
+        let x = match self.channels.iter().all(|channel| channel.zero == first.zero) {
+            true => Quantized { q: self.q, zero_point: first.zero.into() },
+            false => Quantized { q: self.centred(), zero_point: 0 },
         };
-        let factors = self
-            .channels
-            .iter()
-            .map(|channel| multiplier(channel.scale / target.scale, channel.steps()));
-        let (multipliers, shifts): (Vec<i32>, Vec<i32>) =
-            factors.collect::<Option<Vec<_>>>()?.into_iter().unzip();
-        let op = Nn::Rescale { zero_points: [zero, target.zero_point as i8], to };
-        let apply = |x: Val<'b>| {
-            x.in_low_rank(|x| {
-                b.apply(op, &[x, b.vector(DType::I32, multipliers), b.vector(DType::I8, shifts)])
-            })
+        let width = MultiplierWidth::Bits32;
+        let factor = |channel: &Channel| {
+            Factor::nearest(channel.scale / target.scale, width)
+                .filter(|f| f.takes(channel.steps()))
         };
-        let last = x.rank().saturating_sub(1);
-        Some(if self.channels.len() == 1 {
-            apply(x)
-        } else {
-            apply(x.move_axis(self.axis, last)).move_axis(last, self.axis)
-        })
+        let rescaling = Rescaling {
+            factors: &self.channels.iter().map(factor).collect::<Option<Vec<_>>>()?,
+            axis: self.axis,
+            width,
+            rounding: RescaleRounding::Single,
+            to,
+            zero_point: target.zero_point,
+        };
+        Some(rescaling.apply(x))
     }
 
     /// `q − zero`, in i32.
@@ -295,12 +292,4 @@ pub fn reals(value: Val) -> Option<Tensor> {
         None => value,
     };
     Some(folded.constant()?.unbroadcast().tensor())
-}
-
-/// RESCALE's multiplier and shift for a ratio, if it is defined on values of this many steps.
-fn multiplier(ratio: f64, steps: f64) -> Option<(i32, i32)> {
-    let shift = (31 - libm::frexp(ratio).1).min(62);
-    let multiplier = (ratio * 2f64.powi(shift)).round().min(i32::MAX.into());
-    (ratio.is_finite() && shift >= 2 && steps < 2f64.powi(shift - 1))
-        .then_some((multiplier as i32, shift))
 }

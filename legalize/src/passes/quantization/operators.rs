@@ -6,6 +6,7 @@ use tosalize_dialects::nn::{Func, Nn, Pooling, Reduction, Span, inverse};
 use super::fixed::{SUM_STEPS, TOTAL_STEPS};
 use super::{Curve, Fixed, Followed, Form, Quantization, arithmetic, products};
 use crate::Val;
+use crate::formulas::integer::{self, Shares};
 
 /// `None` if the result has to stay in float.
 pub fn form_of<'b>(op: &Nn, operands: &[Followed<'b>], result: Val<'b>) -> Option<Form<'b>> {
@@ -165,28 +166,7 @@ fn total<'b>(x: &Fixed<'b>, axes: &[usize], is_mean: bool) -> Option<Fixed<'b>> 
     Some(if is_mean { sum.scaled(1.0 / count) } else { sum })
 }
 
-/// The powers come from tables, by each element's distance from the greatest. Their sum is shifted
-/// up to the top bit, so that the division has 19 bits whatever its size.
 fn softmax<'b>(x: &Fixed<'b>, axis: usize) -> Option<Fixed<'b>> {
-    /// The power of the greatest element: about what three signed bytes hold.
-    const UNIT: f64 = 8e6;
-    /// The bits of the quotient that each of the two steps of the division gives.
-    const DIGIT: i32 = 11;
-    let (step, count) =
-        (x.plain()?.scale, x.q.dim(axis).int().filter(|&count| count < 1 << 18)? as f64);
-    let distance = (x.q.cast(DType::I32) - x.q.reduce(Reduction::Max, [axis]).cast(DType::I32)
-        + 127)
-        .cast(DType::I8);
-    let table =
-        (0..256).map(|index| (libm::exp(f64::from(index - 255) * step) * UNIT).round() as i32);
-    let powers = Curve::of_integers(distance, DType::I8).look_up_wide(table, 3);
-    // Where the sum would overflow, the low bits are added up on their own.
-    let low = (count * UNIT / TOTAL_STEPS).log2().ceil().max(0.0) as i32;
-    let sum = (powers >> low).sum([axis]) + ((powers & ((1 << low) - 1)).sum([axis]) >> low);
-    let spare = sum.map(Func::Clz) - 1;
-    let (dividend, divisor) = ((powers >> low) << spare, (sum << spare) >> DIGIT);
-    let first = dividend / divisor;
-    let shares = (first << DIGIT) + ((dividend - first * divisor) << DIGIT) / divisor;
-    let error = (count / 2.0 + 2f64.powi(low + 1)) / UNIT + 2f64.powi(-18);
-    Some(Fixed::wide(shares, 2f64.powi(-2 * DIGIT), 1.0 + error, error))
+    let Shares { q, scale, error } = integer::softmax(x.q, x.plain()?.scale, axis)?;
+    Some(Fixed::wide(q, scale, 1.0 + error, error))
 }

@@ -1,6 +1,6 @@
 //! The operators that sum products of i8 in i32, exactly.
 
-use tosalize_dialects::nn::{Layout, Nn, Span};
+use tosalize_dialects::nn::{Accumulation, Layout, Nn, Span};
 use tosalize_dialects::{DType, Dim, Tensor};
 
 use super::fixed::{Channel, MOST_STEPS, reals};
@@ -29,7 +29,7 @@ pub fn product<'b>(op: &Nn, operands: &[Followed<'b>]) -> Option<Fixed<'b>> {
         layout: Layout::Nhwc,
         window: vec![Span::default(); 2],
         groups: 1,
-        zero_points: [0; 2],
+        accumulation: Accumulation::default(),
     };
     let sums = sums_of_products(&op, &pixels, &filters, None)?;
     Some(Fixed { q: sums.q.regroup(0..3, &x.q.shape()[..last]), axis: last, ..sums })
@@ -51,13 +51,7 @@ fn sums_of_products<'b>(
     let channels = bounds(input, weights, outputs, weights.q.count(summed).int()? as f64, &bias)?;
     let (channels, steps, error) = biased(&channels, &bias)?;
     let multiply = |weights: Val<'b>, zero: i8| {
-        let mut op = op.clone();
-        if let Nn::Conv { zero_points, .. }
-        | Nn::ConvTranspose { zero_points, .. }
-        | Nn::MatMul { zero_points } = &mut op
-        {
-            *zero_points = [input.zero, zero];
-        }
+        let op = op.with_accumulation(Accumulation::around([input.zero, zero]));
         let no_bias = (!is_matmul).then(|| b.full(DType::I32, &[weights.dim(0)], 0));
         b.apply(op, &[x.q, weights].into_iter().chain(no_bias).collect::<Vec<_>>())
     };
@@ -179,7 +173,7 @@ pub fn average<'b>(x: &Fixed<'b>, window: &[Span]) -> Option<Fixed<'b>> {
         layout: Layout::Nhwc,
         window: window.to_vec(),
         groups: channels.size()?,
-        zero_points: [input.zero, 0],
+        accumulation: Accumulation::around([input.zero, 0]),
     };
     let sums = Fixed::wide(
         b.apply(op, &[x.q, ones, b.full(DType::I32, &[channels], 0)]),

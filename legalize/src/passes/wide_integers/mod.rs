@@ -22,7 +22,8 @@ use crate::{Builder, Outcome, Settings, Val};
 const MAY_OVERFLOW: &str = "TOSA 1.0 has no 64-bit types, and a written graph goes wrong if the result of one of these nodes does not fit 32 bits";
 
 pub fn split_wide_integers(graph: Graph, settings: &Settings) -> Outcome<Graph> {
-    if has_dtype(&graph, is_64_bit_integer) { split(&graph, settings) } else { Ok(graph) }
+    let is_lacking = |dtype| is_64_bit_integer(dtype) && settings.target.held_in(dtype) != dtype;
+    if has_dtype(&graph, is_lacking) { split(&graph, settings) } else { Ok(graph) }
 }
 
 /// What a value of the old graph has become.

@@ -1,6 +1,6 @@
 //! Convolutions, and the attributes that describe a window.
 
-use tosalize_dialects::nn::{Layout, Nn, Span};
+use tosalize_dialects::nn::{Accumulation, Layout, Nn, Span};
 use tosalize_dialects::{Dim, Result, ensure};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::{Extra, same_padding};
@@ -98,7 +98,7 @@ pub fn convolution<'b>(
         layout: Layout::Nchw,
         window: window(n, x, &kernel_of(n, weights)?)?,
         groups: groups(n)?,
-        zero_points: [0; 2],
+        accumulation: Accumulation::default(),
     };
     Ok(n.builder.apply(op, &[x, weights].into_iter().chain(bias).collect::<Vec<_>>()))
 }
@@ -137,7 +137,12 @@ fn transposed_convolution<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     let filters = transposed_filters(weights, Layout::Nchw, groups);
     let operands: Vec<_> = [x, filters].into_iter().chain(n.optional(2)).collect();
     Ok(n.builder.apply(
-        Nn::ConvTranspose { layout: Layout::Nchw, window, groups, zero_points: [0; 2] },
+        Nn::ConvTranspose {
+            layout: Layout::Nchw,
+            window,
+            groups,
+            accumulation: Accumulation::default(),
+        },
         &operands,
     ))
 }

@@ -73,7 +73,7 @@ fn dilated<'b>(y: Val<'b>, block: &[Dim], cuts: &[[Dim; 2]]) -> Option<Val<'b>> 
     let rows = usize::from(y.rank() == 3);
     let lift = |x: Val<'b>| if rows == 1 { x.unsqueeze(1) } else { x };
     let lower = |x: Val<'b>| x.squeeze(&[1][..rows]);
-    let (Nn::Conv { layout, window, groups, zero_points }, mut operands) =
+    let (Nn::Conv { layout, window, groups, accumulation }, mut operands) =
         lift(y).produced_by(|op| matches!(op, Nn::Conv { .. }))?
     else {
         return None;
@@ -105,5 +105,5 @@ fn dilated<'b>(y: Val<'b>, block: &[Dim], cuts: &[[Dim; 2]]) -> Option<Val<'b>> 
         _ => (image, cuts.to_vec()),
     };
     operands[0] = lift(image.pad(&pads, 0));
-    Some(lower(y.builder.apply(Nn::Conv { layout, window, groups, zero_points }, &operands)))
+    Some(lower(y.builder.apply(Nn::Conv { layout, window, groups, accumulation }, &operands)))
 }

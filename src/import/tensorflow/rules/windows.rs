@@ -1,6 +1,6 @@
 //! Convolutions, pools and resizing.
 
-use tosalize_dialects::nn::{Layout, Nn, Pooling, Span};
+use tosalize_dialects::nn::{Accumulation, Layout, Nn, Pooling, Span};
 use tosalize_dialects::{DType, Dim, Result, bail, ensure};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::{
@@ -131,7 +131,7 @@ fn convolution<'b>(n: &Node<'_, 'b>, weights: Val<'b>) -> Result<Val<'b>> {
             layout,
             window,
             groups: groups(x.dim(channels), weights.dim(channels))?,
-            zero_points: [0; 2],
+            accumulation: Accumulation::default(),
         },
         &[x, weights],
     ))
@@ -167,7 +167,7 @@ fn transposed_convolution<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     }
     let groups = groups(sizes[channels], weights.dim(channels))?;
     Ok(n.builder.apply(
-        Nn::ConvTranspose { layout, window, groups, zero_points: [0; 2] },
+        Nn::ConvTranspose { layout, window, groups, accumulation: Accumulation::default() },
         &[x, transposed_filters(weights, layout, groups)],
     ))
 }
