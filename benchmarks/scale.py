@@ -71,6 +71,13 @@ def lstm(steps: int) -> Model:
     return Model("y = LSTM<hidden_size=128>(x, w, r)", {"x": floats(steps, 1, 64)}, weights)
 
 
+def running_sum(steps: int) -> Model:
+    body = "b (s, e) => (t, u) { t = Add(s, e) u = Div(t, k) }"
+    inputs = {"x": RANDOM.integers(0, 9, 64), "rows": RANDOM.integers(0, 9, (steps, 64))}
+    nodes = f"last, all = Scan<num_scan_inputs=1, body={body}>(x, rows) y = Neg(all)"
+    return Model(nodes, inputs, {"k": np.array(7)})
+
+
 def resize(length: int) -> Model:
     scales = {"scales": np.array([1, 1, 2, 2], np.float32)}
     return Model(
@@ -94,6 +101,7 @@ GRAPHS: dict[str, tuple[str, Callable[[int], Model], int]] = {
     "SequenceInserts in a chain": ("legalize", insertions, 80_000),
     "Depth of nested run-time Loops": ("run", nested_loops, 30),
     "Steps of an LSTM": ("run", lstm, 5_000),
+    "Steps of a Scan in i64": ("run", running_sum, 5_000),
     "Width of a linear Resize": ("run", resize, 50_000),
     "Updates and rows of a ScatterElements with add": ("run", scatter, 500_000),
     "Kernel and length of a 1-d pool": ("run", pool, 100_000),

@@ -47,7 +47,10 @@ impl Interface {
                 return Err(Diagnostic::internal(format!("the output {name:?} has changed")));
             }
         }
-        Ok(())
+        match outputs.next() {
+            Some(port) => Err(Diagnostic::internal(format!("the output {:?} is new", port.name))),
+            None => Ok(()),
+        }
     }
 }
 
@@ -69,7 +72,7 @@ mod tests {
         let is_kept = |inputs, outputs| interface.check_kept(&graph(inputs, outputs)).is_ok();
         assert!(is_kept("%0 a: f32[2]", "%0 y, %0 z"));
         assert!(!is_kept("%1 b: f32[3], %0 a: f32[2]", "%0 y, %0 z"));
-        for outputs in ["%0 y", "%0 z, %0 y", "%0 y, %1 z"] {
+        for outputs in ["%0 y", "%0 z, %0 y", "%0 y, %1 z", "%0 y, %0 z, %0 w"] {
             assert!(!is_kept(both, outputs), "{outputs}");
         }
     }

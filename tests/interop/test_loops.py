@@ -4,7 +4,7 @@ the limit on nodes or on time."""
 import numpy as np
 import onnx
 import pytest
-from onnx_cases import case, const, noise
+from onnx_cases import case, const, loop, noise
 from toolchain import assert_close
 
 X = noise(3)
@@ -64,3 +64,22 @@ def test_a_long_chain_of_insertions(tosalize):
     model, inputs = case(nodes, x=X, z=const(0))
     expected = np.concatenate([*[X] * 4000, -X, *[X] * 4000])
     assert_close(tosalize.run(saved(tosalize, model), inputs), {"y": expected})
+
+
+def test_integer_outputs_of_each_turn_are_written_in_place(check_onnx, tosalize):
+    """The sum is two words, since it is divided. Its outputs are one."""
+    body = "b (s, e) => (t, u, v) { t = Add(s, e) u = Identity(t) v = Div(t, k) }"
+    nodes = f"y, y2, y3 = Scan<num_scan_inputs=1, body={body}>(x, rows)"
+    rows = noise(40, 3, dtype="i8", scale=1000)
+    graph = check_onnx(*case(nodes, x=rows[0], rows=rows, k=const(7)))
+    assert "2 scattered in place" in tosalize("inspect", graph, "--plan").stdout
+
+
+@pytest.mark.parametrize(("start", "step"), [("one", "Add(s, x)"), ("x", "Concat<axis=0>(s, s)")])
+def test_a_state_whose_open_size_changes_is_not_assumed_to_keep_it(tosalize, start, step):
+    nodes = f"y = {loop(f't = {step}', 's')}(n, c, {start})"
+    model, _ = case(nodes, x=X, one=const([1], "f4"), n=np.array(2), c=const(True))
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "length"
+    done = tosalize("legalize", saved(tosalize, model), "--dynamic", check=False)
+    assert done.returncode == 1
+    assert "(Loop)" in done.stderr

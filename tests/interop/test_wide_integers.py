@@ -4,7 +4,7 @@ checks, and must give what onnxruntime does."""
 import numpy as np
 import onnx
 import pytest
-from onnx_cases import LEAST, MOST, case, const, loop, of
+from onnx_cases import LEAST, MOST, NO, YES, branches, case, const, loop, of
 
 EDGES = [0, 1, -1, 7, -65_536, 441_000, 1_999_999_999, MOST, LEAST]
 A, B = (np.array(side, "i8") for side in np.meshgrid(EDGES, EDGES))
@@ -13,6 +13,7 @@ HALVES = (
     'y = Cast<to=6>(w) u = Cast<to=13>(w) h = BitShift<direction="RIGHT">(u, thirty_two)'
     "y2 = Cast<to=6>(h)"
 )
+LATER = "t = Add(s, a) t2 = Identity(s) t3 = Div(u, d)"
 
 
 def wide(nodes, **tensors):
@@ -94,11 +95,71 @@ EXACT = {
         turns=np.array(5),
         go=const(True),
     ),
+    "product_divided_in_a_branch": case(
+        f"p = Mul(a, new) y = {branches('r = Div(p, old)', 'r = Neg(b)')}",
+        a=A,
+        b=B // 2,
+        c=YES,
+        new=const(16_000),
+        old=const(44_100),
+    ),
+    "product_out_of_a_branch": wide(f"w = {branches('r = Neg(a)', 'r = Add(p, b)')}", c=NO),
+    "sum_out_of_a_branch": case(
+        f"s = {branches('r = Add(a, b)', 'r = Identity(a)')} y = Div(s, k)",
+        a=A,
+        b=B,
+        c=YES,
+        k=const(2),
+    ),
+    "state_that_grows": case(
+        f"h = {loop('t = Mul(s, k)', 'int64[9,9] s')}(turns, go, b) y = Mod(h, d)",
+        b=B,
+        k=const(31),
+        d=const(1000),
+        turns=np.array(9),
+        go=const(True),
+    ),
+    "state_that_adds_up": case(
+        f"h = {loop('t = Add(s, a)', 'int64[9,9] s')}(turns, go, b) y = Div(h, d)",
+        a=A,
+        b=B,
+        d=const(10),
+        turns=np.array(9),
+        go=const(True),
+    ),
+    "state_read_only_a_turn_later": case(
+        f"h, g, y = {loop(LATER, 'int64[9,9] s, int64[9,9] u, int64[9,9] v', 't, t2, t3')}"
+        "(turns, go, b, b, b)",
+        a=A,
+        b=B,
+        d=const(100),
+        turns=np.array(6),
+        go=const(True),
+    ),
+    "wide_outputs_of_each_turn": wide(
+        f"z, w = {loop('t = Add(s, p) n = Neg(t)', 'int64[9,9] s', 't, n')}(turns, go, b)",
+        turns=const(40),
+        go=const(True),
+    ),
+    "hash_that_wraps_in_32_bits": case(
+        "p = Mul(a, k) h = Cast<to=6>(p) i = BitwiseAnd(h, n) y = Gather(t, i)",
+        a=A,
+        k=const(30_011),
+        n=const(63, "i4"),
+        t=const(np.arange(64), "f4"),
+    ),
 }
 
 ORDINARY = {
     "positions": case(
         "s = Add(a, k) m = Mul(s, n) y = Sub(m, b)", a=A, b=B, k=const(1), n=const(512)
+    ),
+    "counter": case(
+        f"y = {loop('t = Add(s, k)', 'int64[9,9] s')}(turns, go, b)",
+        b=B,
+        k=const(1),
+        turns=np.array(5),
+        go=const(True),
     ),
     "count": case("y = ReduceSum(a)", a=np.ones(5000, "i8")),
     "row_and_column": case(

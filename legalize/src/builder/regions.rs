@@ -43,7 +43,8 @@ impl Builder {
     }
 
     /// The types that `body` would give on arguments known only at run time, or `None` if it would
-    /// fail. Nothing is built or reported.
+    /// fail. Nothing is built or reported. The bodies of loops within it are not entered, so a
+    /// fault in one shows only when it is built.
     pub fn probe<'b>(
         &'b self,
         arguments: &[Type],

@@ -1,7 +1,7 @@
 //! Loops that run a known number of times.
 
 use tosalize_dialects::tosa::Feature;
-use tosalize_dialects::{DType, Diagnostic, Dim, Guards, Type, problem};
+use tosalize_dialects::{DType, Diagnostic, Dim, Guard, Guards, Type, problem};
 
 use crate::{Builder, Val};
 
@@ -35,7 +35,8 @@ impl Shapes {
         let stays = |(old, new): (&Val, &Type)| {
             old.dtype() == new.dtype && guards.same_shape(&old.shape(), &new.shape)
         };
-        if results.len() < state.len() || !state.iter().zip(results).all(stays) {
+        let may_stay = results.len() >= state.len() && state.iter().zip(results).all(stays);
+        if !may_stay || guards.0.iter().any(shows_a_change) {
             Shapes::Different
         } else if guards.0.is_empty() {
             Shapes::Same
@@ -43,6 +44,14 @@ impl Shapes {
             Shapes::SameIfAssumed
         }
     }
+}
+
+/// Whether the size before a turn, on the left, is not just another spelling of the one after it:
+/// the turn stretches a 1, or computes the new size from the old one.
+fn shows_a_change(guard: &Guard) -> bool {
+    let old_symbols = guard.left.symbols();
+    guard.left == Dim::ONE
+        || guard.right.symbols().iter().any(|symbol| old_symbols.contains(symbol))
 }
 
 fn cannot_roll(count: Dim) -> Diagnostic {

@@ -70,7 +70,7 @@ impl Weights {
         Ok(Weights(constants))
     }
 
-    /// The value of a Const, unless it has one of its own.
+    /// The value of a Const that the manifest lists, or that has none in the graph.
     pub fn value_of(&self, node: &proto::Node) -> Option<Result<Constant>> {
         let tensor = node.attr.get("value").and_then(|value| value.tensor.as_deref());
         let Some(stored) = self.0.get(&node.name).filter(|_| node.op == "Const") else {

@@ -1,146 +1,185 @@
-//! Finds the 64-bit integers that 32 bits may not hold, and whether that would matter.
+//! Finds the 64-bit integers that 32 bits may not hold, and whether that would matter. Intervals
+//! flow forward and usage flows backward, both through branches and loops.
 
-use tosalize_dialects::nn::{Func, Nn, Reduction};
-use tosalize_dialects::{DType, Few, Graph, Node, Op, Scalar, Value};
+use rustc_hash::FxHashMap;
+use tosalize_dialects::nn::Nn;
+use tosalize_dialects::{Few, Graph, Node, NodeId, Op, Port, Value};
 
-use super::interval::Interval;
+use super::facts::{Facts, Usage, is_64_bit_integer};
 
-/// The magnitude of an unknown id or index, and of an unknown size, in an ordinary model.
-const ORDINARY_ID: f64 = 65536.0;
-const ORDINARY_SIZE: f64 = 1024.0;
+/// How often the body of a loop is tried before nothing more is assumed of its state.
+const MOST_TRIALS: usize = 4;
 
-/// What is known about the results of one node.
-#[derive(Clone, Copy)]
-pub struct Facts {
-    /// This is proved.
-    pub interval: Interval,
-    /// The magnitude to expect if the inputs are ids and sizes. No result depends on it: it only
-    /// tells index arithmetic, which overflows in no real use, from a product or a hash.
-    expected: f64,
-    /// A constant past 32 bits that nothing has brought back into range on its way here.
-    pub wide_constant: Option<i128>,
-    /// Whether it is a 64-bit integer whose interval does not fit 32 bits.
-    pub may_be_wide: bool,
-    pub usage: Usage,
+/// The facts of each value of a graph, and of its regions.
+pub struct Analysis {
+    facts: Vec<Facts>,
+    /// By node, where its results start in `facts`.
+    starts: Vec<usize>,
+    regions: FxHashMap<NodeId, Vec<Analysis>>,
 }
 
-/// The most that any reader of a value needs of it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Usage {
-    /// It only leads to indices, so a valid run ends with a value that fits.
-    Index,
-    /// It leads to an output, for which there is no right value unless it fits.
-    Output,
-    /// It is divided, compared, shifted or masked, so a value that does not fit has a meaning.
-    Exact,
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Effort {
+    Full,
+    /// For a trial of a loop's body. To try the loops within it too would take exponential time.
+    Trial,
 }
 
-impl Facts {
-    pub fn is_ordinary(&self) -> bool {
-        self.expected <= f64::from(i32::MAX)
+impl Analysis {
+    pub fn of(graph: &Graph) -> Analysis {
+        let mut analysis = Analysis::forward(graph, &[], Effort::Full);
+        graph.outputs.iter().for_each(|port| analysis.raise(port.value, Usage::Output));
+        while analysis.backward(graph) {}
+        analysis
     }
 
-    /// Whether to go without the upper bits could give a wrong result in real use.
-    pub fn needs_64_bits(&self) -> bool {
-        self.may_be_wide && (self.usage == Usage::Exact || !self.is_ordinary())
+    pub fn facts(&self, value: Value) -> Facts {
+        self.facts[self.position(value)]
     }
-}
 
-pub fn is_64_bit_integer(dtype: DType) -> bool {
-    matches!(dtype, DType::I64 | DType::U64)
-}
-
-/// By node. The results of a branch or a loop are held in 32 bits, and share one entry.
-pub fn analyze(graph: &Graph) -> Vec<Facts> {
-    let mut all: Vec<Facts> = Vec::with_capacity(graph.node_count());
-    for (_, node) in graph.nodes() {
-        let operands: Few<_> = node.operands.iter().map(|&x| facts_of(graph, &all, x)).collect();
-        all.push(forward(graph, node, &operands));
+    pub fn regions(&self, node: NodeId) -> &[Analysis] {
+        &self.regions[&node]
     }
-    let raise = |all: &mut [Facts], value: Value, usage: Usage| {
-        let facts = &mut all[value.node.index()];
-        facts.usage = facts.usage.max(usage);
-    };
-    graph.outputs.iter().for_each(|port| raise(&mut all, port.value, Usage::Output));
-    let uses = graph.uses();
-    for (id, node) in graph.nodes().rev().filter(|&(id, _)| uses.is_live(id)) {
+
+    fn position(&self, value: Value) -> usize {
+        self.starts[value.node.index()] + value.index as usize
+    }
+
+    fn of_ports(&self, ports: &[Port]) -> Vec<Facts> {
+        ports.iter().map(|port| self.facts(port.value)).collect()
+    }
+
+    /// Inputs past the end of `inputs` are unknown.
+    fn forward(graph: &Graph, inputs: &[Facts], effort: Effort) -> Analysis {
+        let given: FxHashMap<_, _> =
+            graph.inputs.iter().map(|port| port.value.node).zip(inputs).collect();
+        let mut all = Analysis {
+            facts: Vec::with_capacity(graph.node_count()),
+            starts: Vec::with_capacity(graph.node_count()),
+            regions: FxHashMap::default(),
+        };
+        for (id, node) in graph.nodes() {
+            let operands: Few<_> = node.operands.iter().map(|&value| all.facts(value)).collect();
+            all.starts.push(all.facts.len());
+            if !node.regions.is_empty() {
+                let (results, regions) = through_regions(node, &operands, effort);
+                all.facts.extend(results);
+                all.regions.insert(id, regions);
+            } else if let (Op::Input, Some(&&facts)) = (&node.op, given.get(&id)) {
+                all.facts.push(facts);
+            } else {
+                let results = node.results.iter();
+                all.facts
+                    .extend(results.map(|ty| Facts::of_result(graph, node, ty.dtype, &operands)));
+            }
+        }
+        all
+    }
+
+    fn raise(&mut self, value: Value, usage: Usage) {
+        let position = self.position(value);
+        self.facts[position].usage = self.facts[position].usage.max(usage);
+    }
+
+    /// Passes usage from results to operands. It has to run again if it returns true, which says
+    /// that a loop's body needs more of its state than the turn before was asked for.
+    fn backward(&mut self, graph: &Graph) -> bool {
+        let (uses, mut again) = (graph.uses(), false);
+        for (id, node) in graph.nodes().rev().filter(|&(id, _)| uses.is_live(id)) {
+            match &node.op {
+                _ if !node.regions.is_empty() => again |= self.backward_through_regions(id, node),
+                Op::Nn(op) => {
+                    let result = self.facts(Value::new(id, 0));
+                    for (index, &operand) in node.operands.iter().enumerate() {
+                        let dtype = graph.ty(operand).dtype;
+                        self.raise(operand, result.usage_of_operand(op, index, dtype));
+                    }
+                }
+                _ => node.operands.iter().for_each(|&operand| self.raise(operand, Usage::Output)),
+            }
+        }
+        again
+    }
+
+    fn backward_through_regions(&mut self, id: NodeId, node: &Node) -> bool {
+        let (is_if, is_loop) = (node.op == Op::Nn(Nn::If), node.op == Op::Nn(Nn::While));
+        let mut regions = self.regions.remove(&id).unwrap_or_default();
+        let mut again = false;
+        for (side, (graph, inner)) in node.regions.iter().zip(&mut regions).enumerate() {
+            let gives_results = is_if || is_loop && side == 1;
+            for (index, port) in graph.outputs.iter().enumerate() {
+                let result = gives_results.then(|| self.facts(Value::new(id, index)));
+                inner.raise(port.value, result.map_or(Usage::Output, |facts| facts.usage));
+            }
+            again |= inner.backward(graph);
+        }
+        let usage_inside = |input: usize| {
+            let sides = node.regions.iter().zip(&regions);
+            let usages = sides.map(|(graph, inner)| inner.facts(graph.inputs[input].value).usage);
+            usages.fold(Usage::Index, Usage::max)
+        };
         for (index, &operand) in node.operands.iter().enumerate() {
-            let usage = usage_of_operand(graph, node, &all[id.index()], index);
-            raise(&mut all, operand, usage);
+            if is_loop {
+                let state = Value::new(id, index);
+                again |= usage_inside(index) > self.facts(state).usage;
+                self.raise(state, usage_inside(index));
+                self.raise(operand, self.facts(state).usage);
+            } else if is_if && index > 0 {
+                self.raise(operand, usage_inside(index - 1));
+            } else {
+                self.raise(operand, Usage::Output);
+            }
         }
-    }
-    all
-}
-
-pub fn facts_of(graph: &Graph, all: &[Facts], value: Value) -> Facts {
-    let facts = all[value.node.index()];
-    match graph.producer(value).regions.is_empty() {
-        true => facts,
-        false => Facts { interval: Interval::of_type(graph.ty(value).dtype.narrowed()), ..facts },
+        self.regions.insert(id, regions);
+        again
     }
 }
 
-fn forward(graph: &Graph, node: &Node, operands: &[Facts]) -> Facts {
-    let dtype = node.results.first().map_or(DType::Bool, |ty| ty.dtype);
-    let intervals: Few<_> = operands.iter().map(|facts| facts.interval).collect();
-    let interval = Interval::of_node(graph, node, &intervals, dtype);
-    let may_be_wide = is_64_bit_integer(dtype) && !interval.fits(dtype.narrowed());
-    let magnitude = interval.magnitude();
-    let expected = match node.regions.is_empty() && !dtype.is_float() {
-        true => expected(node, operands).clamp(magnitude.least as f64, magnitude.greatest as f64),
-        false => ORDINARY_ID,
+/// The facts of a node's results, and the analysis of each of its regions.
+fn through_regions(node: &Node, operands: &[Facts], effort: Effort) -> (Vec<Facts>, Vec<Analysis>) {
+    let analyze = |inputs: &[Facts]| -> Vec<Analysis> {
+        node.regions.iter().map(|region| Analysis::forward(region, inputs, effort)).collect()
     };
-    let wide_constant = match &node.op {
-        _ if !may_be_wide => None,
-        Op::Const(_) | Op::Dims(_) => [interval.greatest, interval.least]
-            .into_iter()
-            .find(|&end| !dtype.narrowed().holds(end)),
-        Op::Nn(Nn::Pad { value, .. }) if !dtype.narrowed().holds(value.int()) => Some(value.int()),
-        Op::Nn(op) if keeps_low_bits(op) => operands.iter().find_map(|facts| facts.wide_constant),
-        _ => None,
-    };
-    Facts { interval, expected, wide_constant, may_be_wide, usage: Usage::Index }
-}
-
-fn expected(node: &Node, operands: &[Facts]) -> f64 {
-    let size = |value: Scalar| value.float().abs();
-    let largest = operands.iter().map(|facts| facts.expected).fold(0.0, f64::max);
-    match (&node.op, operands) {
-        (Op::Const(_), _) => f64::INFINITY,
-        (Op::Dims(_) | Op::Nn(Nn::Iota { .. }), _) => ORDINARY_SIZE,
-        (Op::Nn(Nn::Map(Func::Mul)), [a, b]) => a.expected * b.expected,
-        (Op::Nn(Nn::Map(Func::ShiftLeft)), [a, b]) => a.expected * b.expected.min(64.0).exp2(),
-        (Op::Nn(Nn::Map(Func::Div)), [a, b]) => {
-            a.expected / b.interval.magnitude().least.max(1) as f64
+    let outputs = |all: &[Analysis], side: usize| all[side].of_ports(&node.regions[side].outputs);
+    let joined = |a: Vec<Facts>, b| a.into_iter().zip(b).map(|(a, b)| a.join(b)).collect();
+    match node.op {
+        Op::Nn(Nn::If) => {
+            let branches = analyze(&operands[1..]);
+            (joined(outputs(&branches, 0), outputs(&branches, 1)), branches)
         }
-        (Op::Nn(Nn::Map(Func::ShiftRight | Func::ShiftRightLogical)), [a, b]) => {
-            a.expected / (b.interval.least.clamp(0, 64) as f64).exp2()
+        Op::Nn(Nn::While) => {
+            let state = loop_state(&node.regions[1], operands, effort);
+            let regions = analyze(&state);
+            (joined(state, outputs(&regions, 1)), regions)
         }
-        (Op::Nn(Nn::Pad { value, .. }), _) => largest.max(size(*value)),
-        (Op::Nn(Nn::Gather { .. }), [data, _]) => data.expected,
-        (Op::Nn(_), _) => largest,
-        _ => ORDINARY_ID,
+        _ => (node.results.iter().map(|ty| Facts::unknown(ty.dtype)).collect(), analyze(&[])),
     }
 }
 
-/// Whether the low 32 bits of the result follow from those of the operands.
-fn keeps_low_bits(op: &Nn) -> bool {
-    use Func::{Add, Mul, Neg, Not, Or, ShiftLeft, Sub, Xor};
-    op.moves_data()
-        || matches!(op, Nn::Map(Add | Sub | Mul | Neg | Not | Or | Xor | ShiftLeft))
-        || matches!(op, Nn::Reduce { kind: Reduction::Sum, .. })
-}
-
-fn usage_of_operand(graph: &Graph, node: &Node, facts: &Facts, operand: usize) -> Usage {
-    let Op::Nn(op) = &node.op else { return Usage::Output };
-    let is_64_bit = is_64_bit_integer(graph.ty(node.operands[operand]).dtype);
-    match op {
-        Nn::Gather { .. } | Nn::Scatter if operand == 1 => Usage::Index,
-        Nn::If | Nn::While => Usage::Output,
-        _ if !is_64_bit => facts.usage,
-        Nn::Map(Func::Cast { to: DType::I32 }) if facts.usage == Usage::Index => Usage::Index,
-        Nn::Map(Func::ShiftLeft) if operand == 1 => Usage::Exact,
-        _ if keeps_low_bits(op) && facts.is_ordinary() => facts.usage,
-        _ => Usage::Exact,
+/// What holds for the state of a loop before each of its turns.
+fn loop_state(body: &Graph, start: &[Facts], effort: Effort) -> Vec<Facts> {
+    let mut state = start.to_vec();
+    let mut changing = vec![];
+    for (index, facts) in state.iter_mut().enumerate() {
+        if body.outputs[index].value != body.inputs[index].value {
+            *facts = facts.join(Facts::unknown(facts.dtype));
+            changing.extend(is_64_bit_integer(facts.dtype).then_some(index));
+        }
     }
+    let trials = if effort == Effort::Full && !changing.is_empty() { MOST_TRIALS } else { 0 };
+    for trial in 0..trials {
+        let next = Analysis::forward(body, &state, Effort::Trial).of_ports(&body.outputs);
+        if changing.iter().all(|&index| state[index].covers(&next[index])) {
+            return state;
+        }
+        for &index in &changing {
+            // What grows only once, as a value that replaces the state does, still has a bound.
+            state[index] = match trial {
+                0 => state[index].join(next[index]),
+                _ => state[index].widened_past(next[index]),
+            };
+        }
+    }
+    changing.iter().for_each(|&index| state[index] = state[index].unbounded());
+    state
 }

@@ -49,7 +49,7 @@ impl Interval {
         Magnitude { least: size(nearest_zero), greatest: size(self.least).max(size(self.greatest)) }
     }
 
-    fn join(self, other: Interval) -> Interval {
+    pub fn join(self, other: Interval) -> Interval {
         Interval::new(self.least.min(other.least), self.greatest.max(other.greatest))
     }
 
@@ -60,8 +60,8 @@ impl Interval {
         corners.as_flattened().iter().fold(corners[0][0], |all, &corner| all.join(corner))
     }
 
-    /// The interval of a node's result, given those of its operands. What enters a graph or leaves
-    /// a region is held in 32 bits, as are sizes.
+    /// The interval of a result of a node without regions, given those of its operands. What
+    /// enters a graph is held in 32 bits, as are sizes.
     pub fn of_node(graph: &Graph, node: &Node, operands: &[Interval], dtype: DType) -> Interval {
         let held = Interval::of_type(dtype.narrowed());
         if dtype.is_float() {
@@ -70,7 +70,7 @@ impl Interval {
         let exact = match &node.op {
             Op::Const(constant) => of_constant(constant),
             Op::Dims(dims) => dims.iter().copied().map(of_size).reduce(Interval::join),
-            Op::Nn(Nn::If | Nn::While | Nn::Map(Func::Saturate { .. })) | Op::Input => Some(held),
+            Op::Nn(Nn::Map(Func::Saturate { .. })) => Some(held),
             &Op::Nn(Nn::Map(func)) => of_function(func, operands, dtype),
             &Op::Nn(Nn::Iota { length }) => Some(Interval::new(0, of_size(length).greatest.max(0))),
             Op::Nn(Nn::Reduce { kind: Reduction::Sum, axes }) => {
@@ -83,6 +83,7 @@ impl Interval {
             Op::Nn(Nn::Concat { .. }) => operands.iter().copied().reduce(Interval::join),
             Op::Nn(Nn::Scatter) => Some(operands[0].join(operands[2])),
             Op::Nn(op) if op.moves_data() => Some(operands[0]),
+            Op::Nn(_) => None,
             _ => Some(held),
         };
         // What does not fit its own type wraps, to any value.

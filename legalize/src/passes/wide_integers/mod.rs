@@ -2,265 +2,197 @@
 //! which is out of range only on the way, as in `samples · 16000 / 44100`, gives the right result.
 //!
 //! It needs no composite operators. Afterwards a 64-bit integer is proved to fit 32 bits, or is
-//! ordinary index arithmetic that leads only to indices and outputs. Where two words have to leave a
-//! graph as one, a run checks them, and a note names the node. Only a cast to a float can round
+//! ordinary index arithmetic that leads only to indices and outputs. Two words enter and leave a
+//! branch or a loop as two tensors. Where they have to leave the graph as one, a run checks them, and a note names the node. Only a cast to a float can round
 //! differently, by one unit in the last place.
 
 mod analysis;
+mod facts;
 mod interval;
+mod words;
 
-use analysis::{Facts, Usage, analyze, facts_of, is_64_bit_integer};
-use tosalize_dialects::nn::{Func, Nn, Reduction};
+use analysis::Analysis;
+use facts::{Facts, is_64_bit_integer};
+use tosalize_dialects::nn::Nn;
 use tosalize_dialects::tosa::Feature;
-use tosalize_dialects::{DType, Few, Graph, Node, Op, Scalar, Type, problem};
+use tosalize_dialects::{DType, Few, Graph, Node, NodeId, Op, Type, Value};
+use words::{Held, MAY_OVERFLOW, WideNode};
 
-use super::narrow::too_wide;
-use super::rebuild::{builder_for, copy, has_dtype, walk};
+use super::fit_regions;
+use super::rebuild::{builder_for, has_dtype, walk};
 use crate::formulas::DoubleWord;
 use crate::{Builder, Outcome, Settings, Val};
 
-const MAY_OVERFLOW: &str = "TOSA 1.0 has no 64-bit types, and a written graph goes wrong if the result of one of these nodes does not fit 32 bits";
-
 pub fn split_wide_integers(graph: Graph, settings: &Settings) -> Outcome<Graph> {
     let is_lacking = |dtype| is_64_bit_integer(dtype) && settings.target.held_in(dtype) != dtype;
-    if has_dtype(&graph, is_lacking) { split(&graph, settings) } else { Ok(graph) }
+    if !has_dtype(&graph, is_lacking) {
+        return Ok(graph);
+    }
+    let mut split =
+        Splitter { graph: &graph, analysis: &Analysis::of(&graph), settings }.rebuild(&[], &[])?;
+    // A value that crosses into a region as two words takes two places in its list.
+    let notes = split.take_notes();
+    let mut fitted = fit_regions(split, settings)?;
+    fitted.notes.extend(notes);
+    Ok(fitted)
 }
 
-/// What a value of the old graph has become.
-#[derive(Clone, Copy)]
-enum Held<'b> {
-    Whole(Val<'b>),
-    Split(DoubleWord<'b>),
+/// Rebuilds one graph, or one region.
+struct Splitter<'s> {
+    graph: &'s Graph,
+    analysis: &'s Analysis,
+    settings: &'s Settings,
 }
 
-/// A node of the old graph whose result, or one of whose operands, is split.
-struct WideNode<'n, 'b> {
-    builder: &'b Builder,
-    result: &'n Type,
-    facts: Facts,
-    operands: &'n [Held<'b>],
-    operand_facts: &'n [Facts],
+/// Whether the port at a position of a list is two words. Those past its end are not.
+fn is_split(ports: &[bool], position: usize) -> bool {
+    ports.get(position) == Some(&true)
 }
 
-fn split(graph: &Graph, settings: &Settings) -> Outcome<Graph> {
-    let (b, all_facts) = (builder_for(graph, settings), analyze(graph));
-    let facts = |value| facts_of(graph, &all_facts, value);
-    // The words need bitwise operators.
-    let can_split = settings.target.has(Feature::ProInt);
-    let inputs = graph.inputs.iter();
-    let inputs = inputs.map(|port| Held::Whole(b.input(&port.name, graph.ty(port.value).clone())));
-    let outputs = walk(&b, graph, &graph.uses(), inputs, |id, node, operands| {
-        let own = all_facts[id.index()];
-        let operand_facts: Few<_> = node.operands.iter().map(|&value| facts(value)).collect();
-        let is_wide =
-            own.needs_64_bits() || operands.iter().any(|operand| matches!(operand, Held::Split(_)));
-        if let (true, [result], []) = (is_wide, &node.results[..], &node.regions[..]) {
-            let wide = WideNode {
-                builder: &b,
-                result,
-                facts: own,
-                operands,
-                operand_facts: &operand_facts,
-            };
-            let held = match &node.op {
-                Op::Const(constant) => {
-                    Some(wide.held(DoubleWord::from_integer(b.constant(constant.clone()))))
-                }
-                Op::Nn(op) => wide.decided(op).or_else(|| can_split.then(|| wide.in_words(op))?),
-                _ => None,
-            };
-            match held {
-                Some(held) => return Ok(Few::from_elem(held, 1)),
-                None if own.may_be_wide => b.note(MAY_OVERFLOW),
-                None => {}
+impl Splitter<'_> {
+    /// The words need bitwise operators.
+    fn can_split(&self) -> bool {
+        self.settings.target.has(Feature::ProInt)
+    }
+
+    fn rebuild(&self, split_inputs: &[bool], split_outputs: &[bool]) -> Outcome<Graph> {
+        let (graph, b) = (self.graph, builder_for(self.graph, self.settings));
+        let inputs = graph.inputs.iter().enumerate().map(|(position, port)| {
+            let ty = graph.ty(port.value);
+            let input = |dtype| b.input(&port.name, ty.with_dtype(dtype));
+            received(ty, is_split(split_inputs, position), input)
+        });
+        let outputs = walk(&b, graph, &graph.uses(), inputs, |id, node, operands| {
+            match node.regions.is_empty() {
+                true => Ok(self.plain_node(&b, id, node, operands)),
+                false => self.node_with_regions(&b, id, node, operands),
+            }
+        })?;
+        for (position, (port, held)) in graph.outputs.iter().zip(outputs).enumerate() {
+            let sent = self.sent(port.value, held, is_split(split_outputs, position));
+            sent.into_iter().for_each(|value| b.output(&port.name, value));
+        }
+        b.finish()
+    }
+
+    /// The one or two tensors that carry a value across the boundary of a region.
+    fn sent<'b>(&self, value: Value, held: Held<'b>, as_words: bool) -> Few<Val<'b>> {
+        if !as_words {
+            return Few::from_elem(self.whole(value, held), 1);
+        }
+        let words = held.words().map(|word| word.broadcast_to(&self.graph.ty(value).shape));
+        Few::from_slice(&[words.low, words.high])
+    }
+
+    fn whole<'b>(&self, value: Value, held: Held<'b>) -> Val<'b> {
+        held.joined(&self.analysis.facts(value), &self.graph.producer(value).origin)
+    }
+
+    fn plain_node<'b>(
+        &self,
+        b: &'b Builder,
+        id: NodeId,
+        node: &Node,
+        operands: &[Held<'b>],
+    ) -> Few<Held<'b>> {
+        if let Some(held) = self.in_words(b, id, node, operands) {
+            return Few::from_elem(held, 1);
+        }
+        let operands = node.operands.iter().zip(operands);
+        let operands: Few<_> = operands.map(|(&value, &held)| self.whole(value, held)).collect();
+        match &node.op {
+            Op::Nn(op) => Few::from_elem(Held::Whole(b.apply(op.clone(), &operands)), 1),
+            op => {
+                let copy = Node::new(op.clone(), &[], node.results.clone());
+                b.push(copy, &operands).into_iter().map(Held::Whole).collect()
             }
         }
-        let whole = |(&held, &value)| joined(held, &facts(value), graph.producer(value));
-        let operands: Few<_> = operands.iter().zip(&node.operands).map(whole).collect();
-        let results = copy(&b, node, &operands, &|region| split(region, settings))?;
-        Ok(results.into_iter().map(Held::Whole).collect())
-    })?;
-    for (port, held) in graph.outputs.iter().zip(outputs) {
-        b.output(&port.name, joined(held, &facts(port.value), graph.producer(port.value)));
     }
-    b.finish()
-}
 
-/// The value in one word, for a reader that cannot take two.
-fn joined<'b>(held: Held<'b>, facts: &Facts, producer: &Node) -> Val<'b> {
-    let words = match held {
-        Held::Whole(value) => return value,
-        Held::Split(words) => words,
-    };
-    let (b, dtype) = (words.low.builder, producer.results[0].dtype);
-    let reader = b.set_origin(&producer.origin);
-    let value = if let Some(constant) = facts.wide_constant {
-        b.fail(too_wide(Some(Scalar::Int(constant)), dtype))
-    } else if facts.interval.never_fits(dtype.narrowed()) {
-        let problem = problem!(
-            Unsupported,
-            "its result never fits 32 bits, and TOSA 1.0 has no 64-bit types"
-        );
-        b.fail(problem.remedy("cut the graph before this node with --output-node"))
-    } else {
-        if !facts.is_ordinary() {
+    /// The result of a node that needs two words or reads them, if it can be computed so.
+    fn in_words<'b>(
+        &self,
+        b: &'b Builder,
+        id: NodeId,
+        node: &Node,
+        operands: &[Held<'b>],
+    ) -> Option<Held<'b>> {
+        let [result] = &node.results[..] else { return None };
+        let facts = self.analysis.facts(Value::new(id, 0));
+        // To write one row into a buffer that is one word, the row is joined. To split and join
+        // the buffer in each turn of a loop would take quadratic time.
+        let reads_words = operands.iter().any(Held::is_split) && node.op != Op::Nn(Nn::Scatter);
+        if !facts.needs_64_bits() && !reads_words {
+            return None;
+        }
+        let operand_facts: Few<Facts> =
+            node.operands.iter().map(|&value| self.analysis.facts(value)).collect();
+        let wide = WideNode { builder: b, result, facts, operands, operand_facts: &operand_facts };
+        let held = match &node.op {
+            Op::Const(constant) => {
+                Some(wide.held(DoubleWord::from_integer(b.constant(constant.clone()))))
+            }
+            Op::Nn(op) => {
+                wide.decided(op).or_else(|| self.can_split().then(|| wide.in_words(op))?)
+            }
+            _ => None,
+        };
+        if held.is_none() && facts.may_be_wide() {
             b.note(MAY_OVERFLOW);
         }
-        check_fits(words, dtype);
-        words.truncated().cast(dtype)
-    };
-    b.set_origin(&reader);
-    value
-}
-
-/// Stops a run, by the overflow of `1 << 32`, where the high word is needed.
-fn check_fits(words: DoubleWord, dtype: DType) {
-    let overflows = (!words.fits_32_bits()).cast(DType::I32);
-    let check = Op::OverflowCheck { op: Box::new(Nn::Map(Func::ShiftLeft)), wide: vec![dtype; 2] };
-    let operands = [overflows, overflows.like(32)];
-    overflows.builder.push(Node::new(check, &[], None::<Type>), &operands);
-}
-
-impl<'b> WideNode<'_, 'b> {
-    fn whole(&self, operand: usize) -> Option<Val<'b>> {
-        if let Held::Whole(value) = self.operands[operand] { Some(value) } else { None }
+        held
     }
 
-    fn words(&self, operand: usize) -> DoubleWord<'b> {
-        match self.operands[operand] {
-            Held::Whole(value) => DoubleWord::from_integer(value),
-            Held::Split(words) => words,
-        }
-    }
-
-    fn constant(&self, value: Scalar) -> DoubleWord<'b> {
-        DoubleWord::from_integer(self.builder.scalar(self.result.dtype, value))
-    }
-
-    /// The node's result, in one word if that is proved to hold it.
-    fn held(&self, words: DoubleWord<'b>) -> Held<'b> {
-        let words = DoubleWord { is_signed: self.result.dtype.is_signed(), ..words }
-            .map(|word| word.broadcast_to(&self.result.shape));
-        match self.facts.may_be_wide {
-            true => Held::Split(words),
-            false => Held::Whole(words.truncated().cast(self.result.dtype)),
-        }
-    }
-
-    /// The result where the intervals alone give it, as for a minimum with the greatest i64.
-    fn decided(&self, op: &Nn) -> Option<Held<'b>> {
-        let Type { dtype, shape } = self.result;
-        if let Some(value) = self.facts.interval.single().filter(|_| !self.facts.may_be_wide) {
-            return Some(Held::Whole(self.builder.full(*dtype, shape, value)));
-        }
-        let (&Nn::Map(func), [a, b]) = (op, self.operand_facts) else { return None };
-        let (a, b) = (a.interval, b.interval);
-        let operand = match func {
-            Func::Min | Func::Max if a.greatest <= b.least => usize::from(func == Func::Max),
-            Func::Min | Func::Max if b.greatest <= a.least => usize::from(func == Func::Min),
-            Func::Rem if a.magnitude().greatest < b.magnitude().least => 0,
-            _ => return None,
+    fn node_with_regions<'b>(
+        &self,
+        b: &'b Builder,
+        id: NodeId,
+        node: &Node,
+        operands: &[Held<'b>],
+    ) -> Outcome<Few<Held<'b>>> {
+        let needs_words = |index| self.analysis.facts(Value::new(id, index)).needs_64_bits();
+        let split_results: Vec<bool> =
+            (0..node.results.len()).map(|index| self.can_split() && needs_words(index)).collect();
+        let split_operands: Vec<bool> = match node.op {
+            Op::Nn(Nn::If) => operands.iter().map(|x| self.can_split() && x.is_split()).collect(),
+            Op::Nn(Nn::While) => split_results.clone(),
+            _ => vec![],
         };
-        Some(match self.whole(operand) {
-            Some(value) => Held::Whole(value.broadcast_to(shape)),
-            None => self.held(self.words(operand)),
-        })
-    }
-
-    fn in_words(&self, op: &Nn) -> Option<Held<'b>> {
-        let words = match op {
-            &Nn::Map(Func::Cast { to }) => return Some(self.cast(to)),
-            &Nn::Map(func @ (Func::Equal | Func::Greater | Func::GreaterEqual)) => {
-                let (a, b) = (self.words(0), self.words(1));
-                let truth = match func {
-                    Func::Equal => a.equal(b),
-                    Func::Greater => a.greater(b),
-                    _ => !b.greater(a),
-                };
-                return Some(Held::Whole(truth.broadcast_to(&self.result.shape)));
-            }
-            &Nn::Map(func) => self.function(func)?,
-            Nn::Reduce { kind: Reduction::Sum, axes } => self.stretched(0).sum(axes),
-            Nn::Reduce { kind: kind @ (Reduction::Max | Reduction::Min), axes } => {
-                self.stretched(0).extreme(*kind, axes)
-            }
-            Nn::Pad { pads, value } => {
-                let (x, fill) = (self.stretched(0), self.constant(*value));
-                let (low, high) =
-                    (x.low.pad_with(pads, fill.low), x.high.pad_with(pads, fill.high));
-                DoubleWord { low, high, ..x }
-            }
-            _ if op.moves_data() => self.moved(op),
-            _ => return None,
-        };
-        Some(self.held(words))
-    }
-
-    /// An operand with both words at its whole shape.
-    fn stretched(&self, operand: usize) -> DoubleWord<'b> {
-        let words = self.words(operand);
-        words.map(|word| word.broadcast_to(&words.low.shape()))
-    }
-
-    fn moved(&self, op: &Nn) -> DoubleWord<'b> {
-        let on_word = |word: fn(DoubleWord<'b>) -> Val<'b>| {
-            let operand = |index: usize| match self.whole(index) {
-                Some(indices) if !is_64_bit_integer(indices.dtype()) => indices,
-                _ => word(self.stretched(index)),
+        let region = |(side, (graph, analysis))| {
+            let (inputs, outputs): (&[bool], &[bool]) = match (&node.op, side) {
+                (Op::Nn(Nn::If), _) => (&split_operands[1..], &split_results),
+                // The condition of a loop gives a bool.
+                (_, 0) => (&split_operands, &[]),
+                _ => (&split_operands, &split_results),
             };
-            let operands: Vec<_> = (0..self.operands.len()).map(operand).collect();
-            self.builder.apply(op.clone(), &operands)
+            Splitter { graph, analysis, settings: self.settings }.rebuild(inputs, outputs)
         };
-        DoubleWord { low: on_word(|x| x.low), high: on_word(|x| x.high), ..self.words(0) }
-    }
-
-    fn cast(&self, to: DType) -> Held<'b> {
-        let x = match self.whole(0) {
-            Some(float) if float.dtype().is_float() => {
-                DoubleWord::from_float(float, to.is_signed())
-            }
-            _ => self.words(0),
-        };
-        match to {
-            DType::I64 | DType::U64 => self.held(x),
-            DType::Bool => Held::Whole((x.low | x.high).cast(to)),
-            _ if to.is_float() => Held::Whole(x.to_float().cast(to)),
-            _ => {
-                if self.facts.usage == Usage::Index {
-                    // An index that is far out of range must not wrap into it.
-                    check_fits(x, if x.is_signed { DType::I64 } else { DType::U64 });
-                }
-                Held::Whole(x.low.cast(to))
-            }
+        let regions = node.regions.iter().zip(self.analysis.regions(id)).enumerate().map(region);
+        let regions = regions.collect::<Outcome<Vec<_>>>()?;
+        let sent = node.operands.iter().zip(operands).enumerate().flat_map(
+            |(position, (&value, &held))| {
+                self.sent(value, held, is_split(&split_operands, position))
+            },
+        );
+        let sent: Vec<_> = sent.collect();
+        let mut results = match &node.op {
+            Op::Nn(op) => b.apply_with_regions(op.clone(), &sent, regions),
+            op => b
+                .push(Node { regions, ..Node::new(op.clone(), &[], node.results.clone()) }, &sent)
+                .into_vec(),
         }
+        .into_iter();
+        let result =
+            |(ty, &as_words)| received(ty, as_words, |_| results.next().unwrap_or(b.poison()));
+        Ok(node.results.iter().zip(&split_results).map(result).collect())
     }
+}
 
-    fn function(&self, func: Func) -> Option<DoubleWord<'b>> {
-        if func == Func::Select {
-            return Some(self.words(2).except(self.whole(0)?, self.words(1)));
-        }
-        let (a, b) = (self.words(0), self.words(self.operands.len() - 1));
-        let divided =
-            || a.divided(b, [0, 1].map(|side| self.operand_facts[side].interval.magnitude()));
-        // Any amount outside 0 to 63 shifts everything out.
-        let amount = || b.high.equal(0).select(b.low.min(64), 64).cast(DType::I32);
-        Some(match func {
-            Func::Add => a + b,
-            Func::Sub => a - b,
-            Func::Mul => a * b,
-            Func::Div => divided()[0],
-            Func::Rem => divided()[1],
-            Func::Neg => -a,
-            Func::Abs => a.abs(),
-            Func::Max => a.max(b),
-            Func::Min => a.min(b),
-            Func::Clamp { min, max } => a.max(self.constant(min)).min(self.constant(max)),
-            Func::Not => a.map(|word| !word),
-            Func::And | Func::Or | Func::Xor => a.bitwise(func, b),
-            Func::ShiftLeft => a.shifted_left(amount()),
-            Func::ShiftRight => a.shifted_right(amount()),
-            Func::ShiftRightLogical => a.shifted_right_logical(amount()),
-            _ => return None,
-        })
+/// A value that has crossed the boundary of a region, in tensors that `next` gives one by one.
+fn received<'b>(ty: &Type, as_words: bool, mut next: impl FnMut(DType) -> Val<'b>) -> Held<'b> {
+    if !as_words {
+        return Held::Whole(next(ty.dtype));
     }
+    let (low, high) = (next(DType::U32), next(DType::U32));
+    Held::Split(DoubleWord { low, high, is_signed: ty.dtype.is_signed() })
 }

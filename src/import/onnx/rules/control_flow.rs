@@ -59,8 +59,13 @@ fn assumed_outcome(n: &Node, condition: Val, branches: [&Body; 2]) -> Option<boo
         let types = n.builder.probe(&[], |_| n.tensors(&n.scope.enter(body, vec![])))?;
         Some(types.iter().map(Type::rank).collect::<Vec<_>>())
     };
-    let differ = ranks(branches[0]) != Some(ranks(branches[1])?);
-    (differ && n.builder.assuming(|guards| guards.at_most(2, size))).then_some(false)
+    if ranks(branches[0])? == ranks(branches[1])?
+        || !n.builder.assuming(|guards| guards.at_most(2, size))
+    {
+        return None;
+    }
+    n.builder.note(format!("the branch for {size} = 1 gives another rank, and is left out"));
+    Some(false)
 }
 
 fn compared_with_one(condition: Val) -> Option<Dim> {
@@ -84,8 +89,8 @@ struct Loop<'l, 'n, 'b> {
 
 fn general_loop<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
     let (b, initial) = (n.builder, n.items_from(2));
-    let own = Loop { n, body: n.need("body")?, carried: initial.len() };
-    ensure!(own.body.outputs.len() > own.carried, "its body gives too few results");
+    let the_loop = Loop { n, body: n.need("body")?, carried: initial.len() };
+    ensure!(the_loop.body.outputs.len() > the_loop.carried, "its body gives too few results");
     let (trips, go) = (
         n.optional(0).map(|trips| trips.reshape(&[])),
         n.optional(1).map_or(b.scalar(DType::Bool, true), |go| go.reshape(&[])),
@@ -94,13 +99,13 @@ fn general_loop<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
     let count = trips.and_then(Val::known_dims).map(|count| count[0].max(0));
     let count = if never_starts { Some(Dim::ZERO) } else { count };
     let Ok(state) = initial.iter().map(Item::tensor).collect::<Result<Vec<_>>>() else {
-        return own.unrolled(count, go, initial);
+        return the_loop.unrolled(count, go, initial);
     };
     let few_turns = count.and_then(Dim::size).filter(|&count| count <= b.turns_to_unroll());
     let mut never_breaks = false;
     let probed = b.unrolling(few_turns.unwrap_or(0), || {
         b.probe_turn(&state, |index, state| {
-            let (next, turn) = own.turn(index, state);
+            let (next, turn) = the_loop.turn(index, state);
             never_breaks = next.truth() == Some(true);
             turn
         })
@@ -117,13 +122,15 @@ fn general_loop<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
     match count.filter(|&count| is_regular && is_counted && !Dim::from(i32::MAX).below(count)) {
         Some(count) => {
             let Turn { state, outputs } =
-                b.scan_probed(count, &state, probed, |index, state| own.turn(index, state).1);
+                b.scan_probed(count, &state, probed, |index, state| the_loop.turn(index, state).1);
             Ok(Item::all([state, outputs].concat()))
         }
-        None if is_regular && !(own.carried..n.output_count()).any(|index| n.has_output(index)) => {
-            Ok(Item::all(own.while_loop(trips, go, &state)))
+        None if is_regular
+            && !(the_loop.carried..n.output_count()).any(|index| n.has_output(index)) =>
+        {
+            Ok(Item::all(the_loop.while_loop(trips, go, &state)))
         }
-        None => own.unrolled(count, go, initial),
+        None => the_loop.unrolled(count, go, initial),
     }
 }
 
@@ -186,7 +193,8 @@ impl<'b> Loop<'_, '_, 'b> {
                     "its shapes change from turn to turn, and it runs more often than the limit of {MOST_UNROLLED} for such a loop"
                 ));
             }
-            let turns = trips.min(MOST_UNROLLED as i64) as usize;
+            // The loop may end long before its trip count, so only the turns so far are charged.
+            let turns = index as usize + 1;
             (go, state) = b.unrolling(turns, || self.enter(b.scalar(DType::I32, index), state));
             columns
                 .iter_mut()

@@ -56,7 +56,10 @@ fn lstm<'b>(n: &Node<'_, 'b>, cell: &Cell<'_, 'b>, x: Val<'b>, state: &[Val<'b>]
     let gates = (x + cell.recur(state[0])).chunks::<4>(1);
     let peepholes = n.optional(7).map(|all| all.widened().pick(0, cell.direction).chunks::<3>(0));
     let gate = |index: usize, memory: Val<'b>| {
-        cell.gate(0, peepholes.map_or(gates[index], |own| gates[index] + own[index] * memory))
+        cell.gate(
+            0,
+            peepholes.map_or(gates[index], |weights| gates[index] + weights[index] * memory),
+        )
     };
     let input = gate(0, state[1]);
     let forget = if n.flag("input_forget", false) { 1.0 - input } else { gate(2, state[1]) };
@@ -64,21 +67,39 @@ fn lstm<'b>(n: &Node<'_, 'b>, cell: &Cell<'_, 'b>, x: Val<'b>, state: &[Val<'b>]
     vec![gate(1, memory) * cell.activations[2].apply(memory), memory]
 }
 
+/// The operands of a layer, with time as the first axis of `x`.
+struct Layer<'l, 'n, 'b> {
+    n: &'l Node<'n, 'b>,
+    x: Val<'b>,
+    weights: Val<'b>,
+    recurrence: Val<'b>,
+    /// How many steps each sequence of the batch has, if they differ.
+    lengths: Option<Val<'b>>,
+    batch_first: bool,
+    state_count: usize,
+    step: Step,
+}
+
+/// What one direction gives.
+struct Results<'b> {
+    sequence: Val<'b>,
+    last_state: Vec<Val<'b>>,
+}
+
 fn layer<'b>(
     n: &Node<'_, 'b>,
-    states: usize,
-    defaults: &[&'static str],
+    state_count: usize,
+    default_activations: &[&'static str],
     step: Step,
 ) -> Result<Vec<Val<'b>>> {
-    let (b, [x, weights, recurrence]) =
-        (n.builder, n.ignore(&["output_sequence"]).inputs().map(Val::widened));
-    let backwards = n.choice::<&[bool]>(
+    let [x, weights, recurrence] = n.ignore(&["output_sequence"]).inputs().map(Val::widened);
+    let is_backward = n.choice::<&[bool]>(
         "direction",
         &[("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])],
     )?;
     ensure!(
         [x, weights, recurrence].iter().all(|x| x.rank() == 3)
-            && weights.dim(0) == backwards.len() as i64,
+            && weights.dim(0) == is_backward.len() as i64,
         "its input and weights do not have the shapes of its direction"
     );
     ensure!(
@@ -87,71 +108,110 @@ fn layer<'b>(
         recurrence.ty()
     );
     let batch_first = n.flag("layout", false);
-    let swapped = |x: Val<'b>| if batch_first { x.move_axis(1, 0) } else { x };
-    let (x, lengths, activations) = (
-        swapped(x),
-        n.optional(4).map(|lengths| lengths.cast(DType::I32)),
-        activations(n, defaults, backwards.len())?,
-    );
-    let directions = backwards.iter().zip(activations.chunks(defaults.len())).enumerate().map(
-        |(direction, (&backwards, activations))| {
-            let ordered = |x: Val<'b>| {
-                if backwards {
-                    lengths
-                        .map_or_else(|| x.reverse(0), |lengths| x.reverse_sequence(0, 1, lengths))
-                } else {
-                    x
-                }
-            };
-            let zeros = |shape: &[Dim]| b.full(x.dtype(), shape, -0.0);
-            let [bias, recurrent_bias] =
-                n.optional(3).map_or([zeros(&[weights.dim(1)]); 2], |all| {
-                    all.widened().pick(0, direction).chunks(0)
-                });
-            let cell = Cell {
-                direction,
-                recurrence: recurrence.pick(0, direction).transposed(),
-                recurrent_bias,
-                activations,
-                clip: n.float("clip", f32::INFINITY),
-            };
-            let gates = ordered(x).matmul(weights.pick(0, direction).transposed()) + bias;
-            let initial = |index: usize| {
-                n.optional(5 + index).map_or(zeros(&[x.dim(1), recurrence.dim(2)]), |all| {
-                    swapped(all.widened()).pick(0, direction)
-                })
-            };
-            let Turn { state, outputs } =
-                b.scan(x.dim(0), &(0..states).map(initial).collect::<Vec<_>>(), |time, old| {
-                    let running = lengths.map_or(b.scalar(DType::Bool, true), |lengths| {
-                        time.less(lengths).unsqueeze(1)
-                    });
-                    let new = step(n, &cell, gates.take(0, time), old);
-                    Turn {
-                        outputs: vec![running.select(new[0], 0)],
-                        state: new
-                            .iter()
-                            .zip(old)
-                            .map(|(&new, &old)| running.select(new, old))
-                            .collect(),
-                    }
-                });
-            let started = lengths
-                .map_or(b.scalar(DType::Bool, true), |lengths| lengths.greater(0).unsqueeze(1));
-            let sequence = outputs.first().map_or(b.poison(), |&all| ordered(all));
-            [sequence]
-                .into_iter()
-                .chain(state.iter().map(|&last| started.select(last, 0)))
-                .collect::<Vec<_>>()
-        },
-    );
-    let directions: Vec<_> = directions.collect();
-    let joined = |index: usize, axis| {
-        b.stack(&directions.iter().map(|results| results[index]).collect::<Vec<_>>(), axis)
-            .cast(n.x().dtype())
-    };
-    let sequence = if batch_first { joined(0, 1).move_axis(2, 0) } else { joined(0, 1) };
-    Ok([sequence].into_iter().chain((1..=states).map(|index| swapped(joined(index, 0)))).collect())
+    let lengths = n.optional(4).map(|lengths| lengths.cast(DType::I32));
+    let x = swapped_if(batch_first, x);
+    let layer = Layer { n, x, weights, recurrence, lengths, batch_first, state_count, step };
+
+    let activations = activations(n, default_activations, is_backward.len())?;
+    let mut directions = vec![];
+    for (direction, activations) in
+        activations.chunks(default_activations.len()).take(is_backward.len()).enumerate()
+    {
+        directions.push(layer.run(direction, is_backward[direction], activations)?);
+    }
+    Ok(layer.outputs(&directions))
+}
+
+/// Exchanges the first two axes.
+fn swapped_if(batch_first: bool, x: Val) -> Val {
+    if batch_first { x.move_axis(1, 0) } else { x }
+}
+
+impl<'b> Layer<'_, '_, 'b> {
+    /// Negative zeros, which change nothing that they are added to.
+    fn zeros(&self, shape: &[Dim]) -> Val<'b> {
+        self.n.builder.full(self.x.dtype(), shape, -0.0)
+    }
+
+    fn reversed_in_time(&self, x: Val<'b>) -> Val<'b> {
+        match self.lengths {
+            Some(lengths) => x.reverse_sequence(0, 1, lengths),
+            None => x.reverse(0),
+        }
+    }
+
+    /// By sequence, whether it has a step at this time.
+    fn is_running(&self, time: Val<'b>) -> Val<'b> {
+        match self.lengths {
+            Some(lengths) => time.less(lengths).unsqueeze(1),
+            None => self.n.builder.scalar(DType::Bool, true),
+        }
+    }
+
+    fn initial_state(&self, direction: usize, index: usize) -> Result<Val<'b>> {
+        let shape = [self.x.dim(1), self.recurrence.dim(2)];
+        let Some(given) = self.n.optional(5 + index) else { return Ok(self.zeros(&shape)) };
+        let state = swapped_if(self.batch_first, given.widened()).pick(0, direction);
+        ensure!(
+            self.n.builder.assuming(|guards| guards.same_shape(&state.shape(), &shape)),
+            "its initial state {} does not fit its input {}",
+            given.ty(),
+            self.n.x().ty()
+        );
+        // The state may spell its batch in another way, but every step has to give the same type.
+        Ok(state.reshape(&shape))
+    }
+
+    fn run(
+        &self,
+        direction: usize,
+        is_backward: bool,
+        activations: &[Activation],
+    ) -> Result<Results<'b>> {
+        let (n, b) = (self.n, self.n.builder);
+        let in_order = |x| if is_backward { self.reversed_in_time(x) } else { x };
+        let [bias, recurrent_bias] = match n.optional(3) {
+            Some(biases) => biases.widened().pick(0, direction).chunks(0),
+            None => [self.zeros(&[self.weights.dim(1)]); 2],
+        };
+        let cell = Cell {
+            direction,
+            recurrence: self.recurrence.pick(0, direction).transposed(),
+            recurrent_bias,
+            activations,
+            clip: n.float("clip", f32::INFINITY),
+        };
+        let gates = in_order(self.x).matmul(self.weights.pick(0, direction).transposed()) + bias;
+        let initial = (0..self.state_count).map(|index| self.initial_state(direction, index));
+        let initial = initial.collect::<Result<Vec<_>>>()?;
+
+        // Past its end, a sequence keeps its state and gives zeros.
+        let Turn { state, outputs } = b.scan(self.x.dim(0), &initial, |time, old| {
+            let is_running = self.is_running(time);
+            let new = (self.step)(n, &cell, gates.take(0, time), old);
+            let outputs = vec![is_running.select(new[0], 0)];
+            let state = new.iter().zip(old).map(|(&new, &old)| is_running.select(new, old));
+            Turn { state: state.collect(), outputs }
+        });
+        let has_started = self.is_running(b.scalar(DType::I32, 0));
+        Ok(Results {
+            sequence: outputs.first().map_or(b.poison(), |&sequence| in_order(sequence)),
+            last_state: state.iter().map(|&last| has_started.select(last, 0)).collect(),
+        })
+    }
+
+    /// The node's outputs, which have an axis for the direction.
+    fn outputs(&self, directions: &[Results<'b>]) -> Vec<Val<'b>> {
+        let stacked =
+            |parts: Vec<Val<'b>>, axis| self.n.builder.stack(&parts, axis).cast(self.n.x().dtype());
+        let sequence = stacked(directions.iter().map(|results| results.sequence).collect(), 1);
+        let mut outputs = vec![if self.batch_first { sequence.move_axis(2, 0) } else { sequence }];
+        for index in 0..self.state_count {
+            let parts = directions.iter().map(|results| results.last_state[index]).collect();
+            outputs.push(swapped_if(self.batch_first, stacked(parts, 0)));
+        }
+        outputs
+    }
 }
 
 struct Activation {

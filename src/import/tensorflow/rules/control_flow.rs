@@ -165,7 +165,11 @@ fn while_loop<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
         for done in 0..=most {
             match more(state.clone()).truth() {
                 Some(true) if done == most && !b.has_failed() => break,
-                Some(true) if !b.has_failed() => state = b.unrolling(most, || turn(state)),
+                Some(true) if !b.has_failed() => {
+                    // Few loops come near the limit, so only the turns so far are charged.
+                    let turns = if most == MOST_UNROLLED { done + 1 } else { most };
+                    state = b.unrolling(turns, || turn(state));
+                }
                 known => return (known.is_some() || b.has_failed()).then_some(state),
             }
         }
