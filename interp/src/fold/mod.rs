@@ -113,16 +113,35 @@ fn reduce_axes(kind: Reduction, input: &Tensor, axes: &[usize]) -> Result<Tensor
     if let (Reduction::Sum, DType::I32, &[axis], false) = (kind, dtype, axes, input.is_empty()) {
         return Ok(weights::sum_integers(input, axis));
     }
+    if input.is_empty() {
+        let size = |(axis, &size)| if axes.contains(&axis) { 1 } else { size };
+        let shape: Vec<_> = input.shape().iter().enumerate().map(size).collect();
+        let values = std::iter::repeat_n(kind.identity(dtype), shape.iter().product());
+        return Ok(Tensor::collect(dtype, &shape, values));
+    }
+    if kind == Reduction::Mean {
+        return Ok(mean(input, axes));
+    }
     let exact = input.cast(if dtype.is_float() { DType::F64 } else { dtype });
     let join = |a, b| scalar::apply(kind.func(), dtype, &[a, b]);
-    let total = axes.iter().try_fold(exact, |x, &axis| reduce::along(&x, axis, join))?;
-    if kind != Reduction::Mean {
-        return Ok(total.cast(dtype));
-    }
-    let count = Scalar::from(input.len() / total.len().max(1));
-    reference::elementwise::map(std::slice::from_ref(&total), dtype, total.shape(), |x| {
-        scalar::apply(Func::Div, dtype, &[x[0], count])
-    })
+    Ok(axes.iter().try_fold(exact, |x, &axis| reduce::along(&x, axis, join))?.cast(dtype))
+}
+
+/// The sums are wider than any element type, so that they do not overflow.
+fn mean(input: &Tensor, axes: &[usize]) -> Tensor {
+    let kept = (0..input.shape().len()).filter(|axis| !axes.contains(axis));
+    let order: Vec<_> = kept.chain(axes.iter().copied()).collect();
+    let rows = input.viewed(&View::dense(input.shape()).transposed(&order));
+    let mut shape = input.shape().to_vec();
+    let count: usize = axes.iter().map(|&axis| std::mem::replace(&mut shape[axis], 1)).product();
+    let mean_of = |row: usize| {
+        let values = (0..count).map(|index| rows.get(row * count + index));
+        match input.dtype().is_float() {
+            true => Scalar::Float(values.map(Scalar::float).sum::<f64>() / count as f64),
+            false => Scalar::Int(values.map(Scalar::int).sum::<i128>() / count as i128),
+        }
+    };
+    Tensor::collect(input.dtype(), &shape, (0..input.len() / count).map(mean_of))
 }
 
 fn matmul(
