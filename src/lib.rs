@@ -26,40 +26,29 @@
 #![deny(unsafe_code)]
 #![warn(missing_docs)]
 
-mod boundary;
+mod api;
 mod check;
 #[doc(hidden)]
 pub mod cli;
-pub mod custom;
-mod downloads;
-mod error;
-mod files;
+mod driver;
 mod formats;
-mod graph;
 mod import;
-mod load;
-mod model;
-mod options;
-mod other_formats;
-mod outline;
-mod port;
-mod report;
-mod run;
-mod sample;
-mod source;
-mod summary;
-mod tensor;
+mod inspect;
+mod io;
 
+pub use api::custom;
+pub use api::error::{Error, Problem};
+pub use api::graph::Graph;
+pub use api::model::Model;
+pub use api::options::{IoLayout, Options, Target};
+pub use api::port::{Port, Quantization, Size};
+pub use api::report::VerifyReport;
+pub use api::run::{RunOptions, Runner, TimedStep};
+#[doc(hidden)]
+pub use api::surface::Surface;
+pub use api::tensor::{Element, Tensor, Tensors, load_npz, save_npz};
 pub use check::{Agreement, CheckOptions, CheckReport, check};
-pub use error::{Error, Problem};
+pub use driver::{legalize, verify};
 pub use formats::Format;
-pub use graph::Graph;
-pub use load::{legalize, verify};
-pub use model::Model;
-pub use options::{IoLayout, Options, Target};
-pub use port::{Port, Quantization, Size};
-pub use report::VerifyReport;
-pub use run::{RunOptions, Runner, TimedStep};
-pub use tensor::{Element, Tensor, Tensors, load_npz, save_npz};
 pub use tosalize_dialects::tosa::{Feature, Level};
 pub use tosalize_dialects::{DType, ErrorKind};

@@ -33,10 +33,10 @@ pub struct Constant {
     dtype: DType,
     shape: SmallVec<[usize; 4]>,
     /// Yields the elements in row-major order, under whatever shape.
-    source: Arc<Source>,
+    source: Arc<Storage>,
 }
 
-enum Source {
+enum Storage {
     /// Often unaligned, when it is part of a file.
     Stored(Bytes),
     Viewed(Bytes, View),
@@ -46,7 +46,7 @@ enum Source {
 impl Constant {
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: Bytes) -> Result<Constant> {
         check_length(dtype, shape, bytes.len())?;
-        Ok(Constant::new(dtype, shape, Source::Stored(bytes)))
+        Ok(Constant::new(dtype, shape, Storage::Stored(bytes)))
     }
 
     pub fn splat(dtype: DType, shape: &[usize], value: Scalar) -> Constant {
@@ -60,18 +60,18 @@ impl Constant {
         operands: Vec<Constant>,
         formula: impl Fn(&[Tensor]) -> Tensor + Send + Sync + 'static,
     ) -> Constant {
-        let constant = Constant::new(dtype, shape, Source::Computed(operands, Arc::new(formula)));
+        let constant = Constant::new(dtype, shape, Storage::Computed(operands, Arc::new(formula)));
         let now = constant.len() <= SMALL || constant.steps() > MOST_STEPS;
         if now { constant.tensor().into() } else { constant }
     }
 
-    fn new(dtype: DType, shape: &[usize], source: Source) -> Constant {
+    fn new(dtype: DType, shape: &[usize], source: Storage) -> Constant {
         Constant { dtype, shape: SmallVec::from_slice(shape), source: Arc::new(source) }
     }
 
     fn steps(&self) -> usize {
         match &*self.source {
-            Source::Computed(operands, _) => 1 + operands.iter().map(Self::steps).sum::<usize>(),
+            Storage::Computed(operands, _) => 1 + operands.iter().map(Self::steps).sum::<usize>(),
             _ => 1,
         }
     }
@@ -99,7 +99,7 @@ impl Constant {
 
     /// Whether the elements lie ready, so that reading them computes nothing.
     pub fn is_stored(&self) -> bool {
-        matches!(*self.source, Source::Stored(_))
+        matches!(*self.source, Storage::Stored(_))
     }
 
     #[must_use]
@@ -112,33 +112,33 @@ impl Constant {
     #[must_use]
     pub fn viewed(&self, change: &dyn Fn(View) -> View) -> Constant {
         let (bytes, view) = match &*self.source {
-            Source::Stored(bytes) => (bytes.clone(), View::dense(&self.shape)),
-            Source::Viewed(bytes, view) => match view.reshaped(&self.shape) {
+            Storage::Stored(bytes) => (bytes.clone(), View::dense(&self.shape)),
+            Storage::Viewed(bytes, view) => match view.reshaped(&self.shape) {
                 Some(view) => (bytes.clone(), view),
                 None => (self.tensor().bytes().clone(), View::dense(&self.shape)),
             },
             // A broadcast would compute each element once for every place that it is repeated in.
-            Source::Computed(..)
+            Storage::Computed(..)
                 if self.len() <= MOST_CHUNK_ELEMENTS
                     && change(View::dense(&self.shape)).len() > self.len() =>
             {
                 (self.tensor().bytes().clone(), View::dense(&self.shape))
             }
-            Source::Computed(operands, formula) => {
+            Storage::Computed(operands, formula) => {
                 let operands: Vec<_> =
                     operands.iter().map(|each| each.reshaped(&self.shape).viewed(change)).collect();
                 let shape = operands[0].shape.clone();
-                return Self::new(self.dtype, &shape, Source::Computed(operands, formula.clone()));
+                return Self::new(self.dtype, &shape, Storage::Computed(operands, formula.clone()));
             }
         };
         let (view, size) = (change(view), self.dtype.size());
         let shape = view.shape.clone();
         let source = match view.len() {
-            0 => Source::Stored(Bytes::new()),
+            0 => Storage::Stored(Bytes::new()),
             length if view.is_contiguous() => {
-                Source::Stored(bytes.slice(view.offset * size..(view.offset + length) * size))
+                Storage::Stored(bytes.slice(view.offset * size..(view.offset + length) * size))
             }
-            _ => Source::Viewed(bytes, view),
+            _ => Storage::Viewed(bytes, view),
         };
         Constant::new(self.dtype, &shape, source)
     }
@@ -160,10 +160,10 @@ impl Constant {
     fn repeated_axes(&self, shape: &[usize]) -> Vec<bool> {
         let none = || shape.iter().map(|&size| size == 1).collect();
         match &*self.source {
-            Source::Viewed(_, view) => view
+            Storage::Viewed(_, view) => view
                 .reshaped(shape)
                 .map_or_else(none, |view| view.strides.iter().map(|&stride| stride == 0).collect()),
-            Source::Computed(operands, _) if !self.is_empty() => {
+            Storage::Computed(operands, _) if !self.is_empty() => {
                 let each: Vec<_> = operands.iter().map(|each| each.repeated_axes(shape)).collect();
                 (0..shape.len()).map(|axis| each.iter().all(|repeats| repeats[axis])).collect()
             }
@@ -175,7 +175,7 @@ impl Constant {
         let mut bits = [0; 8];
         match &*self.source {
             _ if self.is_empty() => return None,
-            Source::Stored(bytes) => {
+            Storage::Stored(bytes) => {
                 bits.iter_mut().zip(&bytes[..self.dtype.size()]).for_each(|(to, &byte)| *to = byte);
             }
             _ => return Some(self.read(0..1).get(0)),
@@ -207,7 +207,7 @@ impl Constant {
     /// All the elements.
     pub fn tensor(&self) -> Tensor {
         match &*self.source {
-            Source::Computed(..) if self.len() > CHUNK_ELEMENTS => {
+            Storage::Computed(..) if self.len() > CHUNK_ELEMENTS => {
                 Tensor::filled(self.dtype, &self.shape, |out| {
                     let size = self.dtype.size();
                     for range in self.ranges(CHUNK_ELEMENTS) {
@@ -225,7 +225,7 @@ impl Constant {
         let size = self.dtype.size();
         self.ranges(if self.is_stored() { MOST_CHUNK_ELEMENTS } else { CHUNK_ELEMENTS }).map(
             move |range| match &*self.source {
-                Source::Stored(bytes) => bytes.slice(range.start * size..range.end * size),
+                Storage::Stored(bytes) => bytes.slice(range.start * size..range.end * size),
                 _ => self.read(range).bytes().clone(),
             },
         )
@@ -242,14 +242,14 @@ impl Constant {
     pub fn read(&self, range: Range<usize>) -> Tensor {
         let (dtype, size, shape) = (self.dtype, self.dtype.size(), [range.len()]);
         match &*self.source {
-            Source::Stored(bytes) => {
+            Storage::Stored(bytes) => {
                 Tensor::from_bytes(dtype, &shape, bytes.slice(range.start * size..range.end * size))
                     .expect("the slice has the length of the shape")
             }
-            Source::Viewed(bytes, view) => {
+            Storage::Viewed(bytes, view) => {
                 Tensor::filled(dtype, &shape, |out| view.read(bytes, size, range.start, out))
             }
-            Source::Computed(operands, formula) => {
+            Storage::Computed(operands, formula) => {
                 formula(&operands.iter().map(|each| each.read(range.clone())).collect::<Vec<_>>())
             }
         }
@@ -258,7 +258,7 @@ impl Constant {
 
 impl From<Tensor> for Constant {
     fn from(tensor: Tensor) -> Constant {
-        Constant::new(tensor.dtype(), tensor.shape(), Source::Stored(tensor.bytes().clone()))
+        Constant::new(tensor.dtype(), tensor.shape(), Storage::Stored(tensor.bytes().clone()))
     }
 }
 
@@ -278,7 +278,7 @@ impl Hash for Constant {
         (self.dtype, &self.shape).hash(state);
         match &*self.source {
             _ if self.len() > SMALL => Arc::as_ptr(&self.source).hash(state),
-            Source::Stored(bytes) => bytes.hash(state),
+            Storage::Stored(bytes) => bytes.hash(state),
             _ => self.tensor().bytes().hash(state),
         }
     }

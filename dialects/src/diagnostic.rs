@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::{Remedy, Setting};
+
 /// The result of a step that stops at its first problem.
 pub type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 
@@ -70,13 +72,21 @@ pub struct Note {
 pub struct Diagnostic {
     pub kind: ErrorKind,
     pub origin: Origin,
+    /// The setting whose value is at fault, if one is.
+    pub setting: Option<Setting>,
     pub message: String,
-    pub remedy: Option<String>,
+    pub remedy: Option<Remedy>,
 }
 
 impl Diagnostic {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Diagnostic { kind, origin: Origin::default(), message: message.into(), remedy: None }
+        Diagnostic {
+            kind,
+            origin: Origin::default(),
+            setting: None,
+            message: message.into(),
+            remedy: None,
+        }
     }
 
     /// A fault of tosalize's own, which was caught before it could give a wrong result.
@@ -102,7 +112,12 @@ impl Diagnostic {
     }
 
     #[must_use]
-    pub fn remedy(mut self, remedy: impl Into<String>) -> Self {
+    pub fn in_setting(self, setting: Setting) -> Self {
+        Diagnostic { setting: Some(setting), ..self }
+    }
+
+    #[must_use]
+    pub fn remedy(mut self, remedy: impl Into<Remedy>) -> Self {
         self.remedy = Some(remedy.into());
         self
     }

@@ -61,8 +61,8 @@ impl View {
     #[must_use]
     pub fn broadcast(&self, shape: &[usize]) -> View {
         let mut strides = vec![0; shape.len() - self.shape.len()];
-        let own = self.shape.iter().zip(&self.strides);
-        strides.extend(own.map(|(&size, &stride)| if size == 1 { 0 } else { stride }));
+        let axes = self.shape.iter().zip(&self.strides);
+        strides.extend(axes.map(|(&size, &stride)| if size == 1 { 0 } else { stride }));
         View { offset: self.offset, shape: shape.to_vec(), strides }
     }
 

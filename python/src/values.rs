@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyByteArray;
 use tosalize::{DType, Error, IoLayout, Level, Model, Options, Problem, RunOptions, Target};
-use tosalize::{Feature, Tensor, Tensors};
+use tosalize::{ErrorKind, Feature, Surface, Tensor, Tensors};
 
 /// The element type, the shape and the bytes, by name.
 pub type Arrays = BTreeMap<String, (String, Vec<usize>, PyBackedBytes)>;
@@ -121,7 +121,7 @@ pub fn port(port: &tosalize::Port) -> Port {
     let size =
         |size: &tosalize::Size| size.fixed().map_or(Size::Symbolic(size.to_string()), Size::Fixed);
     let shape = port.shape.iter().map(size).collect();
-    let quantization = port.quantization.map(|own| (own.scale, own.zero_point));
+    let quantization = port.quantization.map(|stored| (stored.scale, stored.zero_point));
     (port.name.clone(), port.dtype.to_string(), port.tosa_dtype.to_string(), shape, quantization)
 }
 
@@ -129,13 +129,30 @@ pub fn raised(error: Error) -> PyErr {
     fn fields(problem: &Problem) -> (&str, Option<&str>, Option<&str>, Option<&str>) {
         (problem.message(), problem.node(), problem.operator(), problem.remedy())
     }
+    let error = error.worded_for(Surface::Python);
     let problems: Vec<_> = error.problems().iter().map(fields).collect();
-    let arguments = (format!("{:?}", error.kind()), error.to_string(), problems);
     Python::attach(|py| {
-        let errors = py.import("tosalize._errors");
-        let exception = errors.and_then(|errors| errors.call_method1("exception", arguments));
+        let exception = py.import("tosalize._errors").and_then(|errors| {
+            let class = errors.getattr(exception_name(error.kind()))?;
+            errors.call_method1("exception", (class, error.to_string(), problems))
+        });
         exception.map_or_else(|failure| failure, PyErr::from_value)
     })
+}
+
+/// A class of `tosalize._errors`.
+fn exception_name(kind: ErrorKind) -> &'static str {
+    match kind {
+        ErrorKind::Io => "FileError",
+        ErrorKind::Invalid => "InvalidModelError",
+        ErrorKind::Unsupported => "UnsupportedError",
+        ErrorKind::NotStatic => "NotStaticError",
+        ErrorKind::Limit => "LimitError",
+        ErrorKind::Argument => "ArgumentError",
+        ErrorKind::Undefined => "UndefinedResultError",
+        ErrorKind::Mismatch => "MismatchError",
+        _ => "Error",
+    }
 }
 
 fn unknown(what: &str, value: &str) -> PyErr {

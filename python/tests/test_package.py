@@ -105,7 +105,7 @@ def test_each_cause_has_its_exception(tmp_path):
         tosalize.legalize(tmp_path / "absent.onnx")
     with pytest.raises(tosalize.InvalidModelError, match="web page"):
         tosalize.legalize(b"<html></html>")
-    with pytest.raises(tosalize.NotStaticError, match="batch"):
+    with pytest.raises(tosalize.NotStaticError, match=r'add dims={"batch": N}.*dynamic=True'):
         tosalize.legalize(SCALED)
     graph = tosalize.legalize(SCALED, dims=TWO)
     with pytest.raises(tosalize.ArgumentError, match="does not fit"):

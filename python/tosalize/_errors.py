@@ -52,22 +52,10 @@ class MismatchError(Error):
     """`check` found an output that differs from its expected value."""
 
 
-_BY_KIND: dict[str, type[Error]] = {
-    "Io": FileError,
-    "Invalid": InvalidModelError,
-    "Unsupported": UnsupportedError,
-    "NotStatic": NotStaticError,
-    "Limit": LimitError,
-    "Argument": ArgumentError,
-    "Undefined": UndefinedResultError,
-    "Mismatch": MismatchError,
-}
-
-
 def exception(
-    kind: str, message: str, problems: list[tuple[str, str | None, str | None, str | None]]
+    kind: type[Error], message: str, problems: list[tuple[str, str | None, str | None, str | None]]
 ) -> Error:
     """Called by the native module."""
-    error = _BY_KIND.get(kind, Error)(message)
+    error = kind(message)
     error.problems = tuple(Problem(*fields) for fields in problems)
     return error

@@ -9,7 +9,7 @@ use tosalize_dialects::strided::View;
 use tosalize_dialects::{DType, Diagnostic, Result, Tensor as Dense, bail, problem};
 
 use super::{Subject, tract};
-use crate::outline::Outline;
+use crate::inspect::outline::Outline;
 use crate::{Graph, IoLayout, Options, Port, Quantization, Tensor, Tensors};
 
 const TO_NCHW: [usize; 4] = [0, 3, 1, 2];
@@ -21,8 +21,8 @@ impl Subject<'_> {
         let outputs = tract::run(self.model, &self.source_inputs(graph, inputs), &names)?;
         let converted = graph.outputs().iter().map(|port| {
             let tensor = self.permuted(outputs[&port.name].clone(), TO_NHWC);
-            let quantized = |own: Quantization, x: f64| {
-                (x / f64::from(own.scale)).round() + f64::from(own.zero_point)
+            let quantized = |stored: Quantization, x: f64| {
+                (x / f64::from(stored.scale)).round() + f64::from(stored.zero_point)
             };
             (port.name.clone(), requantized(&tensor, port, port.dtype, quantized).unwrap_or(tensor))
         });
@@ -92,8 +92,9 @@ impl Subject<'_> {
         let mut converted: Tensors = given.chain(self.options.bind.clone()).collect();
         for port in graph.inputs() {
             let Some(x) = converted.get_mut(&port.name) else { continue };
-            let real =
-                |own: Quantization, q: f64| (q - f64::from(own.zero_point)) * f64::from(own.scale);
+            let real = |stored: Quantization, q: f64| {
+                (q - f64::from(stored.zero_point)) * f64::from(stored.scale)
+            };
             *x = requantized(x, port, DType::F32, real).unwrap_or(Tensor(x.0.cast(port.dtype)));
         }
         converted
@@ -125,7 +126,7 @@ mod tests {
     use tosalize_dialects::tosa::Opcode;
 
     use super::*;
-    use crate::load::Imported;
+    use crate::driver::Imported;
     use crate::{CheckOptions, ErrorKind, Model};
 
     fn blamed_when_broken(broken: Opcode, replacement: impl Fn(&Op) -> Op) -> String {

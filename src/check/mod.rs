@@ -1,6 +1,7 @@
 //! Compares a legalized graph with an opinion that owes nothing to tosalize.
 
 mod divergence;
+pub mod sample;
 mod tolerance;
 #[cfg(feature = "tract")]
 mod tract;
@@ -15,10 +16,11 @@ mod tract {
     }
 }
 
-use tosalize_dialects::{Diagnostic, Result, problem};
+use tosalize_dialects::{Diagnostic, Result, Setting, problem, remedy};
 
-use crate::load::{self, Imported};
-use crate::{Error, Graph, Model, Options, RunOptions, Tensor, Tensors, boundary, sample};
+use crate::api::boundary;
+use crate::driver::{self, Imported};
+use crate::{Error, Graph, Model, Options, RunOptions, Tensor, Tensors};
 use tolerance::Tolerance;
 
 /// The name of the thread in which tract runs. A panic there is caught and reported as an error.
@@ -110,9 +112,12 @@ impl Subject<'_> {
             None => self.second_opinion(&graph, &inputs).map_err(|problem| {
                 let problem =
                     problem.about("nothing was checked, as no other engine runs the model");
-                self.error([
-                    problem.remedy("give the framework's results with --inputs and --expected")
-                ])
+                self.error([problem.remedy(remedy![
+                    "give the framework's results with ",
+                    Setting::Inputs,
+                    " and ",
+                    Setting::Expected
+                ])])
             })?,
         };
         let (mut agreements, mut problems, mut differing) = (vec![], vec![], vec![]);
@@ -120,7 +125,9 @@ impl Subject<'_> {
             let wanted = expected.get(&output).ok_or_else(|| {
                 let problem =
                     problem!(Argument, "there is no expected value for output {output:?}");
-                self.error([problem.remedy("add it, or choose the others with --output-node")])
+                self.error([
+                    problem.remedy(remedy!["add it, or choose the others with ", Setting::Outputs])
+                ])
             })?;
             match tolerance.compare(&output, &found[&output].0, &wanted.0) {
                 Ok(max_error) => agreements.push(Agreement { output, max_error }),
@@ -139,16 +146,22 @@ impl Subject<'_> {
             problem!(Mismatch, "no node can be named: {}", problem.message)
         });
         problems.push(blame.remedy(match self.check.expected {
-            Some(_) => "if the difference is only rounding, allow it with --rtol or --atol",
-            None => {
-                "tract-onnx has faults too: settle it with the framework's results, as --expected"
-            }
+            Some(_) => remedy![
+                "if the difference is only rounding, allow it with ",
+                Setting::RelativeTolerance,
+                " or ",
+                Setting::AbsoluteTolerance
+            ],
+            None => remedy![
+                "tract-onnx has faults too: settle it with the framework's results, as ",
+                Setting::Expected
+            ],
         }));
         Err(self.error(problems))
     }
 
     fn legalized(&self, options: &Options) -> Result<(Graph, Tolerance), Vec<Diagnostic>> {
-        let imported = load::import(self.model, options)?;
+        let imported = driver::import(self.model, options)?;
         let tolerance = Tolerance::new(imported.graph(), self.check);
         Ok(((self.lower)(imported, options)?, tolerance))
     }
@@ -179,7 +192,7 @@ impl Subject<'_> {
                 Argument,
                 "output {name:?} was not checked: it is all NaN on the inputs that were made up"
             );
-            Err(self.error([problem.remedy("give real ones with --inputs")]))
+            Err(self.error([problem.remedy(remedy!["give real ones with ", Setting::Inputs])]))
         })
     }
 

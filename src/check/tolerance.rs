@@ -46,13 +46,13 @@ impl Arithmetic {
     fn of(node: &Node) -> Arithmetic {
         let has = |dtype| node.results.iter().any(|ty| ty.dtype == dtype);
         let coarsest = PRECISIONS.into_iter().find(|&(dtype, _)| has(dtype));
-        let own = Arithmetic {
+        let of_node = Arithmetic {
             precision: coarsest.map_or(F32_PRECISION, |(_, precision)| precision),
             is_quantized: matches!(node.op, Op::Nn(Nn::Map(Func::Quantize { .. }))),
             step: 0.0,
         };
         let inner = node.regions.iter().flat_map(Graph::nodes);
-        inner.map(|(_, node)| Arithmetic::of(node)).fold(own, Arithmetic::and)
+        inner.map(|(_, node)| Arithmetic::of(node)).fold(of_node, Arithmetic::and)
     }
 
     fn and(self, other: Arithmetic) -> Arithmetic {
@@ -126,11 +126,11 @@ impl Tolerance {
             bail!(Mismatch, "it has the shape {found}, where {expected} is expected");
         }
         // NumPy holds an 8-bit float as a byte, and a TOSA file an unsigned tensor as a signed one.
-        let [stored, own] = [expected.dtype(), found.dtype()];
+        let [stored, computed] = [expected.dtype(), found.dtype()];
         let has_own_bits = stored.is_unsigned()
-            && [stored.signed(), DType::F8E4M3, DType::F8E5M2].contains(&own)
-            && own.size() == stored.size();
-        let expected = &expected.reinterpreted(if has_own_bits { own } else { stored });
+            && [stored.signed(), DType::F8E4M3, DType::F8E5M2].contains(&computed)
+            && computed.size() == stored.size();
+        let expected = &expected.reinterpreted(if has_own_bits { computed } else { stored });
         let (rtol, atol) = self.outputs[output].tolerances(found.dtype(), expected);
         let (rtol, atol) = (self.rtol.unwrap_or(rtol), self.atol.unwrap_or(atol));
         let (mut largest, mut count, mut first) = (0f64, 0, None);

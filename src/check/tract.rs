@@ -9,7 +9,8 @@ use tract_onnx::prelude::{InferenceFact, InferenceModelExt, IntoRunnable, IntoTV
 use tract_onnx::tract_hir::internal::TractErrorContext;
 
 use super::TRACT_THREAD;
-use crate::source::{self, Source};
+use crate::driver::detect::{self, Contents};
+use crate::import::onnx;
 use crate::{Model, Tensor, Tensors};
 
 const STACK_BYTES: usize = 256 << 20;
@@ -31,8 +32,9 @@ const DTYPES: [(DType, DatumType); 12] = [
 
 /// The values of the tensors called `names`.
 pub fn run(model: &Model, inputs: &Tensors, names: &[String]) -> Result<Tensors> {
-    let Source::Onnx(bytes) = source::open(model)? else {
-        bail!(Unsupported, "tract-onnx reads only ONNX");
+    let bytes = match detect::open(model)? {
+        Contents::Framework(file) if file.front_end.name == onnx::FRONT_END.name => file.bytes,
+        _ => bail!(Unsupported, "tract-onnx reads only ONNX"),
     };
     let outcome = thread::scope(|scope| {
         let thread = thread::Builder::new().name(TRACT_THREAD.into()).stack_size(STACK_BYTES);

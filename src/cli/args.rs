@@ -12,8 +12,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::Failure;
 use super::console::Console;
-use crate::files::FilesRead;
-use crate::tensor::load_npz_in_part;
+use crate::api::tensor::load_npz_in_part;
+use crate::io::files::FilesRead;
 
 #[derive(Args)]
 pub struct ModelArgs {
@@ -37,7 +37,7 @@ pub struct ModelArgs {
     /// Keep the sizes that are left open, which needs the TOSA 1.1 draft
     #[arg(long, help_heading = "Model")]
     dynamic: bool,
-    /// Lower each operator on its own, without folding or fusing
+    /// Lower each operator on its own, without fusing. Constants still fold
     #[arg(long, help_heading = "Model")]
     no_optimize: bool,
     /// The layout of image inputs and outputs

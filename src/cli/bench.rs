@@ -3,7 +3,9 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use crate::{Runner, Tensors, TimedStep, boundary, sample};
+use crate::api::boundary;
+use crate::check::sample;
+use crate::{Runner, Tensors, TimedStep};
 use serde_json::json;
 
 use super::Failure;

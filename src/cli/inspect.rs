@@ -11,8 +11,9 @@ use super::Failure;
 use super::args::ModelArgs;
 use super::console::Console;
 use super::verify::{needs, print_needs, problem_as_json};
-use crate::summary::{Named, Summary, operator_counts};
-use crate::{Error, Options, Port, Target, Tensors};
+use crate::inspect::outline::Named;
+use crate::inspect::summary::{Summary, operator_counts};
+use crate::{Error, Options, Port, Surface, Target, Tensors};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -94,7 +95,9 @@ fn print(summary: &Summary, tensors: Option<&[Named]>, out: &mut Console) -> io:
             graph.notes().iter().try_for_each(|note| writeln!(out, "note: {note}"))?;
             print_needs(&graph.verify(&Target::default()), out)
         }
-        Err(error) => writeln!(out, "cannot be legalized: {error}"),
+        Err(error) => {
+            writeln!(out, "cannot be legalized: {}", error.worded_for(Surface::CommandLine))
+        }
     }
 }
 

@@ -3,7 +3,8 @@
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use crate::{Format, Tensors, files};
+use crate::io::files;
+use crate::{Format, Tensors};
 
 use super::Failure;
 use super::args::{self, ModelArgs};

@@ -60,7 +60,7 @@ enum Command {
 /// Why a command did not finish.
 #[derive(Debug, thiserror::Error)]
 enum Failure {
-    #[error(transparent)]
+    #[error("{}", .0.worded_for(crate::Surface::CommandLine))]
     Refused(#[from] crate::Error),
     #[error("standard output: {0}")]
     Output(#[from] io::Error),
@@ -121,7 +121,7 @@ fn clean_up_on_signals() -> io::Result<()> {
     let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?;
     let watcher = std::thread::Builder::new().spawn(move || {
         for signal in signals.forever() {
-            crate::files::abandon_unfinished(|| {
+            crate::io::files::abandon_unfinished(|| {
                 _ = signal_hook::low_level::emulate_default_handler(signal);
             });
         }

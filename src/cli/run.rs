@@ -4,8 +4,10 @@ use std::collections::HashSet;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use crate::formats::numpy;
-use crate::{Error, Tensor, boundary, files};
+use crate::api::boundary;
+use crate::io::files;
+use crate::io::numpy;
+use crate::{Error, Tensor};
 
 use super::Failure;
 use super::args::{self, ExecutionArgs, ModelArgs};

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use crate::{Feature, Problem, VerifyReport};
+use crate::{Feature, Problem, Surface, VerifyReport};
 use serde_json::json;
 
 use super::Failure;
@@ -73,6 +73,7 @@ fn print_json(report: &VerifyReport, out: &mut Console) -> io::Result<()> {
 }
 
 pub fn problem_as_json(problem: &Problem) -> serde_json::Value {
+    let problem = problem.worded_for(Surface::CommandLine);
     json!({
         "node": problem.node(),
         "operator": problem.operator(),

@@ -49,9 +49,9 @@ pub fn encode_ahead<'c>(
         thread::Builder::new().spawn_scoped(scope, produce)?;
         let receiver = receiver;
         let chunks = |constant: &'c Constant| {
-            let own = (!is_slow(constant)).then(|| encode(constant));
+            let encoded_here = (!is_slow(constant)).then(|| encode(constant));
             let handed_over = is_slow(constant).then(|| receiver.iter().map_while(|chunk| chunk));
-            own.into_iter().flatten().chain(handed_over.into_iter().flatten())
+            encoded_here.into_iter().flatten().chain(handed_over.into_iter().flatten())
         };
         consume(&mut constants.flat_map(chunks))
     })

@@ -14,16 +14,16 @@ pub const MAIN: &str = "main";
 /// The name of a tensor. Most are short, and so need no heap.
 pub type Name = SmolStr;
 pub type Names = SmallVec<[Name; 3]>;
-pub type Sizes = SmallVec<[i32; 4]>;
+pub type StoredShape = SmallVec<[i32; 4]>;
 
 pub struct Document {
-    pub version: Version,
+    pub version: FileVersion,
     /// Each block is a region of its own.
     pub blocks: Vec<Block>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Version {
+pub struct FileVersion {
     pub major: i32,
     pub minor: i32,
     pub patch: i32,
@@ -54,19 +54,19 @@ pub struct Tensor {
     pub name: Name,
     pub dtype: DType,
     /// -1 is a size that is known only at run time.
-    pub shape: Sizes,
+    pub shape: StoredShape,
     pub data: Option<Constant>,
     /// The variable's name, if this is one.
     pub variable: Option<String>,
 }
 
-impl Version {
-    pub const RELEASED: Version = Version { major: 1, minor: 0, patch: 0, draft: false };
-    pub const DRAFT: Version = Version { major: 1, minor: 1, patch: 0, draft: true };
+impl FileVersion {
+    pub const RELEASED: FileVersion = FileVersion { major: 1, minor: 0, patch: 0, draft: false };
+    pub const DRAFT: FileVersion = FileVersion { major: 1, minor: 1, patch: 0, draft: true };
 
     /// Comes before anything else is read, since other versions number their operators otherwise.
-    pub fn checked(self) -> Result<Version> {
-        let Version { major, minor, patch, .. } = self;
+    pub fn checked(self) -> Result<FileVersion> {
+        let FileVersion { major, minor, patch, .. } = self;
         if major != 1 || !matches!(minor, 0 | 1) {
             let problem = problem!(Unsupported, "the file declares TOSA {major}.{minor}.{patch}");
             return Err(problem.remedy("write it again with a tool that makes TOSA 1.0"));
@@ -75,7 +75,7 @@ impl Version {
     }
 }
 
-impl std::fmt::Display for Version {
+impl std::fmt::Display for FileVersion {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(f, "TOSA {}.{}{}", self.major, self.minor, if self.draft { " draft" } else { "" })
     }

@@ -23,26 +23,26 @@ fn region(graph: &Graph, prefix: &str, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "  {} [shape=ellipse, label=\"{}\"]", id(port.value), escaped(&port.name))?;
     }
     for (index, node) in graph.nodes() {
-        let (Op::Tosa(op), own) = (&node.op, id(Value::new(index, 0))) else { continue };
+        let (Op::Tosa(op), vertex) = (&node.op, id(Value::new(index, 0))) else { continue };
         let source = node.origin.name().map(|name| format!("\\n{}", escaped(name)));
-        writeln!(out, "  {own} [label=\"{}{}\"]", op.code, source.unwrap_or_default())?;
+        writeln!(out, "  {vertex} [label=\"{}{}\"]", op.code, source.unwrap_or_default())?;
         for &operand in node.operands.iter().filter(|&&operand| is_drawn(operand)) {
-            writeln!(out, "{}", edge(operand, &own))?;
+            writeln!(out, "{}", edge(operand, &vertex))?;
         }
         for (inner, role) in node.regions.iter().zip(op.code.spec().regions) {
-            writeln!(out, "  subgraph cluster_{own}_{role} {{")?;
-            writeln!(out, "  {own}_{role} [shape=plain, label=\"{role}\"]")?;
-            region(inner, &format!("{own}_{role}_"), out)?;
-            writeln!(out, "  }}\n  {own} -> {own}_{role} [style=dashed]")?;
+            writeln!(out, "  subgraph cluster_{vertex}_{role} {{")?;
+            writeln!(out, "  {vertex}_{role} [shape=plain, label=\"{role}\"]")?;
+            region(inner, &format!("{vertex}_{role}_"), out)?;
+            writeln!(out, "  }}\n  {vertex} -> {vertex}_{role} [style=dashed]")?;
         }
     }
     for (index, port) in graph.outputs.iter().enumerate() {
-        let own = format!("{prefix}out{index}");
-        writeln!(out, "  {own} [shape=ellipse, label=\"{}\"]", escaped(&port.name))?;
+        let vertex = format!("{prefix}out{index}");
+        writeln!(out, "  {vertex} [shape=ellipse, label=\"{}\"]", escaped(&port.name))?;
         if !is_drawn(port.value) {
             writeln!(out, "  {} [label=CONST]", id(port.value))?;
         }
-        writeln!(out, "{}", edge(port.value, &own))?;
+        writeln!(out, "{}", edge(port.value, &vertex))?;
     }
     Ok(())
 }

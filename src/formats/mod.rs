@@ -9,7 +9,6 @@ mod dot;
 pub mod flatbuffer;
 pub mod json;
 mod mlir;
-pub mod numpy;
 mod to_document;
 mod to_graph;
 
@@ -19,8 +18,8 @@ use std::path::Path;
 use tosalize_dialects::text::{Constants, Text};
 use tosalize_dialects::{Graph, Result};
 
-use crate::files;
-pub use document::{Document, Version, WRITE_AS_RELEASED};
+use crate::io::files;
+pub use document::{Document, FileVersion, WRITE_AS_RELEASED};
 pub use to_document::to_document;
 pub use to_graph::to_graph;
 
@@ -62,7 +61,12 @@ impl Format {
 }
 
 /// Writes a verified TOSA graph. For a standard format, its constant shapes must be numbers.
-pub fn write(graph: &Graph, version: Version, format: Format, out: &mut dyn Write) -> Result<()> {
+pub fn write(
+    graph: &Graph,
+    version: FileVersion,
+    format: Format,
+    out: &mut dyn Write,
+) -> Result<()> {
     let document = || to_document(graph, version);
     match format {
         Format::Json => json::write(&document()?, out)?,

@@ -12,11 +12,11 @@ use tosalize_dialects::{
 };
 use tosalize_dialects::{bail, problem};
 
-use super::document::{self, Block, Document, MAIN, Name, Names, Operator, Tensor, Version};
+use super::document::{self, Block, Document, FileVersion, MAIN, Name, Names, Operator, Tensor};
 
-pub fn to_document(graph: &Graph, version: Version) -> Result<Document> {
+pub fn to_document(graph: &Graph, version: FileVersion) -> Result<Document> {
     let ports = graph.inputs.iter().chain(&graph.outputs);
-    let mut file = File {
+    let mut file = DocumentWriter {
         blocks: vec![],
         port_names: ports.map(|port| port.name.as_str()).collect(),
         names_made: 0,
@@ -25,14 +25,14 @@ pub fn to_document(graph: &Graph, version: Version) -> Result<Document> {
     Ok(Document { version, blocks: file.blocks })
 }
 
-struct File<'g> {
+struct DocumentWriter<'g> {
     blocks: Vec<Block>,
     port_names: FxHashSet<&'g str>,
     names_made: usize,
 }
 
 /// A block that is being filled.
-struct Scope<'g> {
+struct BlockWriter<'g> {
     graph: &'g Graph,
     block: Block,
     /// By node, the position in the block of the tensor that is its first result. The others follow.
@@ -42,7 +42,7 @@ struct Scope<'g> {
     variables: HashMap<&'g str, Name>,
 }
 
-impl<'g> File<'g> {
+impl<'g> DocumentWriter<'g> {
     fn block(&mut self, graph: &'g Graph, name: String) -> Result<()> {
         let place = self.blocks.len();
         self.blocks.push(Block::default());
@@ -50,7 +50,7 @@ impl<'g> File<'g> {
             (Vec::with_capacity(graph.node_count()), Vec::with_capacity(graph.node_count()));
         let block = Block { name, operators, tensors, ..Block::default() };
         let (places, port_names) = (vec![0; graph.node_count()], FxHashMap::default());
-        let mut scope = Scope { graph, block, places, port_names, variables: HashMap::new() };
+        let mut scope = BlockWriter { graph, block, places, port_names, variables: HashMap::new() };
         if place == 0 {
             scope.take_port_names()?;
         }
@@ -87,7 +87,7 @@ impl<'g> File<'g> {
         Ok(())
     }
 
-    fn node(&mut self, scope: &mut Scope<'g>, id: NodeId, node: &'g Node) -> Result<()> {
+    fn node(&mut self, scope: &mut BlockWriter<'g>, id: NodeId, node: &'g Node) -> Result<()> {
         let (code, data) = match &node.op {
             Op::Input => return Ok(()),
             Op::Const(constant) => (Opcode::Const, Some(constant.clone())),
@@ -141,7 +141,12 @@ impl<'g> File<'g> {
     }
 
     /// The name of the tensor that stands for the variable, which is added on first use.
-    fn variable(&mut self, scope: &mut Scope<'g>, op: &'g TosaOp, node: &Node) -> Result<Name> {
+    fn variable(
+        &mut self,
+        scope: &mut BlockWriter<'g>,
+        op: &'g TosaOp,
+        node: &Node,
+    ) -> Result<Name> {
         let (graph, variable) = (scope.graph, op.text("name"));
         if let Some(name) = scope.variables.get(variable) {
             return Ok(name.clone());
@@ -164,7 +169,12 @@ impl<'g> File<'g> {
         Ok(name)
     }
 
-    fn declare(&mut self, scope: &mut Scope, value: Value, data: Option<Constant>) -> Result<Name> {
+    fn declare(
+        &mut self,
+        scope: &mut BlockWriter,
+        value: Value,
+        data: Option<Constant>,
+    ) -> Result<Name> {
         let name = scope.port_names.get(&value).map_or_else(|| self.fresh_name(), Name::new);
         if value.index == 0 {
             scope.places[value.node.index()] = scope.block.tensors.len();
@@ -184,7 +194,7 @@ impl<'g> File<'g> {
     }
 }
 
-impl Scope<'_> {
+impl BlockWriter<'_> {
     /// Of a value that has been declared.
     fn name(&self, value: Value) -> Name {
         self.block.tensors[self.places[value.node.index()] + value.index as usize].name.clone()

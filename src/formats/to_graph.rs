@@ -24,7 +24,7 @@ pub fn to_graph(document: &Document) -> Result<Graph> {
     let main = blocks.get(MAIN).copied().or(document.blocks.first());
     let main = main.ok_or_else(|| problem!(Invalid, "the file has no region with a block"))?;
     let work = document.blocks.iter().map(weight).sum::<usize>() * MOST_GROWTH + SPARE_WORK;
-    File { document, blocks, work, symbols: 0 }.graph(main, 0)
+    DocumentReader { document, blocks, work, symbols: 0 }.graph(main, 0)
 }
 
 /// Roughly the bytes that a copy of the block takes.
@@ -47,7 +47,7 @@ fn weight(block: &Block) -> usize {
     32 + names(&block.inputs) + names(&block.outputs) + contents.sum::<usize>()
 }
 
-struct File<'d> {
+struct DocumentReader<'d> {
     document: &'d Document,
     blocks: HashMap<&'d str, &'d Block>,
     work: usize,
@@ -56,20 +56,20 @@ struct File<'d> {
 
 /// A block that is being read.
 #[derive(Default)]
-struct Scope<'d> {
+struct BlockReader<'d> {
     graph: Graph,
     tensors: HashMap<&'d str, (&'d Tensor, Type)>,
     values: HashMap<&'d str, Value>,
 }
 
-impl<'d> File<'d> {
+impl<'d> DocumentReader<'d> {
     fn graph(&mut self, block: &'d Block, depth: usize) -> Result<Graph> {
         if depth > MOST_NESTING {
             bail!(Limit, "regions contain themselves, or nest more than {MOST_NESTING} deep");
         }
         let work = self.work.checked_sub(weight(block));
         self.work = work.ok_or_else(|| problem!(Limit, "regions are shared too many times"))?;
-        let mut scope = Scope::default();
+        let mut scope = BlockReader::default();
         for tensor in &block.tensors {
             let earlier = scope.tensors.insert(&tensor.name, (tensor, self.ty(tensor, depth)?));
             ensure!(earlier.is_none(), "the tensor {:?} is declared twice", tensor.name);
@@ -157,7 +157,7 @@ impl<'d> File<'d> {
 
     fn operator(
         &mut self,
-        scope: &mut Scope<'d>,
+        scope: &mut BlockReader<'d>,
         operator: &'d Operator,
         depth: usize,
     ) -> Result<()> {
@@ -214,7 +214,7 @@ impl<'d> File<'d> {
     }
 }
 
-impl<'d> Scope<'d> {
+impl<'d> BlockReader<'d> {
     fn tensor(&self, name: &str) -> Result<&(&'d Tensor, Type)> {
         let found = self.tensors.get(name);
         found.ok_or_else(|| problem!(Invalid, "the tensor {name:?} is not declared in its block"))
@@ -280,7 +280,7 @@ fn attributes(operator: &Operator, element: Option<DType>) -> Result<TosaOp> {
 }
 
 /// The file's order, except that an operator is moved in front of the first that reads it.
-fn in_dependency_order<'d>(block: &'d Block, scope: &Scope) -> Result<Vec<&'d Operator>> {
+fn in_dependency_order<'d>(block: &'d Block, scope: &BlockReader) -> Result<Vec<&'d Operator>> {
     #[derive(Clone, Copy, PartialEq)]
     enum State {
         Unseen,

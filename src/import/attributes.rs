@@ -58,7 +58,7 @@ impl<'a, T: FromAttribute<'a>> FromAttribute<'a> for Vec<T> {
 
 impl<'n> Node<'n, '_> {
     fn find(&self, name: &str) -> Option<&'n Attribute> {
-        let (_, value, read) = self.attributes.iter().find(|(own, ..)| *own == name)?;
+        let (_, value, read) = self.attributes.iter().find(|(key, ..)| *key == name)?;
         read.set(true);
         Some(value)
     }
@@ -108,10 +108,15 @@ impl<'n> Node<'n, '_> {
     /// What a string stands for. The first choice is the default.
     pub fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<T> {
         let text = self.get(name).unwrap_or(choices[0].0);
-        choices.iter().find(|(own, _)| *own == text).map(|(_, value)| *value).ok_or_else(|| {
-            let known: Vec<_> = choices.iter().map(|(own, _)| own).collect();
-            problem!(Invalid, "the attribute {name:?} is {text:?}, and must be one of {known:?}")
-        })
+        choices.iter().find(|(choice, _)| *choice == text).map(|(_, value)| *value).ok_or_else(
+            || {
+                let known: Vec<_> = choices.iter().map(|(choice, _)| choice).collect();
+                problem!(
+                    Invalid,
+                    "the attribute {name:?} is {text:?}, and must be one of {known:?}"
+                )
+            },
+        )
     }
 
     /// A positive number of moderate size. Without a default, it is required.

@@ -1,30 +1,31 @@
 //! Gives the model's inputs their sizes or their values, from the options.
 //!
-//! `--bind` and `--shape` come first, then `--dim`, and then the shapes of sample tensors. A named
-//! size that one input fixes is fixed for the others too.
+//! Bound values and whole shapes come first, then named sizes, and then the shapes of sample
+//! tensors. A named size that one input fixes is fixed for the others too.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashSet;
 use tosalize_dialects::nn::{Layout, permuted};
 use tosalize_dialects::{
-    DType, Diagnostic, Dim, Listed, Origin, Result, Tensor, Type, abridged, bail, problem,
+    Assignment, DType, Diagnostic, Dim, Listed, Origin, Result, Setting, Tensor, Type, abridged,
+    bail, problem, remedy,
 };
 use tosalize_legalize::Val;
 
-use super::model::{Input, Model, Size};
+use super::model::{DeclaredSize, Input, SourceModel};
+use super::options::ImportOptions;
 use super::scope::Scope;
-use crate::{IoLayout, Options};
 
 /// Sets the inputs that are `needed`. The answer is the problem of sizes that must not stay open.
 pub fn declare<'s>(
-    model: &'s Model,
-    options: &Options,
+    model: &'s SourceModel,
+    options: &ImportOptions,
     needed: &FxHashSet<&str>,
     scope: &mut Scope<'s, '_>,
 ) -> Result<Option<Diagnostic>, Vec<Diagnostic>> {
     let b = scope.importer.builder;
-    let sizes = Sizes::new(model, options)?;
+    let sizes = InputSizes::new(model, options)?;
     let defaults: FxHashSet<_> = model.main.constants.iter().map(|(name, _)| name).collect();
     let (mut seen, mut open) = (FxHashSet::default(), vec![]);
     for (name, input) in model.main.inputs.iter().zip(&model.inputs) {
@@ -35,13 +36,13 @@ pub fn declare<'s>(
         }
         b.set_origin(&Origin::new(name, "input"));
         let value = input.dtype.clone().and_then(|dtype| match options.bind.get(name) {
-            Some(tensor) => Ok(b.constant(converted(&tensor.0, dtype)?)),
+            Some(tensor) => Ok(b.constant(converted(tensor, dtype)?)),
             None => {
                 let ty = Type::new(dtype, sizes.shape(name, input)?);
                 if !options.dynamic && ty.sizes().is_none() {
                     sizes.check_sample(name, &ty)?;
                 }
-                open.extend(sizes.flags_for(name, input, &ty));
+                open.extend(sizes.assignments_for(name, input, &ty));
                 Ok(as_port(b.input(name, ty)))
             }
         });
@@ -60,8 +61,8 @@ pub fn as_port(value: Val) -> Val {
     }
 }
 
-struct Sizes<'a> {
-    options: &'a Options,
+struct InputSizes<'a> {
+    options: &'a ImportOptions,
     /// Whether sample images are NHWC where the model's are NCHW.
     samples_permuted: bool,
     named: BTreeMap<&'a str, usize>,
@@ -69,12 +70,15 @@ struct Sizes<'a> {
     names: BTreeSet<&'a str>,
 }
 
-impl<'a> Sizes<'a> {
-    fn new(model: &'a Model, options: &'a Options) -> Result<Sizes<'a>, Vec<Diagnostic>> {
+impl<'a> InputSizes<'a> {
+    fn new(
+        model: &'a SourceModel,
+        options: &'a ImportOptions,
+    ) -> Result<InputSizes<'a>, Vec<Diagnostic>> {
         let named = options.dims.iter().map(|(name, &size)| (name.as_str(), size)).collect();
-        let mut sizes = Sizes {
+        let mut sizes = InputSizes {
             options,
-            samples_permuted: options.io_layout == IoLayout::Nhwc && model.layout == Layout::Nchw,
+            samples_permuted: options.samples_are_nhwc && model.layout == Layout::Nchw,
             named,
             names: size_names(model).collect(),
         };
@@ -89,11 +93,11 @@ impl<'a> Sizes<'a> {
             for (size, value) in input
                 .shape
                 .iter()
-                .filter(|own| own.len() == shape.len())
+                .filter(|declared| declared.len() == shape.len())
                 .flatten()
                 .zip(shape.clone())
             {
-                if let Size::Named(symbol) = size {
+                if let DeclaredSize::Named(symbol) = size {
                     sizes.named.entry(symbol).or_insert(value);
                 }
             }
@@ -123,13 +127,17 @@ impl<'a> Sizes<'a> {
         let numbers = |shape: Vec<usize>| shape.into_iter().map(Dim::from).collect();
         let Some(declared) = &input.shape else {
             let unknown = || {
-                problem!(NotStatic, "the model does not give its shape")
-                    .remedy(format!("add --shape {name}=1x2x3, with its sizes"))
+                let example = Assignment::Shape(name.into(), [1, 2, 3].map(Some).into());
+                problem!(NotStatic, "the model does not give its shape").remedy(remedy![
+                    "add ",
+                    example,
+                    ", with its sizes"
+                ])
             };
             return self.given(name).or_else(|| self.sample(name)).map(numbers).ok_or_else(unknown);
         };
         if let Some(given) = self.given(name) {
-            let agrees = |(size, &value): (&Size, &usize)| {
+            let agrees = |(size, &value): (&DeclaredSize, &usize)| {
                 self.fixed(size).is_none_or(|fixed| fixed == value)
             };
             if given.len() != declared.len() || !declared.iter().zip(&given).all(agrees) {
@@ -148,12 +156,14 @@ impl<'a> Sizes<'a> {
         }
         // Exporters give one name to sizes that differ, so an input's own sample comes first.
         let sample = self.sample(name).filter(|sample| sample.len() == declared.len());
-        let dim = |(axis, size): (usize, &Size)| match (
+        let dim = |(axis, size): (usize, &DeclaredSize)| match (
             self.fixed(size).or(sample.as_ref().map(|sample| sample[axis])),
             size,
         ) {
             (Some(size), _) => size.into(),
-            (None, Size::Named(symbol)) => self.value_of(symbol).unwrap_or(Dim::symbol(symbol)),
+            (None, DeclaredSize::Named(symbol)) => {
+                self.value_of(symbol).unwrap_or(Dim::symbol(symbol))
+            }
             (None, _) => Dim::symbol(&format!("{name}[{axis}]")),
         };
         Ok(declared.iter().enumerate().map(dim).collect())
@@ -181,20 +191,19 @@ impl<'a> Sizes<'a> {
         }
     }
 
-    /// The flags that would fix an input's sizes.
-    fn flags_for(&self, name: &str, input: &Input, ty: &Type) -> Vec<String> {
+    /// What would fix an input's sizes.
+    fn assignments_for(&self, name: &str, input: &Input, ty: &Type) -> Vec<Assignment> {
         let sizes = input.shape.iter().flatten().zip(&ty.shape);
         let open = sizes.filter(|(_, dim)| dim.int().is_none()).map(|(size, _)| match size {
-            Size::Named(name) => Some(self.names_to_give(name)),
-            Size::Fixed(_) | Size::Open => None,
+            DeclaredSize::Named(name) => Some(self.names_to_give(name)),
+            DeclaredSize::Fixed(_) | DeclaredSize::Open => None,
         });
-        if let Some(names) = open.collect::<Option<Vec<_>>>() {
-            let flag = |name: &&str| format!("--dim {}", quoted(format!("{name}=N")));
-            return names.iter().flatten().map(flag).collect();
+        match open.collect::<Option<Vec<_>>>() {
+            Some(names) => {
+                names.concat().into_iter().map(|name| Assignment::Dim(name.into())).collect()
+            }
+            None => vec![Assignment::shape(name, &ty.shape)],
         }
-        let size = |dim: &Dim| dim.int().map_or("N".into(), |size| size.to_string());
-        let sizes: Vec<_> = ty.shape.iter().map(size).collect();
-        vec![format!("--shape {}", quoted(format!("{name}={}", sizes.join("x"))))]
     }
 
     /// The open sizes that a name is made of, if they are sizes of the model, and else itself.
@@ -205,18 +214,20 @@ impl<'a> Sizes<'a> {
         if are_sizes { parts } else { vec![name] }
     }
 
-    fn fixed(&self, size: &Size) -> Option<usize> {
+    fn fixed(&self, size: &DeclaredSize) -> Option<usize> {
         match size {
-            Size::Fixed(size) => Some(*size),
-            Size::Named(symbol) => self.options.dims.get(symbol).copied(),
-            Size::Open => None,
+            DeclaredSize::Fixed(size) => Some(*size),
+            DeclaredSize::Named(symbol) => self.options.dims.get(symbol).copied(),
+            DeclaredSize::Open => None,
         }
     }
 }
 
-fn size_names(model: &Model) -> impl Iterator<Item = &str> {
+fn size_names(model: &SourceModel) -> impl Iterator<Item = &str> {
     let sizes = model.inputs.iter().flat_map(|input| input.shape.iter().flatten());
-    sizes.filter_map(|size| if let Size::Named(name) = size { Some(name.as_str()) } else { None })
+    sizes.filter_map(
+        |size| if let DeclaredSize::Named(name) = size { Some(name.as_str()) } else { None },
+    )
 }
 
 /// Exporters name a size by how it follows from others, as in `past + length` or `(height + 1)//2`.
@@ -226,29 +237,39 @@ fn as_expression(name: &str) -> Option<Dim> {
 
 pub fn missing_input<'n>(given: impl Iterator<Item = &'n String>) -> Diagnostic {
     let names = abridged(given.map(|name| format!("{name:?}")));
-    problem!(Argument, "it is missing from the tensors given, [{names}]")
-        .remedy("put it in the --inputs archive, or add --input NAME=FILE.npy")
+    problem!(Argument, "it is missing from the tensors given, [{names}]").remedy(remedy![
+        "put it in ",
+        Setting::Inputs,
+        ", or add ",
+        Assignment::Input
+    ])
 }
 
-fn unknown_names(model: &Model, options: &Options) -> Vec<Diagnostic> {
+fn unknown_names(model: &SourceModel, options: &ImportOptions) -> Vec<Diagnostic> {
     let mut sizes: BTreeSet<_> = size_names(model).collect();
     // A name such as `batch-size` only looks like an expression.
     let sums = size_names(model).filter(|name| name.contains('+')).filter_map(as_expression);
     sums.flat_map(Dim::symbols).for_each(|part| _ = sizes.insert(part));
     let inputs = model.main.inputs.iter().map(String::as_str).collect();
-    let unknown = |flag: &str, what: &str, known: &BTreeSet<&str>, name: &str| {
+    let unknown = |setting: Setting, what: &str, known: &BTreeSet<&str>, name: &str| {
         let remedy = match abridged(known.iter().map(|name| format!("{name:?}"))) {
             none if none.is_empty() => format!("leave it out: the model has no {what}s"),
             some => format!("the model's {what}s are {some}"),
         };
-        (!known.contains(name))
-            .then(|| problem!(Argument, "{flag}: the model has no {what} {name:?}").remedy(remedy))
+        (!known.contains(name)).then(|| {
+            problem!(Argument, "the model has no {what} {name:?}")
+                .in_setting(setting)
+                .remedy(remedy)
+        })
     };
-    let dims = options.dims.keys().filter_map(|name| unknown("--dim", "named size", &sizes, name));
+    let dims =
+        options.dims.keys().filter_map(|name| unknown(Setting::Dims, "named size", &sizes, name));
     let shapes =
-        options.shapes.keys().filter_map(|name| unknown("--shape", "input", &inputs, name));
+        options.shapes.keys().filter_map(|name| unknown(Setting::Shapes, "input", &inputs, name));
     dims.chain(shapes)
-        .chain(options.bind.keys().filter_map(|name| unknown("--bind", "input", &inputs, name)))
+        .chain(
+            options.bind.keys().filter_map(|name| unknown(Setting::Bind, "input", &inputs, name)),
+        )
         .collect()
 }
 
@@ -259,30 +280,22 @@ fn converted(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
         false => !tensor.dtype().is_float() && dtype.holds(value.int()),
     };
     match tensor.scalars().find(|&value| !fits(value)) {
-        Some(value) => bail!(
-            Argument,
-            "--bind gives it the {} value {value}, which does not suit its type {dtype}",
-            tensor.dtype()
-        ),
+        Some(value) => {
+            let given = tensor.dtype();
+            let problem =
+                problem!(Argument, "the {given} value {value} does not suit its type {dtype}");
+            Err(problem.in_setting(Setting::Bind))
+        }
         None => Ok(tensor.cast(dtype)),
     }
 }
 
-/// As a shell would need it.
-pub fn quoted(argument: String) -> String {
-    let is_plain = argument.chars().all(|c| c.is_alphanumeric() || "_-./:=".contains(c));
-    if is_plain { argument } else { format!("{argument:?}") }
-}
-
-fn unbound(mut flags: Vec<String>) -> Option<Diagnostic> {
+fn unbound(mut assignments: Vec<Assignment>) -> Option<Diagnostic> {
     let mut seen = FxHashSet::default();
-    flags.retain(|flag| seen.insert(flag.clone()));
-    let remedy = format!(
-        "add {}, with a number for each N; or keep them open with --dynamic",
-        flags.join(" ")
-    );
-    (!flags.is_empty()).then(|| {
+    assignments.retain(|assignment| seen.insert(assignment.clone()));
+    (!assignments.is_empty()).then(|| {
+        let or_not = ", with a number for each N; or keep them open with ";
         problem!(NotStatic, "the model leaves sizes open, and TOSA 1.0 shapes are static")
-            .remedy(remedy)
+            .remedy(remedy!["add ", assignments, or_not, Setting::Dynamic])
     })
 }

@@ -1,14 +1,14 @@
-//! The front ends. Each reads its files into one untyped [`Model`] and brings a table of rules.
-//! The walk over the graph, the options and the refusals are shared.
+//! The front ends. Each is a row of [`FRONT_ENDS`]: it reads its files into one untyped
+//! [`SourceModel`], and brings a table of rules. The walk over the graph, the options and the refusals are shared.
 
 mod attributes;
-mod beside;
+mod front_end;
 mod inputs;
-mod json;
 mod model;
 mod node;
-pub mod oneflow;
+mod oneflow;
 pub mod onnx;
+mod options;
 mod order;
 #[cfg(test)]
 mod recorded;
@@ -17,26 +17,34 @@ mod scope;
 mod shared;
 #[cfg(test)]
 mod support;
-pub mod tensorflow;
+mod tensorflow;
 
+pub use front_end::{FrontEnd, ModelFile, Reader, Signature};
 pub use inputs::missing_input;
-pub use model::{Attribute, Body, Input, Model, Record, Size};
+pub use model::{Attribute, Body, DeclaredSize, Input, Record, SourceModel};
 pub use node::Node;
+pub use options::{CustomRules, ImportOptions};
 use rustc_hash::FxHashSet;
-use tosalize_dialects::{Diagnostic, ErrorKind, Graph, Origin, problem};
+use tosalize_dialects::{Diagnostic, ErrorKind, Graph, Origin, Setting, problem, remedy};
 use tosalize_legalize::{Builder, Mode};
 
 use self::scope::{Importer, Scope};
-use crate::Options;
+
+pub const FRONT_ENDS: &[FrontEnd] = &[onnx::FRONT_END, tensorflow::FRONT_END, oneflow::FRONT_END];
 
 /// The model as an `nn` graph whose ports have the source's types, or everything that stands in
 /// the way. Only the nodes that the outputs need are looked at.
-pub fn import(model: &Model, options: &Options) -> Result<Graph, Vec<Diagnostic>> {
+pub fn import(
+    front_end: &FrontEnd,
+    model: &SourceModel,
+    options: &ImportOptions,
+) -> Result<Graph, Vec<Diagnostic>> {
     let outputs = if options.outputs.is_empty() { &model.main.outputs } else { &options.outputs };
     let mut problems = unknown_outputs(model, &options.outputs);
     if outputs.is_empty() {
         problems.push(
-            problem!(Invalid, "the graph has no outputs").remedy("name some with --output-node"),
+            problem!(Invalid, "the graph has no outputs")
+                .remedy(remedy!["name some with ", Setting::Outputs]),
         );
     }
     problems.extend(model.check_functions().err());
@@ -45,9 +53,9 @@ pub fn import(model: &Model, options: &Options) -> Result<Graph, Vec<Diagnostic>
     }
     let order = order::needed(&model.main, outputs, &FxHashSet::default())
         .map_err(|problem| vec![problem])?;
-    let builder = Builder::new(Mode::Optimizing, options.target.for_lowering());
+    let builder = Builder::new(Mode::Optimizing, options.target);
     builder.reserve(order.nodes.len() + order.sources.len());
-    let importer = Importer::new(&builder, model, &options.rules);
+    let importer = Importer::new(&builder, model, front_end.rules, &options.custom_rules);
     let mut scope = Scope::outermost(&importer);
     let unbound = inputs::declare(model, options, &order.sources, &mut scope)?;
     scope.run(&model.main, outputs, order);
@@ -59,23 +67,23 @@ pub fn import(model: &Model, options: &Options) -> Result<Graph, Vec<Diagnostic>
     match (builder.finish(), unbound) {
         (outcome, None) => outcome,
         (outcome, Some(unbound)) => {
-            let follows = |p: &Diagnostic| {
-                p.kind == ErrorKind::NotStatic
-                    && p.remedy.as_ref().is_some_and(|r| r.contains("--dim"))
+            // Giving the sizes cures these too.
+            let follows = |problem: &Diagnostic| {
+                problem.kind == ErrorKind::NotStatic
+                    && problem.remedy.as_ref().is_some_and(|remedy| remedy.names(Setting::Dims))
             };
-            Err([unbound]
-                .into_iter()
-                .chain(outcome.err().into_iter().flatten().filter(|p| !follows(p)))
-                .collect())
+            let others = outcome.err().into_iter().flatten().filter(|problem| !follows(problem));
+            Err([unbound].into_iter().chain(others).collect())
         }
     }
 }
 
-fn unknown_outputs(model: &Model, wanted: &[String]) -> Vec<Diagnostic> {
+fn unknown_outputs(model: &SourceModel, wanted: &[String]) -> Vec<Diagnostic> {
     let unknown =
         wanted.iter().filter(|&name| !model.main.defined().any(|defined| defined == name));
     let problem = |name: &String| {
-        let problem = problem!(Argument, "--output-node: the model has no tensor {name:?}");
+        let problem =
+            problem!(Argument, "the model has no tensor {name:?}").in_setting(Setting::Outputs);
         match model.main.nodes.iter().find(|node| node.name == *name) {
             Some(node) => {
                 problem.remedy(format!("that is a node, whose results are {:?}", node.outputs))

@@ -5,20 +5,17 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use tosalize_dialects::nn::Layout;
 use tosalize_dialects::{Constant, DType, Origin, Result, bail};
 
-use super::rule::Rule;
-
 /// How deep subgraphs and function calls may nest.
 pub const MOST_DEPTH: usize = 48;
 /// The most nodes that a model may have, once functions and loops are written out.
 pub const MOST_NODES: usize = 1 << 21;
 
-pub struct Model {
+pub struct SourceModel {
     pub main: Body,
     /// The declarations of `main.inputs`.
     pub inputs: Vec<Input>,
     /// By the operator that calls them.
     pub functions: HashMap<String, Function>,
-    pub rules: &'static [&'static [Rule]],
     /// Where the images at the model's interface have their channels.
     pub layout: Layout,
 }
@@ -26,11 +23,11 @@ pub struct Model {
 pub struct Input {
     pub dtype: Result<DType>,
     /// `None` if not even the rank is given.
-    pub shape: Option<Vec<Size>>,
+    pub shape: Option<Vec<DeclaredSize>>,
 }
 
 #[derive(Clone)]
-pub enum Size {
+pub enum DeclaredSize {
     Fixed(usize),
     Named(String),
     Open,
@@ -92,9 +89,9 @@ pub struct Subgraph {
 
 impl From<Body> for Subgraph {
     fn from(body: Body) -> Subgraph {
-        let own: HashSet<_> = body.defined().collect();
+        let defined: HashSet<_> = body.defined().collect();
         let read = body.nodes.iter().flat_map(Record::reads).chain(&body.outputs);
-        Subgraph { captures: read.filter(|name| !own.contains(name)).cloned().collect(), body }
+        Subgraph { captures: read.filter(|name| !defined.contains(name)).cloned().collect(), body }
     }
 }
 
@@ -144,7 +141,7 @@ impl Record {
     }
 }
 
-impl Model {
+impl SourceModel {
     /// Refuses functions whose inlining would not end, or not soon.
     pub(super) fn check_functions(&self) -> Result<()> {
         match self.inlined_size(&self.main, &mut HashMap::new(), 0)? {

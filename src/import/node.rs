@@ -4,10 +4,11 @@
 use std::cell::Cell;
 
 use imbl::Vector;
-use tosalize_dialects::{Constant, Diagnostic, Dim, Result, bail, ensure, problem};
+use tosalize_dialects::{
+    Assignment, Constant, Diagnostic, Dim, Remedy, Result, Setting, bail, ensure, problem, remedy,
+};
 use tosalize_legalize::{Builder, Dependencies, Val};
 
-use super::inputs::quoted;
 use super::model::{Attribute, Record};
 use super::scope::Scope;
 
@@ -47,7 +48,7 @@ impl<'b> Item<'b> {
             Item::NotTaken => "the result of a branch that is not taken",
         };
         Err(problem!(Unsupported, "{what} stands where TOSA needs a tensor")
-            .remedy("choose tensors as outputs with --output-node"))
+            .remedy(remedy!["choose tensors as outputs with ", Setting::Outputs]))
     }
 }
 
@@ -153,7 +154,7 @@ impl<'n, 'b> Node<'n, 'b> {
 
     /// The input of this name, in a framework whose inputs have names.
     pub fn argument(&self, name: &str) -> Option<Val<'b>> {
-        self.optional(self.record.arguments.iter().position(|own| own == name)?)
+        self.optional(self.record.arguments.iter().position(|argument| argument == name)?)
     }
 
     /// An item that is no tensor fails the node.
@@ -206,7 +207,7 @@ impl<'n, 'b> Node<'n, 'b> {
     /// The elements of an input that the graph's structure depends on.
     pub fn numbers(&self, index: usize) -> Result<Vec<i64>> {
         let symbolic = |dim| {
-            problem!(NotStatic, "it needs a number for the size {dim}").remedy("bind it with --dim")
+            problem!(NotStatic, "it needs a number for the size {dim}").remedy(Remedy::fix_sizes())
         };
         self.dims(index)?.into_iter().map(|dim| dim.int().ok_or_else(|| symbolic(dim))).collect()
     }
@@ -243,10 +244,10 @@ impl<'n, 'b> Node<'n, 'b> {
             NotStatic,
             "the shape or the form of its result depends on the values of {name:?}, which TOSA needs when compiling"
         );
-        let cut = "cut the graph before this node with --output-node";
-        problem.remedy(match flags_to_fix(self.input(index)) {
-            Some(flags) => format!("fix what it is computed from with {flags}, or {cut}"),
-            None => format!("no option makes those values constants, so {cut}"),
+        let cut = Remedy::cut_graph();
+        problem.remedy(match way_to_fix(self.input(index)) {
+            Some(way) => remedy!["fix what it is computed from with ", way, ", or ", cut],
+            None => remedy!["no option makes those values constants, so ", cut],
         })
     }
 
@@ -254,23 +255,29 @@ impl<'n, 'b> Node<'n, 'b> {
     /// the user never takes, so each problem also tells how to choose the other.
     pub fn branching<T>(&self, condition: Val<'b>, branches: impl FnOnce() -> T) -> T {
         self.builder.amending(branches, |problem| {
-            let Some(flags) = flags_to_fix(condition) else { return };
-            let choose =
-                format!("if only one branch of {:?} is needed, choose it with {flags}", self.name);
+            let Some(way) = way_to_fix(condition) else { return };
+            let choose = remedy![
+                format!("if only one branch of {:?} is needed, choose it with ", self.name),
+                way
+            ];
             problem.remedy = Some(match problem.remedy.take() {
-                Some(other) => format!("{choose}; otherwise: {other}"),
+                Some(other) => remedy![choose, "; otherwise: ", other],
                 None => choose,
             });
         })
     }
 }
 
-/// The flags that would make a value a constant, if any would.
-pub fn flags_to_fix(value: Val) -> Option<String> {
+/// The settings that would make a value a constant, if any would.
+pub fn way_to_fix(value: Val) -> Option<Remedy> {
     let Dependencies { inputs, sizes } = value.dependencies()?;
-    let binds = inputs.iter().map(|name| format!("--bind {}", quoted(format!("{name}=FILE.npy"))));
-    let dims = (!sizes.is_empty()).then(|| "--dim for its open sizes".to_owned());
-    Some(binds.chain(dims).collect::<Vec<_>>().join(" "))
+    let binds: Vec<_> = inputs.into_iter().map(Assignment::Bind).collect();
+    let dims = remedy![Setting::Dims, " for its open sizes"];
+    Some(match (binds.is_empty(), sizes.is_empty()) {
+        (_, true) => binds.into(),
+        (true, false) => dims,
+        (false, false) => remedy![binds, " and ", dims],
+    })
 }
 
 fn single<T: Copy>(index: usize, values: &[T]) -> Result<T> {

@@ -19,6 +19,13 @@ enum Mark {
     Done,
 }
 
+enum Step<'m> {
+    /// A tensor, and the node that produces it.
+    Visit(&'m str, Option<usize>),
+    /// A node whose operands have all been visited.
+    Finish(usize),
+}
+
 /// The tensors in `known` need not be computed.
 pub fn needed<'m>(
     body: &'m Body,
@@ -29,28 +36,28 @@ pub fn needed<'m>(
     producers.retain(|name, _| !known.contains(name));
     let mut order = Order { nodes: vec![], sources: FxHashSet::default() };
     let (mut marks, mut is_sorted) = (vec![Mark::Unseen; body.nodes.len()], true);
-    let with_producer = |name: &'m String| (name.as_str(), producers.get(name.as_str()).copied());
-    // Each entry is a tensor to visit, or a node whose operands have all been visited.
-    let mut stack: Vec<Result<_, usize>> =
-        outputs.iter().rev().map(with_producer).map(Ok).collect();
-    while let Some(entry) = stack.pop() {
-        match entry {
-            Ok((name, None)) => drop(order.sources.insert(name)),
-            Ok((_, Some(index))) if marks[index] == Mark::Done => {}
-            Ok((name, Some(index))) if marks[index] == Mark::Open => {
+    let producer = |name: &String| producers.get(name.as_str()).copied();
+    let mut stack: Vec<_> =
+        outputs.iter().rev().map(|name| Step::Visit(name, producer(name))).collect();
+    while let Some(step) = stack.pop() {
+        match step {
+            Step::Visit(name, None) => drop(order.sources.insert(name)),
+            Step::Visit(_, Some(index)) if marks[index] == Mark::Done => {}
+            Step::Visit(name, Some(index)) if marks[index] == Mark::Open => {
                 let problem =
                     problem!(Invalid, "the graph has a cycle: {name:?} is computed from itself");
                 return Err(problem.at(&body.nodes[index].origin()));
             }
-            Ok((_, Some(index))) => {
+            Step::Visit(_, Some(index)) => {
                 marks[index] = Mark::Open;
-                stack.push(Err(index));
-                for (name, producer) in body.nodes[index].reads().map(with_producer) {
+                stack.push(Step::Finish(index));
+                for name in body.nodes[index].reads() {
+                    let producer = producer(name);
                     is_sorted &= producer.is_none_or(|producer| producer < index);
-                    stack.push(Ok((name, producer)));
+                    stack.push(Step::Visit(name, producer));
                 }
             }
-            Err(index) => {
+            Step::Finish(index) => {
                 marks[index] = Mark::Done;
                 order.nodes.push(index);
             }

@@ -1,6 +1,6 @@
 //! The rows of a front end's table of operators.
 
-use tosalize_dialects::{Diagnostic, ErrorKind, Result};
+use tosalize_dialects::{Diagnostic, ErrorKind, Remedy, Result, remedy};
 use tosalize_legalize::Val;
 
 use super::node::{Item, Node};
@@ -60,17 +60,42 @@ pub const fn items(operator: &'static str, since: i64, function: Items) -> Rule 
 
 /// For the operator at which branches meet again.
 pub const fn merging(operator: &'static str, function: Items) -> Rule {
-    rule(operator, 1, Meaning::Merging(function))
+    rule(operator, 0, Meaning::Merging(function))
 }
 
 pub const fn refused(operator: &'static str, cause: &'static str) -> Rule {
-    rule(operator, 1, Meaning::Refused).note(cause)
+    rule(operator, 0, Meaning::Refused).note(cause)
+}
+
+/// The rows of a framework whose operators have no versions.
+pub mod unversioned {
+    use super::{Binary, Items, Many, One, Rule, Unary};
+
+    pub const fn unary(operator: &'static str, function: Unary) -> Rule {
+        super::unary(operator, 0, function)
+    }
+
+    pub const fn binary(operator: &'static str, function: Binary) -> Rule {
+        super::binary(operator, 0, function)
+    }
+
+    pub const fn one(operator: &'static str, function: One) -> Rule {
+        super::one(operator, 0, function)
+    }
+
+    pub const fn many(operator: &'static str, function: Many) -> Rule {
+        super::many(operator, 0, function)
+    }
+
+    pub const fn items(operator: &'static str, function: Items) -> Rule {
+        super::items(operator, 0, function)
+    }
 }
 
 /// A node that has no TOSA form.
 pub fn cannot(cause: impl Into<String>) -> Diagnostic {
     Diagnostic::new(ErrorKind::Unsupported, cause)
-        .remedy("cut the graph before it with --output-node, and do the rest outside TOSA")
+        .remedy(remedy![Remedy::cut_graph(), ", and do the rest outside TOSA"])
 }
 
 impl Rule {

@@ -6,17 +6,17 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tosalize_dialects::{Origin, Result, bail, problem};
 use tosalize_legalize::Builder;
 
-use super::model::{Attribute, Body, Function, MOST_DEPTH, MOST_NODES, Model, Record};
+use super::model::{Attribute, Body, Function, MOST_DEPTH, MOST_NODES, Record, SourceModel};
 use super::node::{Item, Node};
+use super::options::CustomRules;
 use super::order::{self, Order};
 use super::rule::{Meaning, Rule, cannot, many};
-use crate::custom::Rules;
 
 /// What all the scopes of one import share.
 pub struct Importer<'m, 'b> {
     pub builder: &'b Builder,
-    pub model: &'m Model,
-    custom: &'m Rules,
+    pub model: &'m SourceModel,
+    custom: &'m CustomRules,
     rules: FxHashMap<&'static str, Vec<&'static Rule>>,
     nodes_seen: Cell<usize>,
 }
@@ -39,19 +39,21 @@ struct Call<'s> {
 }
 
 impl<'m, 'b> Importer<'m, 'b> {
-    pub fn new(builder: &'b Builder, model: &'m Model, custom: &'m Rules) -> Importer<'m, 'b> {
+    pub fn new(
+        builder: &'b Builder,
+        model: &'m SourceModel,
+        tables: &[&'static [Rule]],
+        custom: &'m CustomRules,
+    ) -> Importer<'m, 'b> {
         let mut rules: FxHashMap<_, Vec<_>> = FxHashMap::default();
-        model
-            .rules
-            .iter()
-            .copied()
-            .flatten()
-            .for_each(|rule| rules.entry(rule.operator).or_default().push(rule));
+        for rule in tables.iter().copied().flatten() {
+            rules.entry(rule.operator).or_default().push(rule);
+        }
         Importer { builder, model, custom, rules, nodes_seen: Cell::new(0) }
     }
 
     fn rule(&self, record: &Record) -> Result<&'static Rule> {
-        const CUSTOM: Rule = many("", 1, |n| n.scope.importer.custom.apply(n));
+        const CUSTOM: Rule = many("", 0, |n| n.scope.importer.custom.apply(n));
         let Record { operator, version, .. } = record;
         if self.custom.has(operator) {
             return Ok(&CUSTOM);
@@ -185,36 +187,13 @@ impl<'s, 'b> Scope<'s, 'b> {
         {
             return Ok(vec![Item::NotTaken; record.outputs.len()]);
         }
-        let function = importer
-            .model
-            .functions
-            .get(&record.operator)
-            .filter(|_| !importer.custom.has(&record.operator));
-        let meaning =
-            function.map_or_else(|| importer.rule(record).map(Ok), |function| Ok(Err(function)))?;
-        let inputs: Vec<_> = record.inputs.iter().map(|name| self.get(name)).collect();
-        let results = match meaning {
-            Err(function) => self.call(
-                function,
-                origin.name().unwrap_or_default(),
-                self.attributes(record),
-                inputs,
-            ),
-            Ok(_) if inputs.iter().any(Item::is_poison) => {
-                importer.survey(record);
-                vec![importer.builder.give_up().into()]
+        let name = origin.name().unwrap_or_default();
+        let inputs = || -> Vec<_> { record.inputs.iter().map(|name| self.get(name)).collect() };
+        let results = match importer.model.functions.get(&record.operator) {
+            Some(function) if !importer.custom.has(&record.operator) => {
+                self.call(function, name, self.attributes(record), inputs())
             }
-            Ok(rule) => {
-                let node = Node::new(
-                    self,
-                    record,
-                    origin.name().unwrap_or_default(),
-                    inputs,
-                    self.attributes(record),
-                );
-                let results = rule.apply(&node)?;
-                node.check_all_read().map(|()| results)?
-            }
+            _ => self.apply(importer.rule(record)?, record, name, inputs())?,
         };
         match record.outputs.iter().skip(results.len()).find(|name| !name.is_empty()) {
             Some(name) => {
@@ -222,6 +201,22 @@ impl<'s, 'b> Scope<'s, 'b> {
             }
             None => Ok(results),
         }
+    }
+
+    fn apply(
+        &self,
+        rule: &Rule,
+        record: &Record,
+        name: &str,
+        inputs: Vec<Item<'b>>,
+    ) -> Result<Vec<Item<'b>>> {
+        if inputs.iter().any(Item::is_poison) {
+            self.importer.survey(record);
+            return Ok(vec![self.importer.builder.give_up().into()]);
+        }
+        let node = Node::new(self, record, name, inputs, self.attributes(record));
+        let results = rule.apply(&node)?;
+        node.check_all_read().map(|()| results)
     }
 
     /// With references resolved. One to an attribute that the caller left out is dropped.

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::{env, fs};
 
 use super::rule::{Meaning, Rule};
-use super::{oneflow, onnx, tensorflow};
+use super::{FRONT_ENDS, FrontEnd};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/operators.md");
 const HEAD: &str = "# Operators
@@ -14,7 +14,8 @@ This page is generated from the rule tables. An operator has its whole definitio
 limits it. Any other operator is refused by name; a [custom rule](extending.md) can add it.
 ";
 
-fn section(title: &str, tables: &[&[Rule]], has_versions: bool) -> String {
+fn section(&FrontEnd { name: title, rules: tables, .. }: &FrontEnd) -> String {
+    let has_versions = tables.iter().copied().flatten().any(|rule| rule.since > 0);
     let mut by_name: BTreeMap<_, Vec<&Rule>> = BTreeMap::new();
     for rule in tables.iter().copied().flatten() {
         let versions = by_name.entry((rule.operator.to_lowercase(), rule.operator)).or_default();
@@ -58,12 +59,7 @@ fn section(title: &str, tables: &[&[Rule]], has_versions: bool) -> String {
 
 #[test]
 fn the_support_table_is_that_of_the_rules() {
-    let sections = [
-        section("ONNX", onnx::RULES, true),
-        section("TensorFlow", tensorflow::RULES, false),
-        section("OneFlow", oneflow::RULES, false),
-    ];
-    let page = HEAD.to_owned() + &sections.concat();
+    let page = HEAD.to_owned() + &FRONT_ENDS.iter().map(section).collect::<String>();
     if env::var_os("UPDATE_DOCS").is_some() {
         fs::write(PAGE, &page).unwrap();
     }

@@ -47,7 +47,7 @@ MODELS = {
         LARGE,
         repeated(
             7,
-            """a{n} = MaxPool <auto_pad = "SAME_UPPER", kernel_shape = [3, 1], strides = [2, 1]> ({x})
+            """a{n} = MaxPool <auto_pad="SAME_UPPER", kernel_shape=[3, 1], strides=[2, 1]> ({x})
                b{n} = AveragePool <kernel_shape = [2, 1], strides = [2, 1], ceil_mode = 1> ({x})
                c{n} = Slice ({x}, zero, end, two, two)   {y} = Sum (a{n}, b{n}, c{n})""",
         ),

@@ -83,3 +83,10 @@ def test_a_state_whose_open_size_changes_is_not_assumed_to_keep_it(tosalize, sta
     done = tosalize("legalize", saved(tosalize, model), "--dynamic", check=False)
     assert done.returncode == 1
     assert "(Loop)" in done.stderr
+
+
+@pytest.mark.parametrize("steps", [16, 17, 100])
+def test_a_target_without_control_flow_gets_a_layer_written_out(check_onnx, steps):
+    weights = {"w": const(noise(1, 8, 3)), "r": const(noise(1, 8, 2))}
+    model, inputs = case("y = LSTM<hidden_size=2>(x, w, r)", x=noise(steps, 1, 3), **weights)
+    check_onnx(model, inputs, "--profile", "pro-fp,pro-int")

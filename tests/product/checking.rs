@@ -14,7 +14,7 @@ fn made_up_inputs_that_give_only_nan_prove_nothing() {
     };
     let input = || Onnx::default().input("x", F32, "64");
     assert_eq!(check(input().op("a = Identity x")).unwrap().outputs[0].output, "y");
-    assert_says(check(input().op("a = Neg x")).unwrap_err(), &["not checked", "--inputs"]);
+    assert_says(check(input().op("a = Neg x")).unwrap_err(), &["not checked", "`inputs`"]);
 }
 
 #[test]

@@ -87,7 +87,10 @@ fn shapes_turn_a_dynamic_file_into_tosa_1_0() {
     let file = Model::from_bytes(written(&graph("dynamic"), Format::Flatbuffer));
     let mut options = Options::default();
     options.shapes.insert("x".into(), vec![4, 6]);
-    assert_says(tosalize::legalize(file.clone(), &options).unwrap_err(), &["--shape y="]);
+    assert_says(
+        tosalize::legalize(file.clone(), &options).unwrap_err(),
+        &["(\"y\", [", "Options::shapes"],
+    );
 
     options.shapes.insert("y".into(), vec![4, 6]);
     let fixed = tosalize::legalize(file, &options).unwrap();

@@ -86,7 +86,7 @@ fn an_error_gives_the_place_in_the_text_or_the_node_and_attribute() {
     assert_says(broken("tensorflow", "floatVal", "floats"), &["\"value\"", "`floats`", "line 8"]);
     assert_says(broken("tensorflow", "\"SAME\"", "\"FULL\""), &["\"conv\"", "\"padding\"", "FULL"]);
     assert_says(broken("oneflow", "kFloat", "kReal"), &["kReal", "line 3"]);
-    assert_says(broken("oneflow", "x", "x"), &["variables.npz", "--weights"]);
+    assert_says(broken("oneflow", "x", "x"), &["variables.npz", "Options::weights"]);
 }
 
 fn node(name: &str, op: &str, input: &[&str], attr: Value) -> Value {

@@ -27,10 +27,10 @@ fn one_refusal_names_every_node_and_a_way_forward() {
     assert_says(
         error,
         &[
-            "--dim batch=N --shape mask=Nx4",
+            r#"("batch", N) in Options::dims, ("mask", [N, 4]) in Options::shapes"#,
             "com.example.Fancy",
-            "--output-node",
-            "--bind shape=",
+            "Options::outputs",
+            r#"("shape", TENSOR) in Options::bind"#,
             "\"leak\"",
         ],
     );

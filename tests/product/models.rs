@@ -63,6 +63,13 @@ fn each_pass_can_be_dumped() {
     paths.sort();
     assert_says(fs::read_to_string(&paths[0]).unwrap(), &["nn.batch_norm"]);
     assert_says(fs::read_to_string(paths.last().unwrap()).unwrap(), &["tosa.conv2d"]);
+    for path in paths {
+        let text = fs::read_to_string(&path).unwrap();
+        for (value, _) in text.lines().filter_map(|line| line.trim().split_once(" = const")) {
+            let mentions = text.split(['(', ')', ',', ' ']).filter(|word| *word == value);
+            assert!(mentions.count() > 1, "{value} is dead in {}", path.display());
+        }
+    }
 }
 
 #[test]

@@ -70,7 +70,8 @@ impl Onnx {
         let size = |size: &str| {
             size.parse().map_or_else(|_| message().text(2, size), |size| message().int(1, size))
         };
-        let shape = shape.split_whitespace().fold(message(), |shape, own| shape.with(1, size(own)));
+        let shape =
+            shape.split_whitespace().fold(message(), |shape, word| shape.with(1, size(word)));
         self.add(
             11,
             message()

@@ -13,7 +13,7 @@ use std::ops::{Add, Div, Mul, Neg, Rem, Sub};
 pub use polynomial::gcd;
 use polynomial::{Atom, MOST_COMPLEXITY, Polynomial};
 
-use crate::{Result, problem};
+use crate::{Remedy, Result, problem};
 
 /// How many atoms a comparison looks into. Each can double its work.
 const MOST_CASES: u32 = 4;
@@ -88,7 +88,7 @@ impl Dim {
                 Limit,
                 "the expression for an open size exceeds the limit of {MOST_COMPLEXITY} terms"
             )
-            .remedy("bind the sizes with --dim")),
+            .remedy(Remedy::fix_sizes())),
             _ => Ok(()),
         }
     }

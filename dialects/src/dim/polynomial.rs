@@ -145,7 +145,7 @@ impl Polynomial {
         while let Some((atoms, coefficient)) = rest.0.first() {
             let mut atoms = atoms.clone();
             for atom in lead_atoms {
-                atoms.remove(atoms.iter().position(|own| own == atom)?);
+                atoms.remove(atoms.iter().position(|other| other == atom)?);
             }
             if coefficient.checked_rem(*lead)? != 0 || quotient.complexity() > MOST_COMPLEXITY {
                 return None;

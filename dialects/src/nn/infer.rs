@@ -39,10 +39,10 @@ impl Nn {
                     axes.is_sorted_by(|a, b| a < b),
                     "the axes {axes:?} repeat or are unsorted"
                 );
-                axes.iter().try_fold((*x).clone(), |ty, &axis| resized(&ty, axis, Dim::ONE))
+                axes.iter().try_fold((*x).clone(), |ty, &axis| with_size(&ty, axis, Dim::ONE))
             }
             (&Nn::ArgMax { axis }, [x]) => {
-                let result = resized(x, axis, Dim::ONE)?.with_dtype(DType::I32);
+                let result = with_size(x, axis, Dim::ONE)?.with_dtype(DType::I32);
                 ensure!(x.shape[axis] != 0, "an empty axis has no maximum");
                 Ok(result)
             }
@@ -84,8 +84,8 @@ impl Nn {
                     DType::I16 if *bilinear => DType::I48,
                     other => other,
                 };
-                resized(
-                    &resized(&x.with_dtype(dtype), first, axes[0].length)?,
+                with_size(
+                    &with_size(&x.with_dtype(dtype), first, axes[0].length)?,
                     first + 1,
                     axes[1].length,
                 )
@@ -162,7 +162,7 @@ fn size(ty: &Type, axis: usize) -> Result<Dim> {
     ty.shape.get(axis).copied().ok_or_else(|| problem!(Invalid, "{ty} has no axis {axis}"))
 }
 
-fn resized(ty: &Type, axis: usize, to: Dim) -> Result<Type> {
+fn with_size(ty: &Type, axis: usize, to: Dim) -> Result<Type> {
     size(ty, axis)?;
     let mut result = ty.clone();
     result.shape[axis] = to;
@@ -173,8 +173,8 @@ fn broadcast(operands: &[&Type], guards: &mut Guards) -> Result<Shape> {
     let rank = operands.iter().map(|ty| ty.rank()).max().unwrap_or(0);
     let mut shape = Shape::from_elem(Dim::ONE, rank);
     for ty in operands {
-        for (joint, &own) in shape.iter_mut().rev().zip(ty.shape.iter().rev()) {
-            *joint = guards.broadcast(*joint, own).ok_or_else(|| {
+        for (joint, &size) in shape.iter_mut().rev().zip(ty.shape.iter().rev()) {
+            *joint = guards.broadcast(*joint, size).ok_or_else(|| {
                 let shapes: Vec<_> =
                     operands.iter().map(|ty| Listed(&ty.shape).to_string()).collect();
                 problem!(Invalid, "the shapes {} do not broadcast", shapes.join(" and "))
@@ -237,7 +237,7 @@ fn convolution(
         let fits = bias.dtype == dtype && guards.same_shape(&bias.shape, &[filters]);
         ensure!(fits, "the bias is {bias}, but the output channels need {dtype}[{filters}]");
     }
-    Ok(resized(x, axis, filters)?.with_dtype(dtype))
+    Ok(with_size(x, axis, filters)?.with_dtype(dtype))
 }
 
 fn slide(
@@ -280,14 +280,14 @@ fn gather(
 }
 
 fn concat(parts: &[&Type], axis: usize, guards: &mut Guards) -> Result<Type> {
-    let first = resized(parts[0], axis, Dim::ZERO)?;
+    let first = with_size(parts[0], axis, Dim::ZERO)?;
     for part in parts {
         let fits = part.dtype == first.dtype
             && part.rank() == first.rank()
-            && guards.same_shape(&resized(part, axis, Dim::ZERO)?.shape, &first.shape);
+            && guards.same_shape(&with_size(part, axis, Dim::ZERO)?.shape, &first.shape);
         ensure!(fits, "{} and {part} differ in type, or in shape outside axis {axis}", parts[0]);
     }
-    resized(&first, axis, parts.iter().map(|part| part.shape[axis]).sum())
+    with_size(&first, axis, parts.iter().map(|part| part.shape[axis]).sum())
 }
 
 fn movement(op: &Nn, x: &Type, guards: &mut Guards) -> Result<Type> {

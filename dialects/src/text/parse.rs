@@ -21,13 +21,13 @@ pub fn parse(text: &str) -> Result<Graph> {
     Ok(graph)
 }
 
-type Scope<'t> = HashMap<&'t str, Value>;
+type DefinedValues<'t> = HashMap<&'t str, Value>;
 
 fn graph(text: &mut Cursor, depth: usize) -> Result<Graph> {
     if depth > MOST_NESTING {
         return Err(text.error("regions that nest less deeply"));
     }
-    let (mut graph, mut scope) = (Graph::default(), Scope::new());
+    let (mut graph, mut scope) = (Graph::default(), DefinedValues::new());
     text.expect("graph")?;
     text.list(ROUND, |text| {
         let (label, name) = (label(text)?, text.name()?);
@@ -78,7 +78,7 @@ fn label<'t>(text: &mut Cursor<'t>) -> Result<&'t str> {
     Ok(text.word())
 }
 
-fn value(text: &mut Cursor, scope: &Scope) -> Result<Value> {
+fn value(text: &mut Cursor, scope: &DefinedValues) -> Result<Value> {
     scope.get(label(text)?).copied().ok_or_else(|| text.error("a value that is defined above"))
 }
 
@@ -87,7 +87,7 @@ fn ty(text: &mut Cursor) -> Result<Type> {
     Ok(Type::new(dtype, text.list(SQUARE, Dim::parse)?))
 }
 
-fn node(text: &mut Cursor, scope: &Scope) -> Result<Node> {
+fn node(text: &mut Cursor, scope: &DefinedValues) -> Result<Node> {
     let mut node = match text.word() {
         "const" => constant(text)?,
         "dims" => {
@@ -130,7 +130,7 @@ fn constant(text: &mut Cursor) -> Result<Node> {
     Ok(Node::new(Op::Const(constant), &[], [ty]))
 }
 
-fn operator(text: &mut Cursor, name: &str, is_check: bool, scope: &Scope) -> Result<Node> {
+fn operator(text: &mut Cursor, name: &str, is_check: bool, scope: &DefinedValues) -> Result<Node> {
     let start = text.clone();
     let operands = text.list(ROUND, |text| value(text, scope))?;
     let mut fields = Map::new();

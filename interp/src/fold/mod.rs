@@ -5,11 +5,12 @@ mod windows;
 
 use tosalize_dialects::nn::{Func, Nn, Reduction, RescaleRounding};
 use tosalize_dialects::strided::View;
-use tosalize_dialects::{DType, Dim, Guards, Result, Scalar, Tensor, Type, bail, check_memory};
+use tosalize_dialects::{DType, Result, Scalar, Tensor, Type};
 
 pub use crate::reference::layout::tiling;
+pub use crate::reference::movement::view_change;
 use crate::reference::resample::{self, Sample};
-use crate::reference::{self, Rules, layout, reduce, scalar, scale};
+use crate::reference::{self, Rules, layout, movement, reduce, scalar, scale};
 use windows::{Convolution, with_channels_last};
 
 /// The result of `op`, which has the type `ty`. It is `None` if a size is open, and for control
@@ -35,19 +36,9 @@ pub fn evaluate(op: &Nn, operands: &[Tensor], ty: &Type) -> Option<Result<Tensor
         Nn::Table => {
             return Some(scale::table(&operands[0], &operands[1], ty.dtype, Rules::Lenient));
         }
-        Nn::Reshape { .. } => operands[0].reshaped(shape),
-        Nn::Tile { .. } => layout::tile(&operands[0], shape),
-        &Nn::Concat { axis } => layout::concat(operands, axis, shape),
-        Nn::Pad { pads, value } => {
-            let before = pads.iter().map(|pad| pad[0].size()).collect::<Option<Vec<_>>>()?;
-            layout::pad(&operands[0], &before, *value, shape)
-        }
-        &Nn::Gather { axis, batch } => {
-            return Some(layout::gather(&operands[0], &operands[1], axis, batch, shape));
-        }
         Nn::Scatter => return Some(layout::scatter(operands, Rules::Lenient)),
         Nn::Iota { .. } => Tensor::collect(DType::I32, shape, 0..shape[0]),
-        _ => operands.first()?.viewed(&view_change(op)?(View::dense(operands[0].shape()))),
+        _ => return movement::evaluate(op, operands, shape),
     }))
 }
 
@@ -78,22 +69,6 @@ fn over_an_image(
                 let grid = Sample::grid(scale.as_flattened(), &offsets, x[0].shape(), shape);
                 Ok(resample::sample(&x[0], &grid, bilinear, dtype, shape))
             })
-        }
-        _ => return None,
-    })
-}
-
-/// What an operator does to a view, if that is all it does.
-pub fn view_change(op: &Nn) -> Option<Box<dyn Fn(View) -> View + '_>> {
-    let sizes = |dims: &[Dim]| dims.iter().map(|dim| dim.size()).collect::<Option<Vec<_>>>();
-    Some(match op {
-        Nn::Transpose { perm } => Box::new(|view| view.transposed(perm)),
-        &Nn::Reverse { axis } => Box::new(move |view| view.reversed(axis)),
-        Nn::Slice { start, size, step } => {
-            let (start, size) = (sizes(start)?, sizes(size)?);
-            let slice =
-                move |view: View, a: usize| view.sliced(a, start[a], size[a], step[a] as isize);
-            Box::new(move |view| (0..step.len()).fold(view, &slice))
         }
         _ => return None,
     })
@@ -173,25 +148,4 @@ fn matmul(
     };
     let sums = (0..shape.iter().product()).map(dot).collect::<Result<Vec<_>>>()?;
     Ok(Tensor::collect(dtype, shape, sums))
-}
-
-/// The kernel of [`tosalize_dialects::Op::OverflowCheck`].
-pub(crate) fn check_overflow(op: &Nn, wide: &[DType], operands: &[Tensor]) -> Result<()> {
-    let widen = |(operand, &dtype): (&Tensor, &DType)| match dtype.is_unsigned() {
-        true => operand.reinterpreted(dtype.held_in()).cast(dtype),
-        false => operand.cast(dtype),
-    };
-    let operands: Vec<_> = operands.iter().zip(wide).map(widen).collect();
-    let types: Vec<_> = operands.iter().map(Tensor::ty).collect();
-    let ty = op.infer_single(&types.iter().collect::<Vec<_>>(), &mut Guards::default())?;
-    check_memory(&ty)?;
-    let Some(exact) = evaluate(op, &operands, &ty).transpose()? else {
-        bail!(Invalid, "an overflow check cannot compute {op:?}");
-    };
-    match exact.scalars().all(|value| ty.dtype.narrowed().holds(value.int())) {
-        true => Ok(()),
-        false => {
-            bail!(Undefined, "its {} result overflows the 32 bits that TOSA 1.0 has", ty.dtype)
-        }
-    }
 }

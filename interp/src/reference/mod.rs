@@ -5,19 +5,20 @@
 
 pub(crate) mod elementwise;
 pub(crate) mod layout;
+pub(crate) mod movement;
+mod overflow;
 pub(crate) mod products;
 pub(crate) mod reduce;
 pub(crate) mod resample;
 pub(crate) mod scalar;
 pub(crate) mod scale;
 
-use tosalize_dialects::nn::Nn;
 use tosalize_dialects::tosa::{Opcode, TosaOp, check_zero_points};
 use tosalize_dialects::{
-    DType, Dim, Graph, Node, Op, Result, Tensor, Type, Value, check_memory, problem,
+    DType, Graph, Node, Op, Result, Tensor, Type, Value, check_memory, problem,
 };
 
-use crate::{Context, fold};
+use crate::Context;
 
 /// Whether the specification's REQUIRE rules are checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,7 +103,7 @@ pub(crate) fn evaluate(
                 values.collect::<Result<Vec<_>>>()?,
             )])
         }
-        Op::OverflowCheck { op, wide } => fold::check_overflow(op, wide, operands).map(|()| vec![]),
+        Op::OverflowCheck { op, wide } => overflow::check(op, wide, operands).map(|()| vec![]),
         Op::Tosa(op) => operator(op, operands, &node.results, context, rules)
             .map_err(|problem| problem.about(op.code)),
         Op::Input | Op::Nn(_) => Err(problem!(Invalid, "only TOSA operators can be run")),
@@ -152,28 +153,11 @@ pub fn kernel(op: &TosaOp, operands: &[Tensor], ty: &Type, rules: Rules) -> Resu
         }
         Scatter => return layout::scatter(operands, rules),
         Identity | Reshape => return Ok(input.reshaped(shape)),
-        _ => match as_movement(op, operands) {
+        _ => match movement::as_movement(op, operands) {
             Some(like) => like,
             None => return elementwise::elementwise(op, operands, ty.dtype, shape, rules),
         },
     };
-    fold::evaluate(&like, operands, ty)
+    movement::evaluate(&like, operands, shape)
         .unwrap_or_else(|| Err(problem!(Invalid, "a size is negative")))
-}
-
-/// The `nn` operator that moves data as `op` does, given the values of its shape operands.
-fn as_movement(op: &TosaOp, operands: &[Tensor]) -> Option<Nn> {
-    let dims = |index: usize| operands[index].ints().into_iter().map(Dim::from).collect::<Vec<_>>();
-    Some(match op.code {
-        Opcode::Concat => Nn::Concat { axis: op.axis() },
-        Opcode::Reverse => Nn::Reverse { axis: op.axis() },
-        Opcode::Transpose => Nn::Transpose { perm: op.sizes("perms") },
-        Opcode::Gather => Nn::Gather { axis: 1, batch: 1 },
-        Opcode::Tile => Nn::Tile { multiples: dims(1) },
-        Opcode::Pad => Nn::Pad { pads: dims(1).as_chunks().0.to_vec(), value: operands[2].get(0) },
-        Opcode::Slice => {
-            Nn::Slice { start: dims(1), size: dims(2), step: vec![1; operands[1].len()] }
-        }
-        _ => return None,
-    })
 }

@@ -7,7 +7,7 @@ use tosalize_dialects::nn::Nn;
 use tosalize_dialects::{Node, Op};
 
 use super::fold::can_fold;
-use super::{Slot, Val};
+use super::{Located, Val};
 
 /// Each node that fails may search, so a search is short.
 const MOST_VALUES: usize = 1 << 12;
@@ -26,7 +26,7 @@ impl Val<'_> {
         let frames = &self.builder.state.borrow().frames;
         let (mut found, mut seen) = (Dependencies::default(), FxHashSet::default());
         let mut stack = vec![self.slot?];
-        while let Some(slot @ Slot { depth, value }) = stack.pop() {
+        while let Some(slot @ Located { depth, value }) = stack.pop() {
             if !seen.insert(slot) {
                 continue;
             }
@@ -38,10 +38,10 @@ impl Val<'_> {
                 Op::Input if depth > 0 => {
                     let captures = &frames[depth].captures;
                     let (&outer, _) = captures.iter().find(|(_, inner)| **inner == value)?;
-                    stack.push(Slot { depth: depth - 1, value: outer });
+                    stack.push(Located { depth: depth - 1, value: outer });
                 }
                 Op::Dims(dims) => found.sizes.extend(dims.iter().flat_map(|dim| dim.symbols())),
-                _ => stack.extend(node.operands.iter().map(|&value| Slot { depth, value })),
+                _ => stack.extend(node.operands.iter().map(|&value| Located { depth, value })),
             }
             let shape = node.results.iter().flat_map(|ty| &ty.shape);
             if node.op != Op::Input && node.operands.is_empty() {
@@ -49,7 +49,7 @@ impl Val<'_> {
             }
         }
         let inputs = frames[0].graph.inputs.iter();
-        let read = inputs.filter(|port| seen.contains(&Slot { depth: 0, value: port.value }));
+        let read = inputs.filter(|port| seen.contains(&Located { depth: 0, value: port.value }));
         found.inputs = read.map(|port| port.name.clone()).collect();
         Some(found).filter(|found| !found.inputs.is_empty() || !found.sizes.is_empty())
     }

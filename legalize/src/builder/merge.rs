@@ -63,7 +63,7 @@ mod tests {
         for (index, first) in readers().into_iter().enumerate() {
             assert_eq!(
                 readers().map(|again| again.is_same(first)),
-                std::array::from_fn(|own| own == index)
+                std::array::from_fn(|position| position == index)
             );
         }
     }

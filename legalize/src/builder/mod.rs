@@ -78,7 +78,7 @@ struct Frame {
 
 /// A value, and the frame that it is in.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Slot {
+struct Located {
     depth: usize,
     value: Value,
 }
@@ -335,13 +335,13 @@ impl Builder {
     fn val(&self, value: Value) -> Val<'_> {
         Val {
             builder: self,
-            slot: Some(Slot { depth: self.state.borrow().frames.len() - 1, value }),
+            slot: Some(Located { depth: self.state.borrow().frames.len() - 1, value }),
         }
     }
 }
 
 impl State {
-    fn ty(&self, slot: Slot) -> &Type {
+    fn ty(&self, slot: Located) -> &Type {
         self.frames[slot.depth].graph.ty(slot.value)
     }
 }

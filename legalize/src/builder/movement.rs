@@ -60,7 +60,7 @@ impl<'b> Val<'b> {
 
     /// Adds axes of size one, so that this tensor's axes start at `axis` among `rank` of them.
     pub fn placed(self, axis: usize, rank: usize) -> Val<'b> {
-        let size = |at: usize| at.checked_sub(axis).map_or(Dim::ONE, |own| self.dim(own));
+        let size = |at: usize| at.checked_sub(axis).map_or(Dim::ONE, |old_axis| self.dim(old_axis));
         self.reshape(&(0..rank).map(size).collect::<Vec<_>>())
     }
 
@@ -128,7 +128,7 @@ impl<'b> Val<'b> {
         self.then(Nn::Reverse { axis })
     }
 
-    pub fn narrow(self, axis: usize, start: impl Into<Dim>, size: impl Into<Dim>) -> Val<'b> {
+    pub fn section(self, axis: usize, start: impl Into<Dim>, size: impl Into<Dim>) -> Val<'b> {
         self.strided(axis, start, size, 1)
     }
 
@@ -151,7 +151,7 @@ impl<'b> Val<'b> {
 
     /// One index of an axis, without that axis.
     pub fn pick(self, axis: usize, index: impl Into<Dim>) -> Val<'b> {
-        self.narrow(axis, index, 1).squeeze(&[axis])
+        self.section(axis, index, 1).squeeze(&[axis])
     }
 
     /// `N` equal parts.
@@ -164,7 +164,7 @@ impl<'b> Val<'b> {
                 self.ty()
             ));
         }
-        std::array::from_fn(|index| self.narrow(axis, size * index, size))
+        std::array::from_fn(|index| self.section(axis, size * index, size))
     }
 
     /// Negative pads cut elements off.
@@ -222,7 +222,11 @@ impl<'b> Val<'b> {
         for (axis, &wanted) in (0..aligned.rank()).rev().zip(shape.iter().rev()) {
             match aligned.dim(axis) {
                 Dim::ONE => multiples[axis] = wanted,
-                own if self.builder.assuming(|guards| guards.broadcast(own, wanted)).is_some() => {}
+                present
+                    if self
+                        .builder
+                        .assuming(|guards| guards.broadcast(present, wanted))
+                        .is_some() => {}
                 _ => {
                     let problem = problem!(
                         Invalid,

@@ -6,7 +6,7 @@ use std::mem;
 use tosalize_dialects::nn::Nn;
 use tosalize_dialects::{Graph, Node, Op, Port, Type, Value};
 
-use super::{Builder, Frame, Slot, Val};
+use super::{Builder, Frame, Located, Val};
 
 /// A region that is built, but for its captures. It is `None` if a result is poison.
 type Open = Option<Frame>;
@@ -14,7 +14,7 @@ type Open = Option<Frame>;
 impl Builder {
     /// The value as the innermost frame sees it.
     pub(super) fn local(&self, val: Val) -> Option<Value> {
-        let Slot { depth, mut value } = val.slot?;
+        let Located { depth, mut value } = val.slot?;
         let frames = &mut self.state.borrow_mut().frames;
         for depth in depth + 1..frames.len() {
             let outer = frames[depth - 1].graph.producer(value);

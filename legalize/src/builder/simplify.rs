@@ -90,7 +90,7 @@ fn rescale_before_moving<'b>(rescale: &Nn, operands: &[Val<'b>]) -> Option<Val<'
     let rescaled = |part: Val<'b>| {
         let mut factors = [multipliers, shifts];
         if divides_channels {
-            factors = factors.map(|all| all.narrow(0, start, part.dim(last)));
+            factors = factors.map(|all| all.section(0, start, part.dim(last)));
             start = start + part.dim(last);
         }
         x.builder.apply(rescale.clone(), &[part, factors[0], factors[1]])
@@ -186,7 +186,7 @@ fn identity<'b>(func: Func, operands: &[Val<'b>]) -> Option<Val<'b>> {
     let (x, last) = (operands[0], operands[operands.len() - 1]);
     let dtype = x.dtype();
     let is = |operand: Val, value: Scalar| {
-        operand.len() == 1 && operand.uniform().is_some_and(|own| own == value.cast(dtype))
+        operand.len() == 1 && operand.uniform().is_some_and(|element| element == value.cast(dtype))
     };
     let unless =
         |neutral: Scalar| is(last, neutral).then_some(x).or_else(|| is(x, neutral).then_some(last));

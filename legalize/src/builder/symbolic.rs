@@ -32,7 +32,7 @@ pub fn fold<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) -> Opt
     let dims: Vec<Dim> = match op {
         &Nn::Map(func) => {
             let views: Vec<_> =
-                shapes.iter().map(|own| View::dense(own).broadcast(&shape)).collect();
+                shapes.iter().map(|operand| View::dense(operand).broadcast(&shape)).collect();
             let arguments = |index| {
                 values
                     .iter()

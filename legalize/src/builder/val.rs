@@ -2,10 +2,10 @@
 
 use tosalize_dialects::nn::{Func, Nn};
 use tosalize_dialects::{
-    Constant, DType, Dim, Node, Op, Origin, Result, Scalar, Shape, Type, problem,
+    Constant, DType, Dim, Node, Op, Origin, Remedy, Result, Scalar, Shape, Type, problem,
 };
 
-use super::{Builder, Slot};
+use super::{Builder, Located};
 
 /// Integer tensors up to this size can be read as sizes.
 const MOST_DIMS: usize = 1 << 16;
@@ -14,12 +14,12 @@ const MOST_DIMS: usize = 1 << 16;
 #[derive(Clone, Copy)]
 pub struct Val<'b> {
     pub builder: &'b Builder,
-    pub(super) slot: Option<Slot>,
+    pub(super) slot: Option<Located>,
 }
 
 impl<'b> Val<'b> {
     fn inspect<T>(self, look: impl FnOnce(&Node, &Type) -> T) -> Option<T> {
-        let (Slot { depth, value }, state) = (self.slot?, self.builder.state.borrow());
+        let (Located { depth, value }, state) = (self.slot?, self.builder.state.borrow());
         let graph = &state.frames[depth].graph;
         Some(look(graph.producer(value), graph.ty(value)))
     }
@@ -34,7 +34,8 @@ impl<'b> Val<'b> {
 
     /// Whether this has the operator and the type of a node, in whatever graph.
     pub(crate) fn is_like(self, node: &Node) -> bool {
-        self.inspect(|own, _| own.op == node.op && own.results == node.results) == Some(true)
+        self.inspect(|producer, _| producer.op == node.op && producer.results == node.results)
+            == Some(true)
     }
 
     pub fn ty(self) -> Type {
@@ -66,8 +67,7 @@ impl<'b> Val<'b> {
     pub fn fixed_dim(self, axis: usize) -> Result<usize> {
         let size = self.dim(axis);
         size.size().ok_or_else(|| {
-            problem!(NotStatic, "it needs a number for the size {size}")
-                .remedy("bind it with --dim")
+            problem!(NotStatic, "it needs a number for the size {size}").remedy(Remedy::fix_sizes())
         })
     }
 
@@ -142,7 +142,7 @@ impl<'b> Val<'b> {
     /// The operator that computes this value and its operands, if the operator passes the test.
     pub fn produced_by(self, test: impl FnOnce(&Nn) -> bool) -> Option<(Nn, Vec<Val<'b>>)> {
         let depth = self.slot?.depth;
-        let sibling = |value| Val { builder: self.builder, slot: Some(Slot { depth, value }) };
+        let sibling = |value| Val { builder: self.builder, slot: Some(Located { depth, value }) };
         self.inspect(|node, _| match &node.op {
             Op::Nn(op) if test(op) => {
                 Some((op.clone(), node.operands.iter().copied().map(sibling).collect()))

@@ -107,9 +107,9 @@ impl<'b> Val<'b> {
         self.in_f32(|x| {
             let [before, after] = reach.map(|reach| reach.min(x.dim(axis).size().unwrap_or(reach)));
             let squares = (x * x).pad_axis(axis, before, after, 0);
-            let first = squares.narrow(axis, 0, x.dim(axis));
+            let first = squares.section(axis, 0, x.dim(axis));
             let sum = (1..=before + after)
-                .fold(first, |sum, tap| sum + squares.narrow(axis, tap, x.dim(axis)));
+                .fold(first, |sum, tap| sum + squares.section(axis, tap, x.dim(axis)));
             x * ((sum * alpha + bias).log() * -beta).exp()
         })
     }

@@ -7,14 +7,14 @@ use tosalize_dialects::{Constant, DType, Scalar, Tensor, problem};
 use crate::Val;
 
 #[derive(Clone, Copy)]
-struct Format {
+struct FloatFormat {
     width: i32,
     fraction_bits: i32,
     bias: i32,
 }
 
-impl Format {
-    fn of(dtype: DType) -> Option<Format> {
+impl FloatFormat {
+    fn of(dtype: DType) -> Option<FloatFormat> {
         let (fraction_bits, bias) = match dtype {
             DType::F32 => (23, 127),
             DType::BF16 => (7, 127),
@@ -22,7 +22,7 @@ impl Format {
             DType::F8E5M2 => (2, 15),
             _ => return None,
         };
-        Some(Format { width: dtype.bits() as i32, fraction_bits, bias })
+        Some(FloatFormat { width: dtype.bits() as i32, fraction_bits, bias })
     }
 
     fn infinity(self) -> i32 {
@@ -48,12 +48,12 @@ impl<'b> Val<'b> {
                 formula,
             ));
         }
-        let has_bits = |dtype: DType| !dtype.is_float() || Format::of(dtype).is_some();
+        let has_bits = |dtype: DType| !dtype.is_float() || FloatFormat::of(dtype).is_some();
         if from != to && !(has_bits(from) && has_bits(to)) {
             let problem = problem!(Unsupported, "TOSA 1.0 cannot read the bits of {from} as {to}");
             return b.fail(problem.remedy("export the model with types of 16 or 32 bits"));
         }
-        match (Format::of(from), Format::of(to)) {
+        match (FloatFormat::of(from), FloatFormat::of(to)) {
             _ if from == to => self,
             (Some(from), Some(format)) => decode(encode(self.widened(), from), format).cast(to),
             (Some(from), None) => encode(self.widened(), from).cast(to),
@@ -64,7 +64,7 @@ impl<'b> Val<'b> {
 }
 
 /// Finds the exponent by halving the range that it can be in.
-fn encode(x: Val, format: Format) -> Val {
+fn encode(x: Val, format: FloatFormat) -> Val {
     let mut fraction = x.is_finite().select(x.abs(), 0.0);
     let mut exponent = x.builder.scalar(DType::I32, format.bias - 1);
     for step in (0..7).rev().map(|bit| 1 << bit) {
@@ -83,7 +83,7 @@ fn encode(x: Val, format: Format) -> Val {
     size.except(x.has_sign(), size | Scalar::Int(-1 << (format.width - 1)))
 }
 
-fn decode(bits: Val, format: Format) -> Val {
+fn decode(bits: Val, format: FloatFormat) -> Val {
     let size = bits & (i32::MAX >> (32 - format.width));
     let exponent = (size >> format.fraction_bits).max(1);
     let digits = size - ((exponent - 1) << format.fraction_bits);

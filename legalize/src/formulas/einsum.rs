@@ -97,7 +97,7 @@ fn output_labels(text: Option<&str>, terms: &[Term]) -> Result<Vec<Label>> {
 
 impl<'b> Term<'b> {
     fn axis(&self, label: &Label) -> Option<usize> {
-        self.1.iter().position(|own| own == label)
+        self.1.iter().position(|other| other == label)
     }
 
     fn size(&self, label: &Label) -> Dim {
@@ -142,8 +142,8 @@ impl<'b> Term<'b> {
             .collect();
         let [a, b] = [self, other]
             .map(|term| term.keeping(|label| needed.contains(label) || inner.contains(label)));
-        let outer = |own: &Term, other: &Term, shared: bool| -> Vec<Label> {
-            own.1
+        let outer = |term: &Term, other: &Term, shared: bool| -> Vec<Label> {
+            term.1
                 .iter()
                 .copied()
                 .filter(|label| !inner.contains(label) && other.1.contains(label) == shared)

@@ -52,7 +52,7 @@ impl<'b> Complex<'b> {
             .fourier(rows, inverse)?;
         let turned = by_column.times(self.roots([columns, rows], length, inverse), |a, b| a * b);
         let by_row = turned.map(Val::transposed).fourier(columns, inverse)?;
-        Ok(by_row.map(|x| x.transposed().merge(last..last + 2).narrow(last, 0, bins)))
+        Ok(by_row.map(|x| x.transposed().merge(last..last + 2).section(last, 0, bins)))
     }
 
     /// The real signal of `length` whose first frequencies these are, times that length.
@@ -66,7 +66,7 @@ impl<'b> Complex<'b> {
             .builder
             .vector(self.real.dtype(), (0..bins).map(|bin| 1 + i32::from(has_mirror(bin))));
         Ok(self
-            .map(|x| (x.resized(last, bins) * weights).resized(last, Dim::from(length)))
+            .map(|x| (x.with_length(last, bins) * weights).with_length(last, Dim::from(length)))
             .fourier(length, true)?
             .real)
     }

@@ -52,15 +52,15 @@ impl<'b> Val<'b> {
         let mut matrix = self.widened().merge(0..batch);
         let mut product = b.full(matrix.dtype(), &[matrix.dim(0), Dim::ONE, Dim::ONE], 1);
         for rest in (0..size).rev() {
-            let best = matrix.narrow(2, 0, 1).abs().arg_max(1);
+            let best = matrix.section(2, 0, 1).abs().arg_max(1);
             let row = matrix.take_batched(1, 1, best.squeeze(&[2]));
             let others = matrix
-                .except(matrix.positions(1).equal(best), matrix.narrow(1, 0, 1))
-                .narrow(1, 1, rest);
-            let pivot = row.narrow(2, 0, 1);
+                .except(matrix.positions(1).equal(best), matrix.section(1, 0, 1))
+                .section(1, 1, rest);
+            let pivot = row.section(2, 0, 1);
             product = product * best.equal(0).select(pivot, -pivot);
-            let factors = others.narrow(2, 0, 1) / pivot.except(pivot.equal(0.0), 1.0);
-            matrix = others.narrow(2, 1, rest) - factors * row.narrow(2, 1, rest);
+            let factors = others.section(2, 0, 1) / pivot.except(pivot.equal(0.0), 1.0);
+            matrix = others.section(2, 1, rest) - factors * row.section(2, 1, rest);
         }
         product.reshape(&self.shape()[..batch]).cast(self.dtype())
     }

@@ -1,7 +1,7 @@
 //! Loops that run a known number of times.
 
 use tosalize_dialects::tosa::Feature;
-use tosalize_dialects::{DType, Diagnostic, Dim, Guard, Guards, Type, problem};
+use tosalize_dialects::{DType, Diagnostic, Dim, Guard, Guards, Remedy, Type, problem};
 
 use crate::{Builder, Val};
 
@@ -63,7 +63,7 @@ fn cannot_roll(count: Dim) -> Diagnostic {
         )
         .remedy("export the model with a state that has its final shape from the start"),
         None => problem!(NotStatic, "{cause}, which needs a number for its {count} turns")
-            .remedy("bind it with --dim"),
+            .remedy(Remedy::fix_sizes()),
     }
 }
 

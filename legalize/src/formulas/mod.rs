@@ -2,6 +2,7 @@
 
 mod activations;
 mod bits;
+mod blocks;
 mod double_word;
 mod einsum;
 mod elementary;
@@ -10,6 +11,7 @@ mod gather;
 pub mod integer;
 mod linear;
 mod loops;
+mod norms;
 mod order;
 mod quantized;
 mod ranges;
@@ -17,13 +19,18 @@ mod resize;
 mod running_totals;
 mod sample;
 mod scatter;
+mod strided_slice;
 mod windows;
 
+pub use blocks::{batch_to_space, space_to_batch};
 pub use double_word::{DoubleWord, Magnitude};
 pub use einsum::einsum;
 pub use fourier::Complex;
+pub use gather::non_zero_positions;
 pub use loops::{MOST_UNROLLED, Shapes, Turn};
+pub use norms::{LayerNorm, layer_norm};
 pub use ranges::Border;
-pub use resize::{AxisResize, Coordinates, Filter, Rounding};
+pub use resize::{AxisResize, Coordinates, Filter, Rounding, resize_step};
 pub use sample::{Kernel, Taps};
+pub use strided_slice::{SliceEntry, strided_slice};
 pub use windows::{Extra, same_padding, with_ceil_mode};

@@ -43,7 +43,7 @@ impl<'b> Val<'b> {
             self
         };
         match (k, self.fixed_dim(axis)) {
-            (0, _) => self.cast(DType::I32).narrow(axis, 0, 0),
+            (0, _) => self.cast(DType::I32).section(axis, 0, 0),
             (1, _) => keys.arg_max(axis),
             (..=MOST_PICKS, _) => keys.picks(axis, k),
             (_, Err(problem)) => self.builder.fail(problem),
@@ -55,7 +55,7 @@ impl<'b> Val<'b> {
                     length.next_power_of_two(),
                     k.next_power_of_two(),
                 );
-                sorted.narrow(1, 0, k).regroup(0..1, &rows.shape()[..last]).move_axis(last, axis)
+                sorted.section(1, 0, k).regroup(0..1, &rows.shape()[..last]).move_axis(last, axis)
             }
         }
     }
@@ -124,7 +124,7 @@ fn sorting_network(rows: Val, mut length: usize, kept: usize) -> Val {
 /// Alternate runs of `gap` elements.
 fn halves(entries: Entries, gap: usize) -> [Entries; 2] {
     [0, 1].map(|side| {
-        entries.map(|x| x.reshape(&[x.len() / (2 * gap), 2.into(), gap.into()]).narrow(1, side, 1))
+        entries.map(|x| x.reshape(&[x.len() / (2 * gap), 2.into(), gap.into()]).section(1, side, 1))
     })
 }
 

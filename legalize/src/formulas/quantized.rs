@@ -79,7 +79,7 @@ impl<'b> Val<'b> {
             };
             x.builder.apply(op, &[x, weights])
         };
-        let ones = x.builder.full(DType::I8, &weights.shape(), 1).narrow(0, 0, groups);
+        let ones = x.builder.full(DType::I8, &weights.shape(), 1).section(0, 0, groups);
         let windows = convolve(ones, 0).repeat(1, weights.dim(0) / groups);
         let filters =
             (weights.cast(DType::I32) - i32::from(known_w)).sum(1..rank).flatten().placed(1, rank);

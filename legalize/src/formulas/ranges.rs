@@ -53,7 +53,7 @@ impl<'b> Val<'b> {
         };
         // TOSA has no empty tensors. To assume that this is none keeps the size a short expression.
         if !self.builder.assuming(|guards| guards.at_most(low + 1, high)) {
-            return self.narrow(axis, 0, 0);
+            return self.section(axis, 0, 0);
         }
         let count = (high - low).div_ceil(stride);
         match step > 0 {
@@ -140,14 +140,16 @@ impl<'b> Val<'b> {
                     .fail(problem!(Invalid, "the empty axis {axis} has no elements to pad with"));
             }
             Border::Edge => [(Dim::ZERO, before), (size - 1, after)]
-                .map(|(at, pad)| self.narrow(axis, at, 1).stretch(axis, pad)),
+                .map(|(at, pad)| self.section(axis, at, 1).stretch(axis, pad)),
             _ if !before.max(after).at_most(size - skip) => {
                 let positions = b.iota(before + size + after);
                 return self
                     .take(axis, border.inside(positions - positions.like_dim(before), size));
             }
-            Border::Wrap => [self.narrow(axis, size - before, before), self.narrow(axis, 0, after)],
-            _ => [self.narrow(axis, skip, before), self.narrow(axis, size - after - skip, after)]
+            Border::Wrap => {
+                [self.section(axis, size - before, before), self.section(axis, 0, after)]
+            }
+            _ => [self.section(axis, skip, before), self.section(axis, size - after - skip, after)]
                 .map(|x| x.reverse(axis)),
         };
         b.concat(&[head, self, tail], axis)
@@ -167,7 +169,7 @@ impl<'b> Val<'b> {
     }
 
     /// Pads with zeros or cuts at the end, to a length.
-    pub fn resized(self, axis: usize, length: impl Into<Dim>) -> Val<'b> {
+    pub fn with_length(self, axis: usize, length: impl Into<Dim>) -> Val<'b> {
         self.pad_axis(axis, 0, length.into() - self.dim(axis), 0)
     }
 
@@ -183,7 +185,7 @@ impl<'b> Val<'b> {
         }
         let starts =
             sizes.iter().scan(Dim::ZERO, |next, &size| Some(std::mem::replace(next, *next + size)));
-        starts.zip(sizes).map(|(start, &size)| self.narrow(axis, start, size)).collect()
+        starts.zip(sizes).map(|(start, &size)| self.section(axis, start, size)).collect()
     }
 
     /// On NCHW, moves channels into square blocks. They are `[row, column, channel]` to begin

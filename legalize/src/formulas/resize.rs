@@ -4,13 +4,13 @@
 
 use tosalize_dialects::nn::{Layout, Nn, Sampling};
 use tosalize_dialects::tosa::Level;
-use tosalize_dialects::{DType, Dim, gcd, problem};
+use tosalize_dialects::{DType, Dim, Remedy, gcd, problem};
 
 use super::{Border, Kernel, Taps};
 use crate::{Builder, Val};
 
-/// Up to this many taps are gathered one by one, since a sum along so short an axis is slow.
-const MOST_SEPARATE_TAPS: usize = 4;
+/// The longest axis that RESIZE takes or gives.
+const MOST_NATIVE_LENGTH: i64 = 16383;
 
 /// Where in the input an output element lies.
 #[derive(Clone, Copy)]
@@ -67,6 +67,12 @@ pub struct AxisResize<'b> {
     pub coordinates: Coordinates<'b>,
 }
 
+/// TensorFlow's distance between the points that a resize reads, for [`Coordinates::Steps`].
+pub fn resize_step(b: &Builder, from: Dim, to: Dim, aligns_corners: bool) -> Val<'_> {
+    let [from, to] = [from, to].map(|size| b.scalar(DType::F32, 0).like_dim(size));
+    if aligns_corners { (from - 1.0) / (to - 1.0).max(1.0) } else { from / to }
+}
+
 impl<'b> AxisResize<'b> {
     fn points(&self, b: &'b Builder, input: Dim) -> Val<'b> {
         let o = b.iota(self.length).cast(DType::F32);
@@ -102,12 +108,36 @@ impl<'b> AxisResize<'b> {
 
     /// The parameters at which TOSA's RESIZE reads the same points, if there are any.
     fn sampling(&self, b: &'b Builder, input: Dim, filter: Filter) -> Option<Sampling> {
+        let (from, to) = self.lengths_to_try(input)?;
+        let mut wanted = AxisResize { length: to.into(), ..*self }.points(b, from.into());
+        if let Filter::Nearest(rounding) = filter {
+            wanted = rounding.apply(wanted);
+        }
+        let wanted = wanted.clamp(0, from - 1).constant()?.tensor().floats();
+
+        let mut ratios = vec![(to, from)];
+        // The ratio that aligns the corners changes with the size.
+        if input.int().is_some() && from.min(to) > 1 {
+            ratios.push((to - 1, from - 1));
+        }
+        ratios
+            .into_iter()
+            .flat_map(|(to, from)| samplings_of_ratio(to, from, self.length))
+            .filter(|sampling| is_legal(sampling, input, b.target().level))
+            .find(|sampling| reads_points(sampling, filter, from, &wanted))
+    }
+
+    /// Numbers for the lengths before and after, at which to compare the points.
+    fn lengths_to_try(&self, input: Dim) -> Option<(i64, i64)> {
         // A whole factor repeats one pattern, so a short axis stands in for a symbolic one.
         const STAND_IN: i64 = 8;
-        let repeats = matches!(
-            self.coordinates,
-            Coordinates::HalfPixel | Coordinates::HalfPixelOrFirst | Coordinates::Asymmetric
-        );
+        let repeats = match self.coordinates {
+            Coordinates::Crop { .. } => return None,
+            Coordinates::HalfPixel | Coordinates::HalfPixelOrFirst | Coordinates::Asymmetric => {
+                true
+            }
+            _ => false,
+        };
         let (from, to) = match (input.int(), (self.length / input).int()) {
             (Some(from), _) => (from, self.length.int()?),
             (None, Some(factor @ 2..=256)) if repeats && input * factor == self.length => {
@@ -115,49 +145,32 @@ impl<'b> AxisResize<'b> {
             }
             _ => return None,
         };
-        if from.max(to) >= 16384
-            || from.min(to) < 1
-            || matches!(self.coordinates, Coordinates::Crop { .. })
-        {
-            return None;
-        }
-        let mut wanted = AxisResize { length: to.into(), ..*self }.points(b, from.into());
-        if let Filter::Nearest(rounding) = filter {
-            wanted = rounding.apply(wanted);
-        }
-        let wanted = wanted.clamp(0, from - 1).constant()?.tensor().floats();
-        let reads_the_same = |s: &Sampling| {
-            wanted.iter().zip(0..).all(|(&wanted, o)| {
-                let point = (o * s.denominator + s.offset) as f64 / s.numerator as f64;
-                let point = if matches!(filter, Filter::Nearest(_)) {
-                    (point + 0.5).floor()
-                } else {
-                    point
-                };
-                (point.clamp(0.0, (from - 1) as f64) - wanted).abs() <= 2.5e-7 * (wanted + 1.0)
-            })
-        };
-        let ratios = [(to, from), (to - 1, from - 1)].into_iter().take(if input.int().is_some() {
-            2
-        } else {
-            1
-        });
-        let candidates = ratios.filter(|&(p, q)| p > 0 && q > 0).flat_map(|(p, q)| {
-            let (p, q) = (p / gcd(p, q), q / gcd(p, q));
-            let offsets = [q - p, 0]
-                .into_iter()
-                .flat_map(move |offset| [offset, offset - 1, offset - p, offset + p - 1]);
-            offsets.map(move |offset| Sampling {
-                numerator: 2 * p,
-                denominator: 2 * q,
-                offset,
-                length: self.length,
-            })
-        });
-        candidates
-            .filter(|sampling| is_legal(sampling, input, b.target().level))
-            .find(reads_the_same)
+        (from.min(to) >= 1 && from.max(to) <= MOST_NATIVE_LENGTH).then_some((from, to))
     }
+}
+
+/// The samplings that scale by `to / from`, at each offset that a framework uses.
+fn samplings_of_ratio(to: i64, from: i64, length: Dim) -> impl Iterator<Item = Sampling> {
+    let (to, from) = (to / gcd(to, from), from / gcd(to, from));
+    // Doubling makes half a pixel a whole number, which is then `to`.
+    let (numerator, denominator, half_pixel) = (2 * to, 2 * from, to);
+    // RESIZE rounds half up. These shifts make that round half down, down and up.
+    let roundings = [0, -1, -half_pixel, half_pixel - 1];
+    let (centred, at_the_corner) = (from - to, 0);
+    let offsets = [centred, at_the_corner]
+        .into_iter()
+        .flat_map(move |start| roundings.map(|shift| start + shift));
+    offsets.map(move |offset| Sampling { numerator, denominator, offset, length })
+}
+
+/// Whether RESIZE reads an axis of length `from` at these points, to within the rounding of f32.
+fn reads_points(sampling: &Sampling, filter: Filter, from: i64, points: &[f64]) -> bool {
+    points.iter().zip(0..).all(|(&wanted, index)| {
+        let exact =
+            (index * sampling.denominator + sampling.offset) as f64 / sampling.numerator as f64;
+        let read = if matches!(filter, Filter::Nearest(_)) { (exact + 0.5).floor() } else { exact };
+        (read.clamp(0.0, (from - 1) as f64) - wanted).abs() <= 2.5e-7 * (wanted + 1.0)
+    })
 }
 
 fn is_legal(sampling: &Sampling, input: Dim, level: Level) -> bool {
@@ -230,7 +243,7 @@ impl<'b> Val<'b> {
         let layout = [Layout::Nchw, Layout::Nhwc].into_iter().find(covers)?;
         let sampling = |axis: usize| match axes.iter().find(|resize| resize.axis == axis) {
             Some(resize) => resize.sampling(self.builder, self.dim(axis), filter),
-            None => (!Dim::from(16383).below(self.dim(axis))).then(|| Sampling {
+            None => (!Dim::from(MOST_NATIVE_LENGTH).below(self.dim(axis))).then(|| Sampling {
                 numerator: 1,
                 denominator: 1,
                 offset: 0,
@@ -261,26 +274,11 @@ impl<'b> Val<'b> {
         let Some(shrink) = (if antialias { resize.scale.or_else(ratio) } else { Some(1.0) }) else {
             return b.fail(
                 problem!(NotStatic, "antialiasing needs a number for the size {size}")
-                    .remedy("bind it with --dim"),
+                    .remedy(Remedy::fix_sizes()),
             );
         };
         let taps = kernel.taps(points, shrink.min(1.0).into());
-        let weights = if exclude_outside {
-            taps.are_inside(size).select(taps.weights, 0.0)
-        } else {
-            taps.weights
-        };
-        let weights =
-            if antialias || exclude_outside { weights / weights.sum([1]) } else { weights };
-        let (positions, weights) =
-            (Border::Edge.inside(taps.positions, size), weights.cast(self.dtype()));
-        let Some(count @ ..=MOST_SEPARATE_TAPS) = positions.dim(1).size() else {
-            let terms = self.take(axis, positions) * weights.placed(axis, self.rank() + 1);
-            return terms.sum([axis + 1]).squeeze(&[axis + 1]);
-        };
-        let term = |tap: usize| {
-            self.take(axis, positions.pick(1, tap)) * weights.pick(1, tap).placed(axis, self.rank())
-        };
-        (1..count).fold(term(0), |sum, tap| sum + term(tap))
+        let taps = if exclude_outside { taps.without_outside(size) } else { taps };
+        self.blended(axis, if antialias || exclude_outside { taps.normalized() } else { taps })
     }
 }

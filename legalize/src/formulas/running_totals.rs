@@ -61,13 +61,13 @@ impl<'b, const N: usize> Join<'_, 'b, N> {
         }
         let count = length.div_ceil(BLOCK);
         let in_blocks = |x: Val<'b>| {
-            x.resized(axis, count * BLOCK).regroup(axis..axis + 1, &[count, BLOCK.into()])
+            x.with_length(axis, count * BLOCK).regroup(axis..axis + 1, &[count, BLOCK.into()])
         };
         let blocks = self.by_doubling(entries.map(in_blocks), axis + 1);
         let totals = self.running(blocks.map(|x| x.pick(axis + 1, BLOCK - 1)), axis, levels - 1);
         let before = self.shifted(totals, axis, 1).map(|x| x.unsqueeze(axis + 1));
         (self.earlier_and_later)(before, blocks)
-            .map(|x| x.merge(axis..axis + 2).narrow(axis, 0, length))
+            .map(|x| x.merge(axis..axis + 2).section(axis, 0, length))
     }
 
     /// For at most one block: each step doubles how far back an entry reaches.

@@ -6,6 +6,9 @@ use tosalize_dialects::{DType, Dim};
 use super::Border;
 use crate::Val;
 
+/// Up to this many taps are gathered one by one, since a sum along so short an axis is slow.
+const MOST_SEPARATE_TAPS: usize = 4;
+
 /// How much an element counts, by its distance from the point that is read.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kernel {
@@ -56,28 +59,53 @@ impl<'b> Taps<'b> {
         }
     }
 
+    /// With no weight on what lies beyond an axis of this size.
+    pub fn without_outside(self, size: Dim) -> Taps<'b> {
+        Taps { weights: self.are_inside(size).select(self.weights, 0.0), ..self }
+    }
+
+    /// With weights that add up to one at each point of a line.
+    pub fn normalized(self) -> Taps<'b> {
+        Taps { weights: self.weights / self.weights.sum([1]), ..self }
+    }
+
     pub fn are_inside(&self, size: Dim) -> Val<'b> {
         self.positions.at_least(0) & self.positions.less(self.positions.like_dim(size))
     }
 }
 
 impl<'b> Val<'b> {
+    /// Reads one axis at a line of points. Beyond its ends, the edge repeats.
+    pub fn blended(self, axis: usize, taps: Taps<'b>) -> Val<'b> {
+        let positions = Border::Edge.inside(taps.positions, self.dim(axis));
+        let weights = taps.weights.cast(self.dtype());
+        let Some(count @ ..=MOST_SEPARATE_TAPS) = positions.dim(1).size() else {
+            let terms = self.take(axis, positions) * weights.placed(axis, self.rank() + 1);
+            return terms.sum([axis + 1]).squeeze(&[axis + 1]);
+        };
+        let term = |tap: usize| {
+            self.take(axis, positions.pick(1, tap)) * weights.pick(1, tap).placed(axis, self.rank())
+        };
+        (1..count).fold(term(0), |sum, tap| sum + term(tap))
+    }
+
     /// Reads `[N, sizes..., C]` at `[N, P]` points, with taps for each of the sizes. The result is
     /// `[N, P, taps, C]`, times the weights. With no border, the outside is zero.
     pub fn weighted_taps(self, taps: &[Taps<'b>], border: Option<Border>) -> Val<'b> {
         let (b, rank) = (self.builder, taps.len() + 2);
         let (mut flat, mut weight, mut inside) =
             (b.scalar(DType::I32, 0), self.like(1), b.scalar(DType::Bool, true));
-        for (index, own) in taps.iter().enumerate() {
+        for (index, axis_taps) in taps.iter().enumerate() {
             let size = self.dim(index + 1);
             let spread = |x: Val<'b>| {
                 let x = x.with_rank(3);
                 x.regroup(2..3, &b.iota(x.dim(2)).placed(index, taps.len()).shape())
             };
             flat = flat * flat.like_dim(size)
-                + spread(border.unwrap_or(Border::Edge).inside(own.positions, size));
-            weight = weight * spread(own.weights.cast(self.dtype()));
-            inside = if border.is_none() { inside & spread(own.are_inside(size)) } else { inside };
+                + spread(border.unwrap_or(Border::Edge).inside(axis_taps.positions, size));
+            weight = weight * spread(axis_taps.weights.cast(self.dtype()));
+            inside =
+                if border.is_none() { inside & spread(axis_taps.are_inside(size)) } else { inside };
         }
         let values = self.merge(1..rank - 1).take_batched(1, 1, flat.stretch(0, self.dim(0)));
         let per_channel = |x: Val<'b>| x.with_rank(rank).unsqueeze(rank);

@@ -32,7 +32,7 @@ impl<'b> Val<'b> {
             ));
         }
         let others = || (0..self.rank()).filter(|&other| other != axis);
-        let reached = others().fold(self, |data, other| data.narrow(other, 0, indices.dim(other)));
+        let reached = others().fold(self, |data, other| data.section(other, 0, indices.dim(other)));
         let last = self.rank().max(1) - 1;
         let rows = |x: Val<'b>| x.move_axis(axis, last).merge(0..last);
         let index = rows(indices.as_index(self.dim(axis)));
@@ -99,7 +99,7 @@ impl<'b> Val<'b> {
         self.builder
             .concat(&[self, totals], 1)
             .scatter_combining(is_last.select(indices, spare), totals, combine)
-            .narrow(1, 0, self.dim(1))
+            .section(1, 0, self.dim(1))
     }
 
     /// As [`Val::scatter_rows`], for indices that are known not to repeat.

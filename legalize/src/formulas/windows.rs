@@ -28,11 +28,15 @@ pub fn same_padding(span: Span, input: Dim, extra: Extra) -> Span {
     )
 }
 
-/// Pads the end so that a last, partial step counts, unless it would start past the input.
-pub fn with_ceil_mode(span: Span, input: Dim) -> Span {
-    let steps = (input + span.before + span.after - span.extent()).div_ceil(span.stride);
-    let steps = steps.min((input + span.before - 1) / span.stride);
-    Span { after: steps * span.stride + span.extent() - input - span.before, ..span }
+/// Pads the ends so that a last, partial step counts, unless it would start past the input.
+pub fn with_ceil_mode(window: &[Span], x: Val, layout: Layout) -> Vec<Span> {
+    let padded = |(&span, axis): (&Span, usize)| {
+        let input = x.dim(axis);
+        let steps = (input + span.before + span.after - span.extent()).div_ceil(span.stride);
+        let steps = steps.min((input + span.before - 1) / span.stride);
+        Span { after: steps * span.stride + span.extent() - input - span.before, ..span }
+    };
+    window.iter().zip(layout.spatial_axes(window.len() + 2)).map(padded).collect()
 }
 
 impl<'b> Val<'b> {

@@ -92,7 +92,7 @@ fn concat<'b>(parts: &[Val<'b>], axis: usize) -> Val<'b> {
 /// With a step, the axis is folded into rows of that length, of which the first column is kept.
 fn slice(x: Val, axis: usize, start: Dim, size: Dim, step: usize) -> Val {
     if step == 1 && rank_fits(x) {
-        return x.narrow(axis, start, size);
+        return x.section(axis, start, size);
     }
     x.around(axis, |x| {
         // Starting the rows early avoids padding the last one.
@@ -119,10 +119,11 @@ fn elementwise<'b>(op: &Nn, operands: &[Val<'b>], shape: &[Dim]) -> Val<'b> {
     let runs: Vec<_> = axes.chunk_by(alike).collect();
     let fitted = |&x: &Val<'b>| match runs.len() <= most_rank(x) {
         true => x.reshape(&runs.iter().map(|run| x.count(run.iter().copied())).collect::<Vec<_>>()),
-        false => {
-            tile(x, &shape.iter().zip(x.shape()).map(|(&size, own)| size / own).collect::<Vec<_>>())
-                .flatten()
-        }
+        false => tile(
+            x,
+            &shape.iter().zip(x.shape()).map(|(&size, present)| size / present).collect::<Vec<_>>(),
+        )
+        .flatten(),
     };
     operands[0]
         .builder

@@ -9,7 +9,7 @@
 use tosalize_dialects::nn::{Func, Nn, Pooling, Reduction};
 use tosalize_dialects::{DType, Graph, Node, NodeId, Op, Scalar, Value};
 
-use super::rebuild::{Rule, Site, has_op, rebuild_with};
+use super::rebuild::{Rewrite, Site, has_op, rebuild_with};
 use crate::{Outcome, Settings, Val};
 
 /// How many elementwise operators a quotient is followed through on its way to a rounding.
@@ -33,7 +33,7 @@ fn is_expanded(op: &Nn) -> bool {
 /// `at_outputs` is the reach that the graph's outputs have.
 fn expand(graph: &Graph, settings: &Settings, at_outputs: u8) -> Outcome<Graph> {
     let reach = reach_of_roundings(graph, at_outputs);
-    let rule: Rule = &|site| function(site, reach[site.id.index()] > 0);
+    let rule: Rewrite = &|site| function(site, reach[site.id.index()] > 0);
     let region = |region: &Graph| expand(region, settings, REACH_OF_REGIONS);
     rebuild_with(graph, settings, |dtype| dtype, rule, &region)
 }
@@ -44,20 +44,20 @@ fn reach_of_roundings(graph: &Graph, at_outputs: u8) -> Vec<u8> {
     let mut reach = vec![0u8; graph.node_count()];
     graph.outputs.iter().for_each(|port| reach[port.value.node.index()] = at_outputs);
     for (id, node) in graph.nodes().rev() {
-        let own = reach[id.index()];
+        let of_result = reach[id.index()];
         let passed_on = match &node.op {
             _ if is_discontinuous(graph, node) => REACH,
             // Far enough for `pixels / 127.5 − 1`, and short of the quotient in a layer norm.
             Op::Nn(Nn::Map(Func::Quantize { .. })) => REACH / 2,
             // The sign of a difference is a comparison of its operands.
             Op::Nn(Nn::Map(Func::Add | Func::Sub)) if has_its_sign_read(graph, id) => {
-                own.saturating_sub(1).max(1)
+                of_result.saturating_sub(1).max(1)
             }
-            Op::Nn(Nn::Map(_)) => own.saturating_sub(1),
+            Op::Nn(Nn::Map(_)) => of_result.saturating_sub(1),
             Op::Nn(Nn::Reduce { kind: Reduction::Max | Reduction::Min, .. })
-            | Op::Nn(Nn::Pool { kind: Pooling::Max, .. }) => own,
+            | Op::Nn(Nn::Pool { kind: Pooling::Max, .. }) => of_result,
             Op::Nn(Nn::If | Nn::While) => REACH_OF_REGIONS,
-            Op::Nn(op) if op.moves_data() => own,
+            Op::Nn(op) if op.moves_data() => of_result,
             _ => 0,
         };
         for operand in node.operands.iter().map(|operand| operand.node.index()) {

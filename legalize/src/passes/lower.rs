@@ -5,7 +5,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tosalize_dialects::nn::{Func, Nn, Pooling, Reduction, RescaleRounding, Sampling, Span};
 use tosalize_dialects::tosa::{Attr, Opcode, TosaOp, choice};
 use tosalize_dialects::{
-    Constant, DType, Dim, Few, Graph, Node, Op, Origin, Port, Scalar, Type, problem,
+    Constant, DType, Dim, Few, Graph, Node, Op, Origin, Port, Scalar, Setting, Type, problem,
+    remedy,
 };
 
 use super::rebuild::{Site, rebuild_with};
@@ -26,7 +27,7 @@ pub fn lower(graph: Graph, settings: &Settings) -> Outcome<Graph> {
                 port.name,
                 lowered.ty(port.value)
             )
-            .remedy("choose the other outputs with --output-node")
+            .remedy(remedy!["choose the other outputs with ", Setting::Outputs])
         })
         .collect();
     if problems.is_empty() { Ok(lowered) } else { Err(problems) }
@@ -220,7 +221,7 @@ impl<'b> Emitter<'_, 'b> {
             .shape()
             .iter()
             .zip(compact.shape())
-            .map(|(all, own)| (all / own).into())
+            .map(|(all, part)| (all / part).into())
             .collect();
         Some(self.emit(
             Opcode::Tile,

@@ -6,7 +6,9 @@
 //! constant beyond its range is an error, unless only its order against the data matters.
 
 use tosalize_dialects::nn::{Func, Nn, Reduction};
-use tosalize_dialects::{DType, Diagnostic, Graph, Node, Op, Scalar, Type, problem};
+use tosalize_dialects::{
+    DType, Diagnostic, Graph, Node, Op, Remedy, Scalar, Type, problem, remedy,
+};
 
 use super::rebuild::{Site, has_dtype, rebuild_retyped};
 use crate::{Outcome, Settings, Val};
@@ -15,7 +17,7 @@ pub fn narrow_64_bit_types(graph: Graph, settings: &Settings) -> Outcome<Graph> 
     if !has_dtype(&graph, |dtype| settings.target.held_in(dtype) != dtype) {
         return Ok(graph);
     }
-    let graph = rebuild_retyped(&graph, settings, DType::held_in, &narrow)?;
+    let graph = rebuild_retyped(&graph, settings, DType::held_in, &in_held_types)?;
     let problems = too_wide_outputs(&graph);
     if problems.is_empty() { Ok(graph) } else { Err(problems) }
 }
@@ -34,8 +36,12 @@ fn vanishes(value: Scalar) -> bool {
 
 pub(super) fn too_wide(value: Option<Scalar>, dtype: DType) -> Diagnostic {
     let value = value.map_or_else(String::new, |value| format!(" {value}"));
-    problem!(Unsupported, "the {dtype} constant{value} does not fit {}, and TOSA 1.0 has no 64-bit types", dtype.held_in())
-        .remedy("export the model with values that fit 32 bits, or cut the graph before this node with --output-node")
+    problem!(
+        Unsupported,
+        "the {dtype} constant{value} does not fit {}, and TOSA 1.0 has no 64-bit types",
+        dtype.held_in()
+    )
+    .remedy(remedy!["export the model with values that fit 32 bits, or ", Remedy::cut_graph()])
 }
 
 fn first_misfit(constant: &tosalize_dialects::Constant) -> Option<Scalar> {
@@ -47,7 +53,7 @@ fn first_misfit(constant: &tosalize_dialects::Constant) -> Option<Scalar> {
 }
 
 fn too_wide_outputs(graph: &Graph) -> Vec<Diagnostic> {
-    let own = graph.outputs.iter().filter_map(|port| {
+    let outermost = graph.outputs.iter().filter_map(|port| {
         let constant = graph
             .constant(port.value)
             .filter(|constant| constant.dtype().held_in() != constant.dtype())?;
@@ -55,11 +61,12 @@ fn too_wide_outputs(graph: &Graph) -> Vec<Diagnostic> {
             .at(&graph.producer(port.value).origin);
         Some(problem.about(format_args!("output {:?}", port.name)))
     });
-    own.chain(graph.nodes().flat_map(|(_, node)| &node.regions).flat_map(too_wide_outputs))
+    outermost
+        .chain(graph.nodes().flat_map(|(_, node)| &node.regions).flat_map(too_wide_outputs))
         .collect()
 }
 
-fn narrow<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
+fn in_held_types<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
     let b = site.builder;
     let op = match &site.node.op {
         // One that does not fit stays wide, for its readers to deal with.

@@ -33,7 +33,7 @@ impl<'s, 'b> Site<'s, 'b> {
 }
 
 /// Gives the new value of a node that has one result, or `None` to keep the node.
-pub type Rule<'r> = &'r dyn for<'s, 'b> Fn(&Site<'s, 'b>) -> Option<Val<'b>>;
+pub type Rewrite<'r> = &'r dyn for<'s, 'b> Fn(&Site<'s, 'b>) -> Option<Val<'b>>;
 
 pub fn builder_for(graph: &Graph, settings: &Settings) -> Builder {
     let mode = if settings.optimize { Mode::Optimizing } else { Mode::Literal };
@@ -66,9 +66,9 @@ pub fn normalize(graph: &Graph, settings: &Settings) -> Outcome<Graph> {
     builder.finish()
 }
 
-/// Applies `rule` to each node that the outputs need, in regions too.
-pub fn rebuild(graph: &Graph, settings: &Settings, rule: Rule) -> Outcome<Graph> {
-    rebuild_retyped(graph, settings, |dtype| dtype, rule)
+/// Applies `rewrite` to each node that the outputs need, in regions too.
+pub fn rebuild(graph: &Graph, settings: &Settings, rewrite: Rewrite) -> Outcome<Graph> {
+    rebuild_retyped(graph, settings, |dtype| dtype, rewrite)
 }
 
 /// As [`rebuild`], with the element type of each input changed by `retype`.
@@ -76,10 +76,10 @@ pub fn rebuild_retyped(
     graph: &Graph,
     settings: &Settings,
     retype: fn(DType) -> DType,
-    rule: Rule,
+    rewrite: Rewrite,
 ) -> Outcome<Graph> {
-    rebuild_with(graph, settings, retype, rule, &|region| {
-        rebuild_retyped(region, settings, retype, rule)
+    rebuild_with(graph, settings, retype, rewrite, &|region| {
+        rebuild_retyped(region, settings, retype, rewrite)
     })
 }
 
@@ -88,7 +88,7 @@ pub fn rebuild_with(
     graph: &Graph,
     settings: &Settings,
     retype: fn(DType) -> DType,
-    rule: Rule,
+    rewrite: Rewrite,
     region: &dyn Fn(&Graph) -> Outcome<Graph>,
 ) -> Outcome<Graph> {
     let (builder, uses) = (builder_for(graph, settings), graph.uses());
@@ -107,7 +107,7 @@ pub fn rebuild_with(
         if operands.iter().any(|operand| operand.is_poison()) {
             return everywhere(builder.poison());
         }
-        let changed = rule(&Site { builder: &builder, graph, uses: &uses, id, node, operands });
+        let changed = rewrite(&Site { builder: &builder, graph, uses: &uses, id, node, operands });
         let is_plain = node.results.len() == 1 && node.regions.is_empty();
         let is_settled = is_plain && node.operands.iter().all(|x| is_as_before[x.node.index()]);
         let results = match changed {

@@ -1,10 +1,10 @@
 //! Computes at run time the tensors whose values are symbolic sizes or positions. TOSA has no way
 //! from a shape to a tensor, except to count the elements of a tensor that has that shape.
 //!
-//! It needs 32-bit types. Afterwards a symbolic size occurs only in shapes.
+//! It needs 32-bit types. Afterwards a symbolic size occurs only in shapes. Results do not change.
 
 use tosalize_dialects::nn::Nn;
-use tosalize_dialects::{DType, Dim, DimForm, Graph, Node, Op, problem};
+use tosalize_dialects::{DType, Dim, DimForm, Graph, Node, Op, Remedy, problem};
 
 use super::rebuild::{Site, rebuild};
 use crate::{Builder, Outcome, Settings, Val};
@@ -58,13 +58,13 @@ fn value_of(b: &Builder, dim: Dim) -> Val<'_> {
 fn too_wide(b: &Builder) -> Val<'_> {
     b.fail(
         problem!(NotStatic, "it computes with a size that does not fit 32 bits")
-            .remedy("bind the sizes with --dim"),
+            .remedy(Remedy::fix_sizes()),
     )
 }
 
 /// A fixed length comes here too, if it was too long to fold.
 fn positions(b: &Builder, length: Dim) -> Val<'_> {
     let most = length.div_ceil(ROW).size().unwrap_or(MOST_ROWS);
-    let rows = (b.iota(most) * ROW).narrow(0, 0, length.div_ceil(ROW));
-    (rows.unsqueeze(1) + b.iota(ROW)).flatten().narrow(0, 0, length)
+    let rows = (b.iota(most) * ROW).section(0, 0, length.div_ceil(ROW));
+    (rows.unsqueeze(1) + b.iota(ROW)).flatten().section(0, 0, length)
 }

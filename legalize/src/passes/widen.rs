@@ -2,8 +2,9 @@
 //! casts, shifts and integer remainders whose meaning differs from TOSA's.
 //!
 //! It needs signed types. Afterwards each elementwise operator is one of TOSA's, on types that it
-//! takes, and needs the int16 extension only if it has no form without. Results do not change. It comes last before lowering, since
-//! any other pass would merge the two steps of a cast that TOSA lacks.
+//! takes, and needs the int16 extension only if it has no form without. Results do not change. It
+//! comes last before lowering, since any other pass would merge the two steps of a cast that TOSA
+//! lacks.
 
 use tosalize_dialects::nn::{Func, Nn, Pooling};
 use tosalize_dialects::tosa::{Feature, Features, Opcode, Target};

@@ -1,7 +1,6 @@
 //! The `.tosa` flatbuffer.
 
 mod read;
-mod table;
 mod write;
 
 pub use read::read;

@@ -4,9 +4,9 @@ use bytes::Bytes;
 use tosalize_dialects::tosa::{Attr, AttrKind, Opcode};
 use tosalize_dialects::{Result, bail, ensure, problem};
 
-use super::table::{Buffer, Table};
 use super::{field, has_identifier};
-use crate::formats::document::{self, Block, Document, Name, Names, Operator, Tensor, Version};
+use crate::formats::document::{self, Block, Document, FileVersion, Name, Names, Operator, Tensor};
+use crate::io::flatbuffer_tables::{Buffer, Table};
 
 pub fn read(bytes: Bytes) -> Result<Document> {
     ensure!(has_identifier(&bytes), "this is no TOSA flatbuffer: it lacks the identifier \"TOSA\"");
@@ -21,11 +21,12 @@ pub fn read(bytes: Bytes) -> Result<Document> {
     Ok(Document { version, blocks: regions.into_iter().flatten().collect() })
 }
 
-fn version(table: Table) -> Result<Version> {
+fn version(table: Table) -> Result<FileVersion> {
     use field::version::*;
     let number = |index| table.scalar(index).map(|bytes| bytes.map_or(-1, i32::from_le_bytes));
     let draft = table.scalar(DRAFT)? != Some([0]);
-    Version { major: number(MAJOR)?, minor: number(MINOR)?, patch: number(PATCH)?, draft }.checked()
+    FileVersion { major: number(MAJOR)?, minor: number(MINOR)?, patch: number(PATCH)?, draft }
+        .checked()
 }
 
 fn block(buffer: &Buffer, table: Table) -> Result<Block> {

@@ -27,9 +27,9 @@ const MOST_SHARED_BYTES: usize = 1024;
 
 /// Past `most_bytes`, tensors have an `offset` and a `size` in place of `data`.
 pub fn write(document: &Document, most_bytes: usize, out: &mut dyn Write) -> io::Result<()> {
-    let mut file = Layout::of(document, usize::MAX);
+    let mut file = Placement::of(document, usize::MAX);
     if file.length > most_bytes {
-        file = Layout::of(document, ALWAYS_INLINE_BYTES);
+        file = Placement::of(document, ALWAYS_INLINE_BYTES);
     }
     out.write_all(&file.head)?;
     data::encode_ahead(file.blobs.iter().map(|(_, blob)| &blob.data), |chunks| {
@@ -60,15 +60,15 @@ struct Blob {
     placeholder: usize,
 }
 
-struct Layout {
+struct Placement {
     head: Vec<u8>,
     /// Each with the position of its first element.
     blobs: Vec<(usize, Blob)>,
     length: usize,
 }
 
-impl Layout {
-    fn of(document: &Document, most_inline: usize) -> Layout {
+impl Placement {
+    fn of(document: &Document, most_inline: usize) -> Placement {
         let mut builder = Builder::new(document, most_inline);
         let root = builder.document(document);
         builder.flat.finish(root, Some(IDENTIFIER));
@@ -86,7 +86,7 @@ impl Layout {
             length = start.saturating_add(data::encoded_length(&blob.data));
             blobs.push((start, blob));
         }
-        Layout { head, blobs, length }
+        Placement { head, blobs, length }
     }
 }
 
@@ -285,7 +285,7 @@ mod tests {
 
     use super::*;
     use crate::formats::flatbuffer::read;
-    use crate::formats::{Version, to_document, to_graph};
+    use crate::formats::{FileVersion, to_document, to_graph};
 
     fn written(document: &Document, most_bytes: usize) -> Vec<u8> {
         let mut bytes = vec![];
@@ -300,14 +300,14 @@ mod tests {
             "graph() {{ %0 = const [{}] : i16[5000] %1 = const [7] : i8[3] return %0 a, %1 b }}",
             values.join(", ")
         );
-        let document = to_document(&parse(&text).unwrap(), Version::RELEASED).unwrap();
+        let document = to_document(&parse(&text).unwrap(), FileVersion::RELEASED).unwrap();
         let (small, large) = (written(&document, MOST_BYTES), written(&document, 4000));
 
-        let layout = Layout::of(&document, ALWAYS_INLINE_BYTES);
+        let layout = Placement::of(&document, ALWAYS_INLINE_BYTES);
         let beyond = layout.blobs.iter().filter(|(_, blob)| !blob.is_vector);
         assert_eq!(beyond.map(|(start, _)| large.len() - start).collect::<Vec<_>>(), [10000]);
         let again = to_graph(&read(large.clone().into()).unwrap()).unwrap();
-        assert!(written(&to_document(&again, Version::RELEASED).unwrap(), MOST_BYTES) == small);
+        assert!(written(&to_document(&again, FileVersion::RELEASED).unwrap(), MOST_BYTES) == small);
 
         let cut_off = read(large[..large.len() - 1].to_vec().into()).err().unwrap();
         assert!(cut_off.message.contains("cut off"), "{cut_off}");

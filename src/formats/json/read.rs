@@ -9,7 +9,7 @@ use serde_json::{Map, Value as Json};
 use tosalize_dialects::tosa::{Attr, AttrKind, Opcode};
 use tosalize_dialects::{Diagnostic, Result, bail, ensure, problem};
 
-use crate::formats::document::{self, Block, Document, Name, Names, Operator, Tensor, Version};
+use crate::formats::document::{self, Block, Document, FileVersion, Name, Names, Operator, Tensor};
 
 /// Quotes the bare names that `flatc` writes without `--strict-json`.
 pub fn with_quoted_names(text: &[u8]) -> Cow<'_, [u8]> {
@@ -50,11 +50,11 @@ pub fn read(text: &[u8]) -> Result<Document> {
     let graph: StoredGraph = serde_json::from_slice(text).map_err(unreadable)?;
     let StoredVersion { _major: major, _minor: minor, _patch: patch, _draft: draft } =
         graph.version;
-    let version = Version { major, minor, patch, draft }.checked()?;
+    let version = FileVersion { major, minor, patch, draft }.checked()?;
     let mut blocks = vec![];
     for region in graph.regions {
-        let own = region.blocks.into_iter().map(block).collect::<Result<_>>()?;
-        blocks.extend(document::region(region.name, own));
+        let of_region = region.blocks.into_iter().map(block).collect::<Result<_>>()?;
+        blocks.extend(document::region(region.name, of_region));
     }
     Ok(Document { version, blocks })
 }

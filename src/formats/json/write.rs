@@ -7,10 +7,10 @@ use tosalize_dialects::Constant;
 use tosalize_dialects::tosa::{Attr, AttrKind};
 
 use crate::formats::data;
-use crate::formats::document::{self, Block, Document, Operator, Tensor, Version};
+use crate::formats::document::{self, Block, Document, FileVersion, Operator, Tensor};
 
 pub fn write(document: &Document, out: &mut dyn Write) -> io::Result<()> {
-    let Version { major, minor, patch, draft } = document.version;
+    let FileVersion { major, minor, patch, draft } = document.version;
     let version = format!(r#""_major": {major}, "_minor": {minor}, "_patch": {patch}"#);
     write!(out, "{{\n  \"version\": {{{version}, \"_draft\": {draft}}},\n  \"regions\": ")?;
     lines(out, "  ", &document.blocks, region)?;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use crate::import::json::{self, numbers};
+use crate::io::protobuf_json::{self, numbers};
 
 /// By their numbers.
 pub const TYPE_NAMES: &[&str] = &[
@@ -98,5 +98,5 @@ pub struct Tensors {
 }
 
 fn data_type<'de, D: Deserializer<'de>>(input: D) -> Result<Option<i32>, D::Error> {
-    json::one(input, |value| json::as_enum(value, TYPE_NAMES)).map(Some)
+    protobuf_json::one(input, |value| protobuf_json::as_enum(value, TYPE_NAMES)).map(Some)
 }

@@ -11,15 +11,24 @@ use std::path::Path;
 
 use serde_json::Value;
 use tosalize_dialects::nn::Layout;
-use tosalize_dialects::{Constant, DType, Listed, Result, Tensor, bail, ensure, problem};
+use tosalize_dialects::{
+    Constant, DType, Listed, Result, Setting, Tensor, bail, ensure, problem, remedy,
+};
 
-use super::json;
-use super::model::{Attribute, Body, Input, Model, Record, Size};
-use super::rule::Rule;
-use crate::files;
-use crate::formats::numpy;
+use super::front_end::{FrontEnd, ModelFile, Reader, Signature};
+use super::model::{Attribute, Body, DeclaredSize, Input, Record, SourceModel};
+use crate::io::files;
+use crate::io::numpy;
+use crate::io::protobuf_json;
 
-pub const RULES: &[&[Rule]] = &[rules::RULES, windows::RULES];
+pub const FRONT_END: FrontEnd = FrontEnd {
+    name: "OneFlow",
+    readers: &[Reader { signature: Signature::Json { key: "net", format: "OneFlow" }, read }],
+    rules: &[rules::RULES, windows::RULES],
+    takes_weights: true,
+    tensor_name: |name| name,
+};
+
 /// Rules take their first inputs by position, and those are the arguments with these names.
 const FIRST_INPUTS: &[&str] =
     &["condition", "in", "x", "input", "input_tensor", "a", "b", "y", "weight", "indices"];
@@ -28,9 +37,10 @@ const MAIN_RESULTS: &[&str] = &["y", "z", "out", "output", "output_tensor", "pro
 const READ_KINDS: &[&str] =
     &["atbool", "atdatatype", "atdouble", "atfloat", "atint32", "atint64", "atshape", "atstring"];
 
-/// `weights` is read only if the job has variables.
-pub fn read(text: &[u8], weights: &Path) -> Result<Model> {
-    let ops = json::parse::<job::Job>(text, "a OneFlow job")?.net.op;
+fn read(file: &ModelFile) -> Result<SourceModel> {
+    let ops = protobuf_json::parse::<job::Job>(&file.bytes, "a OneFlow job")?.net.op;
+    let usual_weights = file.path.with_file_name("variables.npz");
+    let weights = file.weights.unwrap_or(&usual_weights);
     let names = tensor_names(&ops);
     let read: HashSet<_> = ops
         .iter()
@@ -57,18 +67,14 @@ pub fn read(text: &[u8], weights: &Path) -> Result<Model> {
     };
     let (mut main, mut inputs) = (Body::default(), vec![]);
     for op in &ops {
-        let mut record = Record {
-            name: op.name.clone(),
-            version: 1,
-            outputs: vec![op.name.clone()],
-            ..Record::default()
-        };
+        let mut record =
+            Record { name: op.name.clone(), outputs: vec![op.name.clone()], ..Record::default() };
         if let Some(job::Port { blob_conf: blob, .. }) = &op.input_conf {
             let shape = blob
                 .shape
                 .dim
                 .iter()
-                .map(|&size| usize::try_from(size).map_or(Size::Open, Size::Fixed))
+                .map(|&size| usize::try_from(size).map_or(DeclaredSize::Open, DeclaredSize::Fixed))
                 .collect();
             main.inputs.push(op.name.clone());
             inputs.push(Input {
@@ -115,7 +121,7 @@ pub fn read(text: &[u8], weights: &Path) -> Result<Model> {
     } else {
         Layout::Nchw
     };
-    Ok(Model { main, inputs, functions: HashMap::new(), rules: RULES, layout })
+    Ok(SourceModel { main, inputs, functions: HashMap::new(), layout })
 }
 
 /// The tensors of each argument, with the arguments that `first` names in front.
@@ -172,9 +178,10 @@ fn dtype(code: i64) -> Result<DType> {
 fn read_variables(path: &Path) -> Result<BTreeMap<String, Tensor>> {
     let variables = files::map(path).and_then(numpy::read_npz).map(|archive| archive.tensors);
     variables.map_err(|problem| {
-        problem
-            .about(format_args!("the variables in {}", path.display()))
-            .remedy("save the variables with numpy.savez, and give the file with --weights")
+        problem.about(format_args!("the variables in {}", path.display())).remedy(remedy![
+            "save the variables with numpy.savez, and give the file with ",
+            Setting::Weights
+        ])
     })
 }
 
@@ -224,17 +231,17 @@ fn of_kind(kind: &str, value: &Value) -> Result<Attribute, String> {
             if kind.ends_with("datatype")
                 || kind.is_empty() && job::TYPE_NAMES.contains(&name.as_str()) =>
         {
-            json::as_enum(value, job::TYPE_NAMES).map(|code| Attribute::Int(code.into()))
+            protobuf_json::as_enum(value, job::TYPE_NAMES).map(|code| Attribute::Int(code.into()))
         }
         Value::String(text) if kind.is_empty() || kind.ends_with("string") => {
             Ok(Attribute::Text(text.clone()))
         }
         _ if kind.ends_with("float") => {
-            json::as_number::<f32>(value).map(|value| Attribute::Float(value.into()))
+            protobuf_json::as_number::<f32>(value).map(|value| Attribute::Float(value.into()))
         }
         _ if kind.ends_with("double") || kind.is_empty() && value.is_f64() => {
-            json::as_number(value).map(Attribute::Float)
+            protobuf_json::as_number(value).map(Attribute::Float)
         }
-        _ => json::as_number(value).map(Attribute::Int),
+        _ => protobuf_json::as_number(value).map(Attribute::Int),
     }
 }

@@ -9,29 +9,30 @@ use tosalize_legalize::formulas::{
 
 use super::rules::plus;
 use crate::import::node::Node;
-use crate::import::rule::{Rule, one};
+use crate::import::rule::Rule;
+use crate::import::rule::unversioned::one;
 use crate::import::shared::transposed_filters;
 
 const NO_INDICES: &str = "Without its indices.";
 
 pub const RULES: &[Rule] = &[
-    one("adaptive_avg_pool1d", 1, adaptive_average),
-    one("adaptive_avg_pool2d", 1, adaptive_average),
-    one("adaptive_avg_pool3d", 1, adaptive_average),
-    one("avg_pool_1d", 1, average_pool),
-    one("avg_pool_2d", 1, average_pool),
-    one("avg_pool_3d", 1, average_pool),
-    one("conv1d", 1, convolution),
-    one("conv2d", 1, convolution),
-    one("conv3d", 1, convolution),
-    one("deconv1d", 1, transposed_convolution),
-    one("deconv2d", 1, transposed_convolution),
-    one("deconv3d", 1, transposed_convolution),
-    one("max_pool_1d", 1, max_pool).note(NO_INDICES),
-    one("max_pool_2d", 1, max_pool).note(NO_INDICES),
-    one("max_pool_3d", 1, max_pool).note(NO_INDICES),
-    one("upsample_bilinear_2d", 1, |n| upsample(n, Filter::plain(Kernel::Linear))),
-    one("upsample_nearest_2d", 1, |n| upsample(n, Filter::Nearest(Rounding::Down))),
+    one("adaptive_avg_pool1d", adaptive_average),
+    one("adaptive_avg_pool2d", adaptive_average),
+    one("adaptive_avg_pool3d", adaptive_average),
+    one("avg_pool_1d", average_pool),
+    one("avg_pool_2d", average_pool),
+    one("avg_pool_3d", average_pool),
+    one("conv1d", convolution),
+    one("conv2d", convolution),
+    one("conv3d", convolution),
+    one("deconv1d", transposed_convolution),
+    one("deconv2d", transposed_convolution),
+    one("deconv3d", transposed_convolution),
+    one("max_pool_1d", max_pool).note(NO_INDICES),
+    one("max_pool_2d", max_pool).note(NO_INDICES),
+    one("max_pool_3d", max_pool).note(NO_INDICES),
+    one("upsample_bilinear_2d", |n| upsample(n, Filter::plain(Kernel::Linear))),
+    one("upsample_nearest_2d", |n| upsample(n, Filter::Nearest(Rounding::Down))),
 ];
 
 fn layout(n: &Node) -> Result<Layout> {
@@ -103,17 +104,10 @@ fn transposed_convolution<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
 
 /// The window with its own padding, and with what `ceil_mode` adds to that.
 fn pool_windows(n: &Node) -> Result<[Vec<Span>; 2]> {
-    let (own, axes, ceil_mode) = (
-        window(n, ["stride", "dilation", "padding"])?,
-        layout(n)?.spatial_axes(n.x().rank()),
-        n.flag("ceil_mode", false),
-    );
-    let whole = own
-        .iter()
-        .zip(axes)
-        .map(|(&span, axis)| if ceil_mode { with_ceil_mode(span, n.x().dim(axis)) } else { span })
-        .collect();
-    Ok([own, whole])
+    let (declared, layout) = (window(n, ["stride", "dilation", "padding"])?, layout(n)?);
+    let ceil_mode = n.flag("ceil_mode", false);
+    let whole = if ceil_mode { with_ceil_mode(&declared, n.x(), layout) } else { declared.clone() };
+    Ok([declared, whole])
 }
 
 fn max_pool<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
@@ -121,10 +115,10 @@ fn max_pool<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
 }
 
 fn average_pool<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let (x, layout, [own, whole]) = (n.x(), layout(n)?, pool_windows(n)?);
+    let (x, layout, [declared, whole]) = (n.x(), layout(n)?, pool_windows(n)?);
     let count: f64 = whole.iter().map(|span| span.size as f64).product();
     Ok(match (n.int("divisor_override", 0), n.flag("count_include_pad", true)) {
-        (0, true) => x.average_with_padding(layout, &whole, &own),
+        (0, true) => x.average_with_padding(layout, &whole, &declared),
         (0, false) => x.pool(Pooling::Average, layout, &whole),
         (divisor, _) => x.average_with_padding(layout, &whole, &whole) * (count / divisor as f64),
     })
@@ -156,7 +150,7 @@ fn reduce_bins(x: Val, kind: Reduction, axis: usize, bins: usize) -> Result<Val>
     }
     let reduced = |bin: usize| {
         let (start, end) = (bin * length / bins, ((bin + 1) * length).div_ceil(bins));
-        x.narrow(axis, start, end - start).reduce(kind, [axis])
+        x.section(axis, start, end - start).reduce(kind, [axis])
     };
     Ok(x.builder.concat(&(0..bins).map(reduced).collect::<Vec<_>>(), axis))
 }

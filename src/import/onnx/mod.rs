@@ -12,42 +12,60 @@ use prost::Message;
 use tosalize_dialects::nn::Layout;
 use tosalize_dialects::{Constant, Diagnostic, Result, problem};
 
-pub use self::rules::RULES;
-use self::tensors::Tensors;
-use super::model::{Attribute, Body, Function, Input, Model, Record, Size};
+use self::tensors::TensorReader;
+use super::front_end::{FrontEnd, ModelFile, Reader, Signature};
+use super::model::{Attribute, Body, DeclaredSize, Function, Input, Record, SourceModel};
+use crate::io::downloads;
 
 /// The newest version of the default domain whose changes the rules know.
 const NEWEST_OPSET: i64 = 26;
 
-/// External data is looked for beside `path`.
-pub fn read(bytes: Bytes, path: &Path) -> Result<Model> {
-    let model = proto::Model::decode(bytes).map_err(undecodable)?;
+pub const FRONT_END: FrontEnd = FrontEnd {
+    name: "ONNX",
+    readers: &[Reader {
+        signature: Signature::Binary { extension: "onnx", looks_like: starts_with_a_version },
+        read,
+    }],
+    rules: rules::RULES,
+    takes_weights: false,
+    tensor_name: |name| name,
+};
+
+fn starts_with_a_version(bytes: &[u8]) -> bool {
+    const VERSION_TAG: u8 = 0x08;
+    bytes.first() == Some(&VERSION_TAG)
+}
+
+fn read(&ModelFile { ref bytes, path, .. }: &ModelFile) -> Result<SourceModel> {
+    downloads::refuse_cut_off_onnx(bytes)?;
+    let model = proto::Model::decode(bytes.clone()).map_err(undecodable)?;
     let graph = model
         .graph
         .ok_or_else(|| problem!(Invalid, "the file has no graph: it is not an ONNX model"))?;
     if model.opsets.is_empty() {
         let problem = problem!(Invalid, "the model names no opset: it is incomplete or truncated");
-        return Err(problem.remedy(crate::downloads::AGAIN));
+        return Err(problem.remedy(downloads::AGAIN));
     }
-    let mut reader = Reader { tensors: Tensors::beside(path), versions: HashMap::new() };
-    reader.use_opsets(&model.opsets)?;
+    let mut translator =
+        Translator { tensors: TensorReader::beside(path), versions: HashMap::new() };
+    translator.use_opsets(&model.opsets)?;
     let inputs = graph.inputs.iter().map(input).collect();
-    let main = reader.graph(graph);
+    let main = translator.graph(graph);
     let mut functions = HashMap::new();
     for function in model.functions {
-        reader.use_opsets(&model.opsets)?;
-        reader.use_opsets(&function.opsets)?;
-        let nodes = function.nodes.into_iter().map(|node| reader.record(node)).collect();
+        translator.use_opsets(&model.opsets)?;
+        translator.use_opsets(&function.opsets)?;
+        let nodes = function.nodes.into_iter().map(|node| translator.record(node)).collect();
         let body =
             Body { inputs: function.inputs, outputs: function.outputs, nodes, ..Body::default() };
         let defaults =
-            function.defaults.into_iter().map(|default| reader.attribute(default)).collect();
+            function.defaults.into_iter().map(|default| translator.attribute(default)).collect();
         functions.insert(
             qualified(&function.domain, function.name, &function.overload),
             Function { body, defaults },
         );
     }
-    Ok(Model { main, inputs, functions, rules: RULES, layout: Layout::Nchw })
+    Ok(SourceModel { main, inputs, functions, layout: Layout::Nchw })
 }
 
 /// A file that holds one TensorProto.
@@ -55,7 +73,7 @@ pub fn read_tensor(bytes: Bytes, path: &Path) -> Result<Constant> {
     let tensor = proto::Tensor::decode(bytes);
     let tensor =
         tensor.map_err(|_| problem!(Invalid, "this is no ONNX tensor, or it is damaged"))?;
-    Tensors::beside(path).read(tensor)
+    TensorReader::beside(path).read(tensor)
 }
 
 fn undecodable(error: prost::DecodeError) -> Diagnostic {
@@ -66,7 +84,7 @@ fn undecodable(error: prost::DecodeError) -> Diagnostic {
             // Two of its messages end in the number of a wire type.
             let cause = if cause.parse::<u64>().is_ok() { "it is not protobuf" } else { cause };
             problem!(Invalid, "this is not an ONNX model, or it is damaged ({cause})")
-                .remedy(crate::downloads::AGAIN)
+                .remedy(downloads::AGAIN)
         }
     }
 }
@@ -93,9 +111,9 @@ fn input(info: &proto::ValueInfo) -> Input {
     };
     let size = |dim: &proto::Dimension| match dim.value.and_then(|size| usize::try_from(size).ok())
     {
-        Some(size) => Size::Fixed(size),
-        None if ["", "?", "None"].contains(&dim.name.as_str()) => Size::Open,
-        None => Size::Named(dim.name.clone()),
+        Some(size) => DeclaredSize::Fixed(size),
+        None if ["", "?", "None"].contains(&dim.name.as_str()) => DeclaredSize::Open,
+        None => DeclaredSize::Named(dim.name.clone()),
     };
     Input {
         dtype: tensors::dtype(ty.data_type.into()),
@@ -103,12 +121,12 @@ fn input(info: &proto::ValueInfo) -> Input {
     }
 }
 
-struct Reader<'p> {
-    tensors: Tensors<'p>,
+struct Translator<'p> {
+    tensors: TensorReader<'p>,
     versions: HashMap<String, i64>,
 }
 
-impl Reader<'_> {
+impl Translator<'_> {
     fn use_opsets(&mut self, opsets: &[proto::Opset]) -> Result<()> {
         self.versions
             .extend(opsets.iter().map(|opset| (own_domain(&opset.domain).into(), opset.version)));

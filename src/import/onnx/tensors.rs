@@ -5,11 +5,12 @@ use std::path::Path;
 
 use bytes::Bytes;
 use tosalize_dialects::{
-    Constant, DType, Listed, Result, Scalar, Tensor, bail, element_count, ensure, problem,
+    Constant, DType, Listed, Remedy, Result, Scalar, Tensor, bail, element_count, ensure, problem,
+    remedy,
 };
 
 use super::proto;
-use crate::import::beside;
+use crate::io::data_files;
 
 /// A sparse tensor is written out, which a small file must not make vast.
 const MOST_DENSE_ELEMENTS: usize = 1 << 28;
@@ -41,18 +42,18 @@ pub fn dtype(code: i64) -> Result<DType> {
         _ => bail!(Invalid, "{code} is not the number of an element type"),
     };
     Err(problem!(Unsupported, "TOSA has no {name} type")
-        .remedy("export the model without it, or cut the graph before it with --output-node"))
+        .remedy(remedy!["export the model without it, or ", Remedy::cut_graph()]))
 }
 
 /// Reads tensors, with each file of external data mapped once.
-pub struct Tensors<'p> {
+pub struct TensorReader<'p> {
     model: &'p Path,
     mapped: HashMap<String, Result<Bytes>>,
 }
 
-impl<'p> Tensors<'p> {
-    pub fn beside(model: &'p Path) -> Tensors<'p> {
-        Tensors { model, mapped: HashMap::new() }
+impl<'p> TensorReader<'p> {
+    pub fn beside(model: &'p Path) -> TensorReader<'p> {
+        TensorReader { model, mapped: HashMap::new() }
     }
 
     pub fn read(&mut self, tensor: proto::Tensor) -> Result<Constant> {
@@ -139,7 +140,7 @@ impl<'p> Tensors<'p> {
         // Some writers give a length of 0 where they mean none.
         let length = Some(number("length", 0)?).filter(|&length| length > 0).unwrap_or(needed);
         let (offset, model) = (number("offset", 0)?, self.model);
-        let open = || beside::map(model, location);
+        let open = || data_files::map(model, location);
         let file = self.mapped.entry(location.into()).or_insert_with(open).clone()?;
         match offset.checked_add(length).filter(|&end| end <= file.len()) {
             Some(end) => Ok(file.slice(offset..end)),
@@ -148,7 +149,7 @@ impl<'p> Tensors<'p> {
                 "the data file {location:?} is truncated: it has {} bytes",
                 file.len()
             )
-            .remedy(crate::downloads::AGAIN)),
+            .remedy(crate::io::downloads::AGAIN)),
         }
     }
 }

@@ -12,7 +12,9 @@ use serde_json::Value;
 use tosalize_dialects::Listed;
 
 use super::Tables;
-use crate::load::{self, Imported};
+use crate::driver::Imported;
+use crate::driver::detect::{self, Contents};
+use crate::import::FrontEnd;
 use crate::{DType, Error, Graph, Model, Options, RunOptions, Tensor, Tensors, import, save_npz};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/recorded");
@@ -87,9 +89,11 @@ impl Case {
         if !self.variables.is_empty() {
             save_npz(options.weights.insert(folder.path().join("variables.npz")), &self.variables)?;
         }
-        let records = load::records(&model, &options).map_err(Error::one)?;
-        let records = import::Model { rules, ..records.expect("a framework's model") };
-        let graph = import::import(&records, &options).map_err(Error::new)?;
+        let Ok(Contents::Framework(framework)) = detect::open(&model) else { panic!("no model") };
+        let records = framework.read(&model, &options).map_err(Error::one)?;
+        let front_end = FrontEnd { rules, ..*framework.front_end };
+        let graph = import::import(&front_end, &records, &options.for_import(&front_end));
+        let graph = graph.map_err(Error::new)?;
         Imported::Nn(graph, records.layout).legalized(&model, &options).map_err(Error::new)
     }
 

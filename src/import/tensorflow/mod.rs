@@ -8,17 +8,15 @@ mod tensors;
 mod tfjs;
 
 use std::collections::{HashMap, HashSet};
-use std::path::Path;
 
 use bytes::Bytes;
 use prost::Message;
 use tosalize_dialects::nn::Layout;
 use tosalize_dialects::{Result, bail, problem};
 
-pub use self::rules::RULES;
-use super::json;
-use super::model::{Attribute, Body, Function, Input, Model, Record, Size};
-use crate::Options;
+use super::front_end::{FrontEnd, ModelFile, Reader, Signature};
+use super::model::{Attribute, Body, DeclaredSize, Function, Input, Record, SourceModel};
+use crate::io::protobuf_json;
 
 const MOST_RESULTS: usize = 1 << 16;
 /// The operators of loops that are cycles in the graph. They are refused, by their own rule.
@@ -44,22 +42,51 @@ const HINTS: &[&str] = &[
     "use_cudnn_on_gpu",
 ];
 
-pub fn read_binary(bytes: Bytes) -> Result<Model> {
+pub const FRONT_END: FrontEnd = FrontEnd {
+    name: "TensorFlow",
+    readers: &[
+        Reader {
+            signature: Signature::Binary { extension: "pb", looks_like: is_graph_def },
+            read: read_binary,
+        },
+        Reader {
+            signature: Signature::Json { key: "modelTopology", format: "TF.js" },
+            read: read_tfjs,
+        },
+        Reader {
+            signature: Signature::Json { key: "node", format: "TensorFlow" },
+            read: read_json,
+        },
+    ],
+    rules: rules::RULES,
+    takes_weights: false,
+    // TensorFlow's own name for the tensor `x` is `x:0`.
+    tensor_name: |name| name.strip_suffix(":0").unwrap_or(name),
+};
+
+/// A GraphDef opens with a node, where ONNX has its version. That tag is also a newline, but no text
+/// holds the tag of the node's operator.
+fn is_graph_def(bytes: &[u8]) -> bool {
+    const NODE_TAG: u8 = 0x0a;
+    const OPERATOR_TAG: u8 = 0x12;
+    bytes.first() == Some(&NODE_TAG) && bytes.contains(&OPERATOR_TAG)
+}
+
+fn read_binary(file: &ModelFile) -> Result<SourceModel> {
     let remedy = "give a frozen GraphDef: a SavedModel has to go through convert_variables_to_constants_v2 first";
-    let graph = proto::Graph::decode(bytes).map_err(|error| {
+    let graph = proto::Graph::decode(file.bytes.clone()).map_err(|error| {
         problem!(Invalid, "this is not a GraphDef, or it is truncated or damaged ({error})")
             .remedy(remedy)
     })?;
     model(graph, None, vec![])
 }
 
-pub fn read_json(text: &[u8]) -> Result<Model> {
-    model(json::parse(text, "a TensorFlow GraphDef")?, None, vec![])
+fn read_json(file: &ModelFile) -> Result<SourceModel> {
+    model(protobuf_json::parse(&file.bytes, "a TensorFlow GraphDef")?, None, vec![])
 }
 
-/// The shards are looked for beside `path`.
-pub fn read_tfjs(text: &[u8], path: &Path) -> Result<Model> {
-    let file: tfjs::Model = json::parse(text, "a TF.js graph model")?;
+fn read_tfjs(&ModelFile { ref bytes, path, .. }: &ModelFile) -> Result<SourceModel> {
+    let file: tfjs::Model = protobuf_json::parse(bytes, "a TF.js graph model")?;
     if file.format == "layers-model" || file.model_topology.node.is_empty() {
         return Err(problem!(Unsupported, "this is a TF.js layers model, which has no graph")
             .remedy("convert it with --output_format=tfjs_graph_model"));
@@ -73,23 +100,12 @@ pub fn read_tfjs(text: &[u8], path: &Path) -> Result<Model> {
     model(file.model_topology, Some(&tfjs::Weights::read(&file.weights_manifest, path)?), outputs)
 }
 
-/// TensorFlow's own name for the tensor `x` is `x:0`, and the options take either.
-pub fn with_plain_names(options: &Options) -> Options {
-    let plain = |name: &String| name.strip_suffix(":0").unwrap_or(name).to_owned();
-    Options {
-        outputs: options.outputs.iter().map(plain).collect(),
-        shapes: options.shapes.iter().map(|(name, shape)| (plain(name), shape.clone())).collect(),
-        bind: options.bind.iter().map(|(name, tensor)| (plain(name), tensor.clone())).collect(),
-        ..options.clone()
-    }
-}
-
 /// Without `outputs`, they are the results of the nodes that nothing consumes.
 fn model(
     graph: proto::Graph,
     weights: Option<&tfjs::Weights>,
     outputs: Vec<String>,
-) -> Result<Model> {
+) -> Result<SourceModel> {
     if graph.node.is_empty() {
         bail!(Invalid, "the graph has no nodes");
     }
@@ -139,10 +155,9 @@ fn model(
     } else {
         Layout::Nhwc
     };
-    Ok(Model {
+    Ok(SourceModel {
         inputs: placeholders.iter().map(input).collect(),
         functions: functions.collect(),
-        rules: RULES,
         layout,
         main,
     })
@@ -185,7 +200,7 @@ fn producer(reference: &str) -> &str {
 }
 
 fn input(node: &proto::Node) -> Input {
-    let size = |size: i64| usize::try_from(size).map_or(Size::Open, Size::Fixed);
+    let size = |size: i64| usize::try_from(size).map_or(DeclaredSize::Open, DeclaredSize::Fixed);
     let shape = node.attr.get("shape").and_then(|shape| match (&shape.shape, &shape.list) {
         (Some(shape), _) => {
             (!shape.unknown_rank).then(|| shape.dim.iter().map(|dim| size(dim.size)).collect())
@@ -248,12 +263,11 @@ fn body(
         Record {
             name: node.name,
             operator: node.op,
-            version: 1,
             inputs,
             outputs,
             attributes,
-            arguments: vec![],
             guarded_by,
+            ..Record::default()
         }
     };
     Body {

@@ -10,7 +10,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
-use crate::import::json::{self, number, numbers, some_number};
+use crate::io::protobuf_json::{self, number, numbers, some_number};
 
 pub const STRING: i32 = 7;
 
@@ -243,21 +243,21 @@ fn as_text(value: &Value) -> Result<Bytes, String> {
 }
 
 fn some_text<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Bytes>, D::Error> {
-    json::one(input, as_text).map(Some)
+    protobuf_json::one(input, as_text).map(Some)
 }
 
 fn texts<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Bytes>, D::Error> {
-    json::each(input, as_text)
+    protobuf_json::each(input, as_text)
 }
 
 /// A reference to a tensor counts as the tensor.
 fn as_type(value: &Value) -> Result<i32, String> {
     let plain = value.as_str().and_then(|name| name.strip_suffix("_REF")).map(Value::from);
-    json::as_enum(plain.as_ref().unwrap_or(value), TYPE_NAMES)
+    protobuf_json::as_enum(plain.as_ref().unwrap_or(value), TYPE_NAMES)
 }
 
 fn one_type<'de, D: Deserializer<'de>>(input: D) -> Result<i32, D::Error> {
-    json::one(input, as_type)
+    protobuf_json::one(input, as_type)
 }
 
 fn some_type<'de, D: Deserializer<'de>>(input: D) -> Result<Option<i32>, D::Error> {
@@ -265,7 +265,7 @@ fn some_type<'de, D: Deserializer<'de>>(input: D) -> Result<Option<i32>, D::Erro
 }
 
 fn types<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<i32>, D::Error> {
-    json::each(input, as_type)
+    protobuf_json::each(input, as_type)
 }
 
 fn attributes<'de, D: Deserializer<'de>>(

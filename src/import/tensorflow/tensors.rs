@@ -1,7 +1,7 @@
 //! TensorFlow's tensors.
 
 use tosalize_dialects::{
-    Constant, DType, Listed, Result, Scalar, Tensor, bail, element_count, ensure, problem,
+    Constant, DType, Listed, Remedy, Result, Scalar, Tensor, bail, element_count, ensure, problem,
 };
 
 use super::proto;
@@ -35,7 +35,7 @@ pub fn dtype(code: i64) -> Result<DType> {
         }
         other => {
             return Err(problem!(Unsupported, "TOSA has no {} type", other.to_lowercase())
-                .remedy("cut the graph before it with --output-node"));
+                .remedy(Remedy::cut_graph()));
         }
     })
 }

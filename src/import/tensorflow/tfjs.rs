@@ -8,7 +8,7 @@ use serde::Deserialize;
 use tosalize_dialects::{Constant, DType, Result, Scalar, Tensor, bail, element_count, problem};
 
 use super::{proto, tensors};
-use crate::import::beside;
+use crate::io::data_files;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -56,7 +56,7 @@ impl Weights {
     pub fn read(groups: &[Group], model: &Path) -> Result<Weights> {
         let mut constants = HashMap::new();
         for group in groups {
-            let shards = group.paths.iter().map(|path| beside::map(model, path));
+            let shards = group.paths.iter().map(|path| data_files::map(model, path));
             let shards = shards.collect::<Result<Vec<_>>>()?;
             let mut rest =
                 if let [only] = &shards[..] { only.clone() } else { shards.concat().into() };
@@ -131,7 +131,7 @@ impl Weight {
         }
         let (wanted, stored) = (
             dtype(&self.dtype)?,
-            dtype(self.quantization.as_ref().map_or(&self.dtype, |own| &own.dtype))?,
+            dtype(self.quantization.as_ref().map_or(&self.dtype, |stored| &stored.dtype))?,
         );
         let constant = Constant::from_bytes(
             stored,

@@ -138,10 +138,10 @@ fn broadcast(operands: &[&Type], guards: &mut Guards) -> Result<Shape> {
     let (first, mut shape) = (operands[0], operands[0].shape.clone());
     for other in &operands[1..] {
         ensure!(other.rank() == first.rank(), "the ranks of {first} and {other} differ");
-        for (joint, &own) in shape.iter_mut().zip(&other.shape) {
+        for (joint, &size) in shape.iter_mut().zip(&other.shape) {
             let mismatch =
                 || problem!(Invalid, "the shapes of {first} and {other} do not broadcast");
-            *joint = guards.broadcast(*joint, own).ok_or_else(mismatch)?;
+            *joint = guards.broadcast(*joint, size).ok_or_else(mismatch)?;
         }
     }
     Ok(shape)

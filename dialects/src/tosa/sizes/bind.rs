@@ -10,7 +10,7 @@ use crate::{Dim, DimForm, Graph, Guard, Guards, Listed, Node, NodeId, Op, Result
 /// The static graph that a verified dynamic one is for these input shapes, if it takes them.
 pub fn with_input_shapes(graph: &Graph, shapes: &[Vec<usize>]) -> Result<Graph> {
     let declared = graph.types(&graph.inputs);
-    let sizes = Sizes::of(&declared, shapes);
+    let sizes = SymbolValues::of(&declared, shapes);
     let mut inputs = vec![];
     for ((port, ty), shape) in graph.inputs.iter().zip(&declared).zip(shapes) {
         let (name, given) = (&port.name, Type::fixed(ty.dtype, shape));
@@ -32,10 +32,10 @@ pub fn with_input_shapes(graph: &Graph, shapes: &[Vec<usize>]) -> Result<Graph> 
 }
 
 /// The values of the inputs' symbols.
-struct Sizes(HashMap<&'static str, Dim>);
+struct SymbolValues(HashMap<&'static str, Dim>);
 
-impl Sizes {
-    fn of(inputs: &[Type], shapes: &[Vec<usize>]) -> Sizes {
+impl SymbolValues {
+    fn of(inputs: &[Type], shapes: &[Vec<usize>]) -> SymbolValues {
         let mut values = HashMap::new();
         let axes = inputs.iter().zip(shapes).flat_map(|(ty, shape)| ty.shape.iter().zip(shape));
         for (dim, &size) in axes {
@@ -43,7 +43,7 @@ impl Sizes {
                 values.entry(name).or_insert(size.into());
             }
         }
-        Sizes(values)
+        SymbolValues(values)
     }
 
     fn dim(&self, dim: Dim) -> Dim {

@@ -3,7 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 
 use crate::tosa::{Attr, Opcode, TosaOp};
-use crate::{DType, Dim, DimForm, Graph, Guard, Node, NodeId, Op, Origin, Result, Type, Value};
+use crate::{
+    Assignment, DType, Dim, DimForm, Graph, Guard, Node, NodeId, Op, Origin, Result, Type, Value,
+    remedy,
+};
 use crate::{bail, problem};
 
 /// The same graph with only numbers in its constant shapes, and assertions in place of guards.
@@ -192,7 +195,7 @@ impl Program {
             DimForm::Symbol(name) => {
                 let problem =
                     problem!(NotStatic, "it needs {dim}, which no input of its region has");
-                return Err(problem.remedy(format!("add --dim {name}=N")));
+                return Err(problem.remedy(remedy!["add ", Assignment::Dim(name.to_string())]));
             }
             DimForm::Int(_) | DimForm::Undefined => bail!(Limit, "a size overflows"),
         };

@@ -122,7 +122,7 @@ impl<'b> Convolution<'b> {
         let last = x.rank() - 1;
         let group = |index: usize| {
             let part = |x: Val<'b>, axis| {
-                x.narrow(axis, x.dim(axis) / self.groups * index, x.dim(axis) / self.groups)
+                x.section(axis, x.dim(axis) / self.groups * index, x.dim(axis) / self.groups)
             };
             convolve(
                 Convolution {
@@ -153,7 +153,7 @@ impl<'b> Convolution<'b> {
     fn by_taps(self, x: Val<'b>, window: &[Span]) -> Val<'b> {
         let inner = if window.len() > 1 { &window[1..] } else { &[Span::default()][..] };
         let term = |(tap, x): (usize, Val<'b>)| {
-            let (weights, rows) = (self.weights.narrow(1, tap, 1), x.merge(0..2));
+            let (weights, rows) = (self.weights.section(1, tap, 1), x.merge(0..2));
             let (weights, rows) = if window.len() > 1 {
                 (weights.squeeze(&[1]), rows)
             } else {

@@ -138,7 +138,7 @@ fn sum_of_products<'b>(a: Val<'b>, b: Val<'b>, axis: usize) -> Val<'b> {
     };
     let step = (depth / (count / MOST_PRODUCTS + 1).min(MOST_PARTS)).max(1);
     let part = |start: i64| {
-        let [a, b] = [a, b].map(|x| x.narrow(axis, start, step.min(depth - start)));
+        let [a, b] = [a, b].map(|x| x.section(axis, start, step.min(depth - start)));
         reduce(a * b, Reduction::Sum, &[axis])
     };
     (step..depth).step_by(step as usize).fold(part(0), |sum, start| sum + part(start))

@@ -75,10 +75,10 @@ fn gather<'b>(data: &Pending<'b>, indices: &Pending<'b>, axis: usize) -> Pending
     let result = data
         .builder
         .apply(Nn::Gather { axis: physical_axis, batch: 0 }, &[data, indices.logical()]);
-    let expand = |&own: &usize| match own.cmp(&axis) {
-        std::cmp::Ordering::Less => own..own + 1,
-        std::cmp::Ordering::Equal => own..own + added,
-        std::cmp::Ordering::Greater => own + added - 1..own + added,
+    let expand = |&old_axis: &usize| match old_axis.cmp(&axis) {
+        std::cmp::Ordering::Less => old_axis..old_axis + 1,
+        std::cmp::Ordering::Equal => old_axis..old_axis + added,
+        std::cmp::Ordering::Greater => old_axis + added - 1..old_axis + added,
     };
     Pending::new(result, &order.iter().flat_map(expand).collect::<Vec<_>>())
 }

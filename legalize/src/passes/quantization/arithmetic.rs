@@ -4,12 +4,12 @@ use tosalize_dialects::nn::{Func, Nn};
 use tosalize_dialects::{DType, Scalar, Tensor};
 
 use super::fixed::{Channel, SUM_STEPS, reals};
-use super::{Curve, Fixed, Followed, products};
+use super::{Curve, Fixed, Operand, products};
 
 /// A constant is added in the steps that a tensor has if that loses no more of its range than this.
 const NEGLIGIBLE: f64 = 1e-6;
 
-pub fn elementwise<'b>(func: Func, operands: &[Followed<'b>]) -> Option<Fixed<'b>> {
+pub fn elementwise<'b>(func: Func, operands: &[Operand<'b>]) -> Option<Fixed<'b>> {
     let fixed = |index: usize| operands[index].fixed();
     let both = |bound: fn(f64, f64) -> f64| {
         Fixed::joined(&[fixed(0)?, fixed(1)?], bound, |parts| parts[0].zip(func, parts[1]))
@@ -75,9 +75,9 @@ fn times_vector<'b>(x: &Fixed<'b>, factors: &Tensor) -> Option<Fixed<'b>> {
     let factors = is_per_channel(x, factors)
         .then(|| factors.floats())
         .filter(|factors| factors.iter().all(|factor| factor.is_finite()))?;
-    let scaled = |(own, &factor): (&Channel, &f64)| {
+    let scaled = |(channel, &factor): (&Channel, &f64)| {
         let size = if factor == 0.0 { 1.0 } else { factor.abs() };
-        Channel { scale: own.scale * size, zero: 0, most: own.most * size }
+        Channel { scale: channel.scale * size, zero: 0, most: channel.most * size }
     };
     let channels = x
         .channels
@@ -100,7 +100,7 @@ fn times_vector<'b>(x: &Fixed<'b>, factors: &Tensor) -> Option<Fixed<'b>> {
     ))
 }
 
-fn select<'b>(operands: &[Followed<'b>]) -> Option<Fixed<'b>> {
+fn select<'b>(operands: &[Operand<'b>]) -> Option<Fixed<'b>> {
     let [condition, then, otherwise] = operands else { return None };
     let branches = [then.fixed()?, otherwise.fixed()?];
     if condition.form.is_none() && is_leaky_relu(operands) {
@@ -116,7 +116,7 @@ fn select<'b>(operands: &[Followed<'b>]) -> Option<Fixed<'b>> {
 }
 
 /// Whether the operands of a Select are `0 > x`, `x · slope` and `x`, with one constant slope or several.
-fn is_leaky_relu(operands: &[Followed]) -> bool {
+fn is_leaky_relu(operands: &[Operand]) -> bool {
     let of = |index: usize, func: Func| {
         operands[index].value.produced_by(|op| *op == Nn::Map(func)).map(|(_, inner)| inner)
     };

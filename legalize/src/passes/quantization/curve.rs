@@ -105,7 +105,7 @@ impl<'b> Curve<'b> {
     /// An argument at which the function has this value.
     pub fn argument_of(&self, value: Scalar) -> Option<Scalar> {
         Some(Scalar::Int(
-            self.numbers().iter().position(|&own| own == value.float())? as i128 - 128,
+            self.numbers().iter().position(|&number| number == value.float())? as i128 - 128,
         ))
     }
 

@@ -245,7 +245,7 @@ impl<'b> Fixed<'b> {
 
     pub fn times(&self, other: &Fixed<'b>) -> Option<Fixed<'b>> {
         // The steps of the two multiply to at most 2^30. A small factor leaves more to the other.
-        let share = |own: &Fixed, other: &Fixed| match own.channels[..] {
+        let share = |side: &Fixed, other: &Fixed| match side.channels[..] {
             [only] if only.steps() <= FACTOR_STEPS => only.steps() + 1.0,
             _ if other.channels.len() == 1 => {
                 (SUM_STEPS / (other.channels[0].steps() + 1.0)).max(FACTOR_STEPS)

@@ -19,8 +19,8 @@ pub fn quantize_interface(
     settings: &Settings,
 ) -> Outcome<(Graph, BTreeMap<String, Quantization>)> {
     let (builder, uses, mut ports) = (builder_for(graph, settings), graph.uses(), BTreeMap::new());
-    let parameters = |like: DType, (dtype, own): Stored| {
-        (builder.scalar(like, own.scale), builder.scalar(dtype, own.zero_point))
+    let parameters = |like: DType, (dtype, quantization): Stored| {
+        (builder.scalar(like, quantization.scale), builder.scalar(dtype, quantization.zero_point))
     };
     let inputs = graph.inputs.iter().map(|port| {
         let ty = graph.ty(port.value);

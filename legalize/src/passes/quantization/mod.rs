@@ -1,6 +1,6 @@
 //! Fuses quantized graphs into integer-only ones.
 //!
-//! Every float value that comes from a Dequantize is also followed in an integer form: a [`Curve`]
+//! Every float value that comes from a Dequantize also has an integer form: a [`Curve`]
 //! while it is a function of one 8-bit tensor, and [`Fixed`] point after that. A Quantize takes the
 //! integer form, and the float operators die. Where no form reaches it, or its error bound exceeds
 //! half a step, they stay.
@@ -46,7 +46,7 @@ impl Quantization {
 
 /// A value of the new graph, and how to get it from integers.
 #[derive(Clone)]
-struct Followed<'b> {
+struct Operand<'b> {
     value: Val<'b>,
     form: Option<Form<'b>>,
 }
@@ -56,7 +56,7 @@ enum Form<'b> {
     Curve(Curve<'b>),
     Fixed(Fixed<'b>),
     /// A concatenation whose parts have not been brought to one scale yet.
-    Parts(Vec<Followed<'b>>, usize),
+    Parts(Vec<Operand<'b>>, usize),
 }
 
 pub fn fuse_quantization(graph: Graph, settings: &Settings) -> Outcome<Graph> {
@@ -80,23 +80,22 @@ fn fuse(graph: &Graph, settings: &Settings) -> Outcome<Graph> {
     let (builder, depths) = (builder_for(graph, settings), depths(graph));
     let input = |port: &Port| builder.input(&port.name, graph.ty(port.value).clone()).into();
     let inputs = graph.inputs.iter().map(input);
-    let outputs =
-        walk(&builder, graph, &graph.uses(), inputs, |_, node, operands: &[Followed]| {
-            let mut operands = operands.to_vec();
-            if is_longer_branch_first(node, &depths)
-                && operands.iter().all(|operand| operand.form.is_some())
-            {
-                operands.reverse();
+    let outputs = walk(&builder, graph, &graph.uses(), inputs, |_, node, operands: &[Operand]| {
+        let mut operands = operands.to_vec();
+        if is_longer_branch_first(node, &depths)
+            && operands.iter().all(|operand| operand.form.is_some())
+        {
+            operands.reverse();
+        }
+        let plain: Few<_> = operands.iter().map(|operand| operand.value).collect();
+        let results = copy(&builder, node, &plain, &|region| fuse(region, settings))?;
+        Ok(match (&node.op, &results[..]) {
+            (Op::Nn(op), &[value]) if node.regions.is_empty() && !value.is_poison() => {
+                Few::from_iter([with_integer_form(op, &operands, value)])
             }
-            let plain: Few<_> = operands.iter().map(|operand| operand.value).collect();
-            let results = copy(&builder, node, &plain, &|region| fuse(region, settings))?;
-            Ok(match (&node.op, &results[..]) {
-                (Op::Nn(op), &[value]) if node.regions.is_empty() && !value.is_poison() => {
-                    Few::from_iter([follow(op, &operands, value)])
-                }
-                _ => results.into_iter().map(Followed::from).collect(),
-            })
-        })?;
+            _ => results.into_iter().map(Operand::from).collect(),
+        })
+    })?;
     for (port, output) in graph.outputs.iter().zip(outputs) {
         builder.output(&port.name, output.value);
     }
@@ -120,18 +119,20 @@ fn is_longer_branch_first(node: &Node, depths: &[u32]) -> bool {
     node.op == Op::Nn(Nn::Map(Func::Add)) && depth(0) > depth(1)
 }
 
-fn follow<'b>(op: &Nn, operands: &[Followed<'b>], value: Val<'b>) -> Followed<'b> {
+fn with_integer_form<'b>(op: &Nn, operands: &[Operand<'b>], value: Val<'b>) -> Operand<'b> {
     let &Nn::Map(Func::Quantize { to: to @ (DType::I8 | DType::U8), ties_up }) = op else {
-        return Followed { value, form: operators::form_of(op, operands, value) };
+        return Operand { value, form: operators::form_of(op, operands, value) };
     };
-    let Some(own) = Quantization::of(operands[1].value, operands[2].value)
+    let Some(declared) = Quantization::of(operands[1].value, operands[2].value)
         .filter(|_| value.constant().is_none())
     else {
         return value.into();
     };
     // Everything is computed in i8, and an unsigned tensor is that plus 128.
-    let target =
-        Quantization { zero_point: own.zero_point - if to == DType::U8 { 128 } else { 0 }, ..own };
+    let target = Quantization {
+        zero_point: declared.zero_point - if to == DType::U8 { 128 } else { 0 },
+        ..declared
+    };
     let (b, x) = (value.builder, &operands[0]);
     let in_float = |x: Val<'b>| {
         b.apply(
@@ -144,19 +145,19 @@ fn follow<'b>(op: &Nn, operands: &[Followed<'b>], value: Val<'b>) -> Followed<'b
         .unwrap_or_else(|| in_float(x.value))
         .broadcast_to(&value.shape());
     let curve = Curve::of_integers(q, to);
-    Followed {
+    Operand {
         value: if to == DType::U8 { q.cast(to) ^ 0x80 } else { q },
         form: Some(Form::Curve(curve)),
     }
 }
 
-impl<'b> From<Val<'b>> for Followed<'b> {
-    fn from(value: Val<'b>) -> Followed<'b> {
-        Followed { value, form: None }
+impl<'b> From<Val<'b>> for Operand<'b> {
+    fn from(value: Val<'b>) -> Operand<'b> {
+        Operand { value, form: None }
     }
 }
 
-impl<'b> Followed<'b> {
+impl<'b> Operand<'b> {
     /// In i8, without floats. `in_float` is the same quantization, to be applied to constants.
     fn quantized(
         &self,
@@ -205,7 +206,7 @@ impl<'b> Followed<'b> {
             Some(Form::Curve(curve)) => curve.fixed(),
             Some(Form::Fixed(fixed)) => Some(fixed.clone()),
             Some(Form::Parts(parts, axis)) => {
-                let parts = parts.iter().map(Followed::fixed).collect::<Option<Vec<_>>>()?;
+                let parts = parts.iter().map(Operand::fixed).collect::<Option<Vec<_>>>()?;
                 Fixed::joined(&parts, f64::max, |parts| self.value.builder.concat(parts, *axis))
             }
             None => Fixed::of_constant(self.value),

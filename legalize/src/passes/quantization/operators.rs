@@ -4,12 +4,12 @@ use tosalize_dialects::DType;
 use tosalize_dialects::nn::{Func, Nn, Pooling, Reduction, Span, inverse};
 
 use super::fixed::{SUM_STEPS, TOTAL_STEPS};
-use super::{Curve, Fixed, Followed, Form, Quantization, arithmetic, products};
+use super::{Curve, Fixed, Form, Operand, Quantization, arithmetic, products};
 use crate::Val;
 use crate::formulas::integer::{self, Shares};
 
 /// `None` if the result has to stay in float.
-pub fn form_of<'b>(op: &Nn, operands: &[Followed<'b>], result: Val<'b>) -> Option<Form<'b>> {
+pub fn form_of<'b>(op: &Nn, operands: &[Operand<'b>], result: Val<'b>) -> Option<Form<'b>> {
     let is_source = *op == Nn::Map(Func::Dequantize);
     if !is_source && operands.iter().all(|operand| operand.form.is_none()) {
         return None;
@@ -20,9 +20,9 @@ pub fn form_of<'b>(op: &Nn, operands: &[Followed<'b>], result: Val<'b>) -> Optio
         _ if !result.dtype().is_float() => None,
         &Nn::Concat { axis } => {
             // Parts of parts would be visited once for each path to them.
-            let flat = |part: &Followed<'b>| match part.form {
+            let flat = |part: &Operand<'b>| match part.form {
                 Some(Form::Parts(..)) => {
-                    Followed { value: part.value, form: part.fixed().map(Form::Fixed) }
+                    Operand { value: part.value, form: part.fixed().map(Form::Fixed) }
                 }
                 _ => part.clone(),
             };
@@ -53,7 +53,7 @@ fn picks_by_order(op: &Nn) -> bool {
     )
 }
 
-fn on_first<'b>(op: &Nn, first: Val<'b>, operands: &[Followed<'b>]) -> Val<'b> {
+fn on_first<'b>(op: &Nn, first: Val<'b>, operands: &[Operand<'b>]) -> Val<'b> {
     first.builder.apply(
         op.clone(),
         &[first]
@@ -63,7 +63,7 @@ fn on_first<'b>(op: &Nn, first: Val<'b>, operands: &[Followed<'b>]) -> Val<'b> {
     )
 }
 
-fn curve_of<'b>(op: &Nn, operands: &[Followed<'b>]) -> Option<Curve<'b>> {
+fn curve_of<'b>(op: &Nn, operands: &[Operand<'b>]) -> Option<Curve<'b>> {
     if let &Nn::Map(func) = op {
         let curve = Curve::mapped(
             func,
@@ -81,8 +81,10 @@ fn curve_of<'b>(op: &Nn, operands: &[Followed<'b>]) -> Option<Curve<'b>> {
         }
         Nn::Pad { pads, value } => curve.argument.pad(pads, curve.argument_of(*value)?),
         &Nn::Concat { axis } => {
-            let part = |part: &Followed<'b>| {
-                part.curve().filter(|own| own.numbers() == curve.numbers()).map(|own| own.argument)
+            let part = |part: &Operand<'b>| {
+                part.curve()
+                    .filter(|other| other.numbers() == curve.numbers())
+                    .map(|other| other.argument)
             };
             curve
                 .argument
@@ -95,15 +97,15 @@ fn curve_of<'b>(op: &Nn, operands: &[Followed<'b>]) -> Option<Curve<'b>> {
 }
 
 /// What a Dequantize makes of the i8 argument of its integers, if they are that plus an offset.
-fn of_argument(operands: &[Followed]) -> Option<Quantization> {
-    let (integers, own) =
+fn of_argument(operands: &[Operand]) -> Option<Quantization> {
+    let (integers, quantization) =
         (operands[0].curve()?.numbers(), Quantization::of(operands[1].value, operands[2].value)?);
-    let zero_point = own.zero_point - (integers[0] as i32 + 128);
+    let zero_point = quantization.zero_point - (integers[0] as i32 + 128);
     (integers.windows(2).all(|pair| pair[1] == pair[0] + 1.0) && DType::I8.holds(zero_point.into()))
-        .then_some(Quantization { zero_point, ..own })
+        .then_some(Quantization { zero_point, ..quantization })
 }
 
-fn fixed_of<'b>(op: &Nn, operands: &[Followed<'b>]) -> Option<Fixed<'b>> {
+fn fixed_of<'b>(op: &Nn, operands: &[Operand<'b>]) -> Option<Fixed<'b>> {
     let x = || operands[0].fixed();
     match op {
         &Nn::Map(func) => arithmetic::elementwise(func, operands),
@@ -137,7 +139,7 @@ fn fixed_of<'b>(op: &Nn, operands: &[Followed<'b>]) -> Option<Fixed<'b>> {
 }
 
 /// Scales by channel survive only where the channels do.
-fn moved<'b>(op: &Nn, x: Fixed<'b>, operands: &[Followed<'b>]) -> Option<Fixed<'b>> {
+fn moved<'b>(op: &Nn, x: Fixed<'b>, operands: &[Operand<'b>]) -> Option<Fixed<'b>> {
     let last = x.q.rank().saturating_sub(1);
     let axis = match op {
         _ if x.channels.len() == 1 => Some(0),

@@ -4,11 +4,11 @@ use tosalize_dialects::nn::{Accumulation, Layout, Nn, Span};
 use tosalize_dialects::{DType, Dim, Tensor};
 
 use super::fixed::{Channel, MOST_STEPS, reals};
-use super::{Fixed, Followed};
+use super::{Fixed, Operand};
 use crate::Val;
 
 /// A convolution or a matrix product. The second operand may have a scale for each output channel.
-pub fn product<'b>(op: &Nn, operands: &[Followed<'b>]) -> Option<Fixed<'b>> {
+pub fn product<'b>(op: &Nn, operands: &[Operand<'b>]) -> Option<Fixed<'b>> {
     let (x, weights) = (operands[0].fixed()?, operands[1].fixed().filter(Fixed::is_exact_i8)?);
     let bias = operands.get(2).map_or(Some(None), |bias| reals(bias.value).map(Some))?;
     let last = weights.q.rank() - 1;
@@ -63,7 +63,7 @@ fn sums_of_products<'b>(
             let ones = weights.q.like(1).broadcast_to(&weights.q.shape());
             let is_grouped =
                 matches!(op, Nn::Conv { groups: 2.., .. } | Nn::ConvTranspose { groups: 2.., .. });
-            let windows = multiply(if is_grouped { ones } else { ones.narrow(outputs, 0, 1) }, 0);
+            let windows = multiply(if is_grouped { ones } else { ones.section(outputs, 0, 1) }, 0);
             multiply(weights.q, 0)
                 - windows * b.vector(DType::I32, zeros.into_iter().map(i32::from))
         }
@@ -79,14 +79,14 @@ fn bounds(
     terms: f64,
     bias: &[f64],
 ) -> Option<Vec<Channel>> {
-    let channel = |own: &Channel, steps: f64| Channel {
-        scale: input.scale * own.scale,
+    let channel = |filter: &Channel, steps: f64| Channel {
+        scale: input.scale * filter.scale,
         zero: 0,
-        most: input.most * own.scale * steps,
+        most: input.most * filter.scale * steps,
     };
     let loose: Vec<_> =
-        weights.channels.iter().map(|own| channel(own, own.steps() * terms)).collect();
-    let has_room = |(own, real): (&Channel, &f64)| real.abs() / own.scale < own.room();
+        weights.channels.iter().map(|filter| channel(filter, filter.steps() * terms)).collect();
+    let has_room = |(filter, real): (&Channel, &f64)| real.abs() / filter.scale < filter.room();
     if loose.iter().cycle().zip(bias.iter().cycle()).take(loose.len().max(bias.len())).all(has_room)
     {
         return Some(loose);
@@ -96,11 +96,11 @@ fn bounds(
     let close: Vec<_> = sizes
         .iter()
         .zip(weights.channels.iter().cycle())
-        .map(|(&size, own)| channel(own, size))
+        .map(|(&size, filter)| channel(filter, size))
         .collect();
     // With different zero points, the products and their correction are summed apart.
-    let is_split = weights.channels.iter().any(|own| own.zero != weights.channels[0].zero);
-    (close.iter().all(|own| own.room() > 0.0)
+    let is_split = weights.channels.iter().any(|each| each.zero != weights.channels[0].zero);
+    (close.iter().all(|each| each.room() > 0.0)
         && (!is_split || input.steps() * 128.0 * terms < MOST_STEPS))
         .then_some(close)
 }
@@ -126,15 +126,18 @@ pub fn biased(channels: &[Channel], bias: &[f64]) -> Option<(Vec<Channel>, Vec<f
     let pairs =
         || channels.iter().cycle().zip(bias.iter().cycle()).take(channels.len().max(bias.len()));
     let steps: Vec<_> = pairs()
-        .map(|(own, real)| (real / own.scale).round().clamp(-own.room(), own.room()))
+        .map(|(channel, real)| {
+            (real / channel.scale).round().clamp(-channel.room(), channel.room())
+        })
         .collect();
     let error = pairs()
         .zip(&steps)
-        .map(|((own, real), steps)| (real - steps * own.scale).abs())
+        .map(|((channel, real), steps)| (real - steps * channel.scale).abs())
         .fold(0.0, f64::max);
-    let grown = pairs()
-        .zip(&steps)
-        .map(|((own, _), steps)| Channel { most: own.most + steps.abs() * own.scale, ..*own });
+    let grown = pairs().zip(&steps).map(|((channel, _), steps)| Channel {
+        most: channel.most + steps.abs() * channel.scale,
+        ..*channel
+    });
     let grown = if channels.len() == 1 {
         grown.max_by(|a, b| a.most.total_cmp(&b.most)).into_iter().collect()
     } else {

@@ -19,7 +19,7 @@ pub struct Analysis {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Effort {
+enum Precision {
     Full,
     /// For a trial of a loop's body. To try the loops within it too would take exponential time.
     Trial,
@@ -27,7 +27,7 @@ enum Effort {
 
 impl Analysis {
     pub fn of(graph: &Graph) -> Analysis {
-        let mut analysis = Analysis::forward(graph, &[], Effort::Full);
+        let mut analysis = Analysis::forward(graph, &[], Precision::Full);
         graph.outputs.iter().for_each(|port| analysis.raise(port.value, Usage::Output));
         while analysis.backward(graph) {}
         analysis
@@ -50,7 +50,7 @@ impl Analysis {
     }
 
     /// Inputs past the end of `inputs` are unknown.
-    fn forward(graph: &Graph, inputs: &[Facts], effort: Effort) -> Analysis {
+    fn forward(graph: &Graph, inputs: &[Facts], precision: Precision) -> Analysis {
         let given: FxHashMap<_, _> =
             graph.inputs.iter().map(|port| port.value.node).zip(inputs).collect();
         let mut all = Analysis {
@@ -62,7 +62,7 @@ impl Analysis {
             let operands: Few<_> = node.operands.iter().map(|&value| all.facts(value)).collect();
             all.starts.push(all.facts.len());
             if !node.regions.is_empty() {
-                let (results, regions) = through_regions(node, &operands, effort);
+                let (results, regions) = through_regions(node, &operands, precision);
                 all.facts.extend(results);
                 all.regions.insert(id, regions);
             } else if let (Op::Input, Some(&&facts)) = (&node.op, given.get(&id)) {
@@ -136,9 +136,13 @@ impl Analysis {
 }
 
 /// The facts of a node's results, and the analysis of each of its regions.
-fn through_regions(node: &Node, operands: &[Facts], effort: Effort) -> (Vec<Facts>, Vec<Analysis>) {
+fn through_regions(
+    node: &Node,
+    operands: &[Facts],
+    precision: Precision,
+) -> (Vec<Facts>, Vec<Analysis>) {
     let analyze = |inputs: &[Facts]| -> Vec<Analysis> {
-        node.regions.iter().map(|region| Analysis::forward(region, inputs, effort)).collect()
+        node.regions.iter().map(|region| Analysis::forward(region, inputs, precision)).collect()
     };
     let outputs = |all: &[Analysis], side: usize| all[side].of_ports(&node.regions[side].outputs);
     let joined = |a: Vec<Facts>, b| a.into_iter().zip(b).map(|(a, b)| a.join(b)).collect();
@@ -148,7 +152,7 @@ fn through_regions(node: &Node, operands: &[Facts], effort: Effort) -> (Vec<Fact
             (joined(outputs(&branches, 0), outputs(&branches, 1)), branches)
         }
         Op::Nn(Nn::While) => {
-            let state = loop_state(&node.regions[1], operands, effort);
+            let state = loop_state(&node.regions[1], operands, precision);
             let regions = analyze(&state);
             (joined(state, outputs(&regions, 1)), regions)
         }
@@ -157,7 +161,7 @@ fn through_regions(node: &Node, operands: &[Facts], effort: Effort) -> (Vec<Fact
 }
 
 /// What holds for the state of a loop before each of its turns.
-fn loop_state(body: &Graph, start: &[Facts], effort: Effort) -> Vec<Facts> {
+fn loop_state(body: &Graph, start: &[Facts], precision: Precision) -> Vec<Facts> {
     let mut state = start.to_vec();
     let mut changing = vec![];
     for (index, facts) in state.iter_mut().enumerate() {
@@ -166,9 +170,9 @@ fn loop_state(body: &Graph, start: &[Facts], effort: Effort) -> Vec<Facts> {
             changing.extend(is_64_bit_integer(facts.dtype).then_some(index));
         }
     }
-    let trials = if effort == Effort::Full && !changing.is_empty() { MOST_TRIALS } else { 0 };
+    let trials = if precision == Precision::Full && !changing.is_empty() { MOST_TRIALS } else { 0 };
     for trial in 0..trials {
-        let next = Analysis::forward(body, &state, Effort::Trial).of_ports(&body.outputs);
+        let next = Analysis::forward(body, &state, Precision::Trial).of_ports(&body.outputs);
         if changing.iter().all(|&index| state[index].covers(&next[index])) {
             return state;
         }

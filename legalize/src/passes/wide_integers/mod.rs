@@ -3,8 +3,9 @@
 //!
 //! It needs no composite operators. Afterwards a 64-bit integer is proved to fit 32 bits, or is
 //! ordinary index arithmetic that leads only to indices and outputs. Two words enter and leave a
-//! branch or a loop as two tensors. Where they have to leave the graph as one, a run checks them, and a note names the node. Only a cast to a float can round
-//! differently, by one unit in the last place.
+//! branch or a loop as two tensors. Where they have to leave the graph as one, a run checks them,
+//! and a note names the node. Only a cast to a float can round differently, by one unit in the last
+//! place.
 
 mod analysis;
 mod facts;

@@ -1,7 +1,7 @@
 //! Computes one node on values that may be held in two words.
 
 use tosalize_dialects::nn::{Func, Nn, Reduction};
-use tosalize_dialects::{DType, Node, Op, Origin, Scalar, Type, problem};
+use tosalize_dialects::{DType, Node, Op, Origin, Remedy, Scalar, Type, problem};
 
 use super::facts::{Facts, Usage, is_64_bit_integer};
 use crate::formulas::DoubleWord;
@@ -53,7 +53,7 @@ impl<'b> Held<'b> {
                 Unsupported,
                 "its result never fits 32 bits, and TOSA 1.0 has no 64-bit types"
             );
-            b.fail(problem.remedy("cut the graph before this node with --output-node"))
+            b.fail(problem.remedy(Remedy::cut_graph()))
         } else {
             if !facts.is_ordinary() {
                 b.note(MAY_OVERFLOW);

@@ -110,7 +110,7 @@ fn rotary_embedding<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     } else {
         ([2.into(), width / 2], 3)
     };
-    let [a, b] = [0, 1].map(|index| x.narrow(3, 0, width).regroup(3..4, &pairs).pick(side, index));
+    let [a, b] = [0, 1].map(|index| x.section(3, 0, width).regroup(3..4, &pairs).pick(side, index));
     let turned = n.builder.stack(&[a * cos - b * sin, a * sin + b * cos], side).merge(3..5);
-    Ok(like_input(n, n.builder.concat(&[turned, x.narrow(3, width, x.dim(3) - width)], 3)))
+    Ok(like_input(n, n.builder.concat(&[turned, x.section(3, width, x.dim(3) - width)], 3)))
 }

@@ -2,6 +2,7 @@
 
 use tosalize_dialects::{Constant, DType, Result, Tensor, ensure};
 use tosalize_legalize::Val;
+use tosalize_legalize::formulas::non_zero_positions;
 
 use super::dtype_or;
 use crate::import::node::Node;
@@ -43,13 +44,7 @@ fn eye_like<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
 }
 
 fn non_zero<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let x = n.constant(0)?.tensor();
-    let hits: Vec<_> = (0..x.len()).filter(|&index| x.get(index).float() != 0.0).collect();
-    let coordinates = (0..x.shape().len()).flat_map(|axis| {
-        let (size, stride) = (x.shape()[axis], x.shape()[axis + 1..].iter().product::<usize>());
-        hits.iter().map(move |hit| hit / stride % size)
-    });
-    Ok(n.builder.constant(Tensor::collect(DType::I64, &[x.shape().len(), hits.len()], coordinates)))
+    Ok(n.builder.constant(non_zero_positions(&n.constant(0)?.tensor())).transposed())
 }
 
 fn shape<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {

@@ -163,7 +163,8 @@ fn cast<'b>(n: &Node<'_, 'b>, to: DType) -> Val<'b> {
 pub fn cast_saturating(x: Val, to: DType, saturate: bool) -> Val {
     match to {
         DType::F8E4M3 | DType::F8E5M2 if saturate && x.dtype() != to => {
-            x.cast(x.dtype().max(DType::F32)).clamp(-greatest(to), greatest(to)).cast(to)
+            let wide = if x.dtype() == DType::F64 { x } else { x.cast(DType::F32) };
+            wide.clamp(-greatest(to), greatest(to)).cast(to)
         }
         _ => x.cast(to),
     }

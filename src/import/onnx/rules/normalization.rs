@@ -2,6 +2,7 @@
 
 use tosalize_dialects::{DType, Result, bail};
 use tosalize_legalize::Val;
+use tosalize_legalize::formulas::{self, LayerNorm};
 
 use super::{dtype_or, float_input, shaped_like};
 use crate::import::node::{Node, axes_in};
@@ -84,13 +85,12 @@ fn group_norm<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
 }
 
 fn layer_norm<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
-    let (x, stashed) = (n.x().widened(), dtype_or(n, "stash_type", DType::F32)?);
-    let [mean, variance] = x.moments(n.axis("axis", -1, x.rank())?..x.rank());
-    let inverse_deviation = (variance + epsilon(n)).rsqrt();
-    let scaled = (x - mean) * inverse_deviation * n.input(1).widened();
-    let y = n.optional(2).map_or(scaled, |bias| scaled + bias.widened());
+    let (x, stashed) = (n.x(), dtype_or(n, "stash_type", DType::F32)?);
+    let first_axis = n.axis("axis", -1, x.rank())?;
+    let LayerNorm { normalized, mean, inverse_deviation } =
+        formulas::layer_norm(x, first_axis, epsilon(n), Some(n.input(1)), n.optional(2));
     Ok(vec![
-        shaped_like(x, y)?.cast(n.x().dtype()),
+        shaped_like(x, normalized)?.cast(x.dtype()),
         mean.cast(stashed),
         inverse_deviation.cast(stashed),
     ])

@@ -25,19 +25,17 @@ fn kernel(n: &Node) -> Result<Vec<usize>> {
 
 /// The window with its own padding, and with what `ceil_mode` adds to that.
 fn windows(n: &Node, x: Val) -> Result<[Vec<Span>; 2]> {
-    let (own, ceil_mode) = (window(n, x, &kernel(n)?)?, n.flag("ceil_mode", false));
-    let whole = own
-        .iter()
-        .zip(2..)
-        .map(|(&span, axis)| if ceil_mode { with_ceil_mode(span, x.dim(axis)) } else { span })
-        .collect();
-    Ok([own, whole])
+    let declared = window(n, x, &kernel(n)?)?;
+    let ceil_mode = n.flag("ceil_mode", false);
+    let whole =
+        if ceil_mode { with_ceil_mode(&declared, x, Layout::Nchw) } else { declared.clone() };
+    Ok([declared, whole])
 }
 
 pub fn average_pool<'b>(n: &Node<'_, 'b>, x: Val<'b>) -> Result<Val<'b>> {
-    let [own, whole] = windows(n, x)?;
+    let [declared, whole] = windows(n, x)?;
     Ok(match n.flag("count_include_pad", false) {
-        true => x.average_with_padding(Layout::Nchw, &whole, &own),
+        true => x.average_with_padding(Layout::Nchw, &whole, &declared),
         false => x.pool(Pooling::Average, Layout::Nchw, &whole),
     })
 }

@@ -46,7 +46,7 @@ fn spread<'b>(n: &Node<'_, 'b>, parameter: Val<'b>) -> Result<Val<'b>> {
     Ok(if block == 0 {
         parameter.placed(axis, x.rank())
     } else {
-        parameter.repeat(axis, block).narrow(axis, 0, x.dim(axis))
+        parameter.repeat(axis, block).section(axis, 0, x.dim(axis))
     })
 }
 

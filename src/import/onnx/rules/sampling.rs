@@ -121,7 +121,30 @@ struct Bins<'b> {
     limit: Val<'b>,
 }
 
+/// How RoiAlign cuts up its regions.
+struct Grid {
+    /// `[regions, height, width]`
+    shape: [Dim; 3],
+    is_half_pixel: bool,
+    /// Along each axis of a bin. With 0, there is one for each pixel that the bin covers.
+    samples: i64,
+}
+
 impl<'b> Bins<'b> {
+    /// `axis` is 1 for the rows and 2 for the columns. A row of `corners` is `x1, y1, x2, y2`.
+    fn along(axis: usize, grid: &Grid, corners: Val<'b>, image: Val<'b>) -> Bins<'b> {
+        let (b, count) = (image.builder, grid.shape[axis]);
+        let [start, end] = [2 - axis, 4 - axis].map(|column| corners.pick(1, column).placed(0, 3));
+        let extent = if grid.is_half_pixel { end - start } else { (end - start).max(1.0) };
+        let length = extent / start.like_dim(count);
+        let samples = match grid.samples {
+            0 => length.ceil().cast(DType::I32).max(0),
+            fixed => b.scalar(DType::I32, fixed).with_rank(3),
+        };
+        let starts = start + b.iota(count).cast(image.dtype()).placed(axis, 3) * length;
+        Bins { starts, length, samples, limit: image.like_dim(image.dim(axis + 1)) }
+    }
+
     /// One sample of each bin, and whether it is near enough to the image to count.
     fn sample(&self, index: Val<'b>, shape: &[Dim]) -> (Taps<'b>, Val<'b>) {
         let dtype = self.length.dtype();
@@ -134,66 +157,60 @@ impl<'b> Bins<'b> {
 }
 
 fn roi_align<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let ([x, regions, batches], b) = (n.inputs().map(Val::widened), n.builder);
+    let [x, regions, batches] = n.inputs().map(Val::widened);
     ensure!(
         x.rank() == 4 && regions.rank() == 2,
         "it needs an image of rank 4 and a matrix of regions"
     );
-    let old = [("output_half_pixel", false), ("half_pixel", true)];
-    let centred = n.choice(
-        "coordinate_transformation_mode",
-        &if n.version() < 16 { old } else { [old[1], old[0]] },
-    )?;
-    let (kind, ratio) = (
-        n.choice("mode", &[("avg", Reduction::Sum), ("max", Reduction::Max)])?,
-        n.int("sampling_ratio", 0).clamp(0, 1 << 12),
-    );
-    let shape = [
-        regions.dim(0),
-        n.size("output_height", Some(1))?.into(),
-        n.size("output_width", Some(1))?.into(),
-    ];
-    let corners = regions * n.float("spatial_scale", 1.0) - if centred { 0.5 } else { 0.0 };
-    let [rows, columns] = [1, 2].map(|axis| {
-        let [start, end] = [2 - axis, 4 - axis].map(|column| corners.pick(1, column).placed(0, 3));
-        let length = if centred { end - start } else { (end - start).max(1.0) }
-            / start.like_dim(shape[axis]);
-        let samples = if ratio > 0 {
-            b.scalar(DType::I32, ratio).with_rank(3)
-        } else {
-            length.ceil().cast(DType::I32).max(0)
-        };
-        Bins {
-            starts: start + b.iota(shape[axis]).cast(x.dtype()).placed(axis, 3) * length,
-            length,
-            samples,
-            limit: x.like_dim(x.dim(axis + 1)),
-        }
-    });
-    let image = Taps::at(
-        batches.as_index(x.dim(0)).placed(0, 3).broadcast_to(&shape).flatten().unsqueeze(0),
-    );
-    let (count, across) = ((rows.samples * columns.samples).unsqueeze(3), columns.samples.max(1));
-    let start = b.full(x.dtype(), &[&shape[..], &[x.dim(1)]].concat(), kind.identity(x.dtype()));
-    let total =
-        b.repeat(count.reduce(Reduction::Max, [0]).reshape(&[]), &[start], |turn, total| {
-            let ((y_taps, y_counts), (x_taps, x_counts)) =
-                (rows.sample(turn / across, &shape), columns.sample(turn % across, &shape));
-            let values = x
-                .move_axis(1, 3)
-                .unsqueeze(0)
-                .weighted_taps(&[image, y_taps, x_taps], Some(Border::Edge));
-            let value = (y_counts & x_counts)
-                .unsqueeze(3)
-                .select(values.reduce(kind, [2]).reshape(&start.shape()), 0);
-            vec![total[0].except(turn.less(count), total[0].zip(kind.func(), value))]
-        })[0];
-    let pooled = if kind == Reduction::Sum {
-        total / count.max(1).cast(x.dtype())
-    } else {
-        count.greater(0).select(total, 0)
-    };
+    let mut modes = [("output_half_pixel", false), ("half_pixel", true)];
+    if n.version() >= 16 {
+        // The first is the default.
+        modes.reverse();
+    }
+    let is_half_pixel = n.choice("coordinate_transformation_mode", &modes)?;
+    let kind = n.choice("mode", &[("avg", Reduction::Sum), ("max", Reduction::Max)])?;
+    let (height, width) = (n.size("output_height", Some(1))?, n.size("output_width", Some(1))?);
+    let shape = [regions.dim(0), height.into(), width.into()];
+    let grid = Grid { shape, is_half_pixel, samples: n.int("sampling_ratio", 0).clamp(0, 1 << 12) };
+
+    let corners = regions * n.float("spatial_scale", 1.0) - if is_half_pixel { 0.5 } else { 0.0 };
+    let bins = [1, 2].map(|axis| Bins::along(axis, &grid, corners, x));
+    let image_of_bin = batches.as_index(x.dim(0)).placed(0, 3).broadcast_to(&shape);
+    let pooled = pooled_bins(x.move_axis(1, 3), image_of_bin, &bins, kind);
     Ok(pooled.move_axis(3, 1).cast(n.x().dtype()))
+}
+
+/// The mean or the maximum of each bin's samples, for NHWC images. Bins differ in their number of
+/// samples, so a loop takes one from each in every turn, for as long as any has one left.
+fn pooled_bins<'b>(
+    images: Val<'b>,
+    image_of_bin: Val<'b>,
+    [rows, columns]: &[Bins<'b>; 2],
+    kind: Reduction,
+) -> Val<'b> {
+    let (b, dtype, shape) = (images.builder, images.dtype(), image_of_bin.shape());
+    let image_taps = Taps::at(image_of_bin.flatten().unsqueeze(0));
+    let sample_count = (rows.samples * columns.samples).unsqueeze(3);
+    let samples_in_a_row = columns.samples.max(1);
+    let result_shape = [&shape[..], &[images.dim(3)]].concat();
+
+    let take_one_sample = |turn: Val<'b>, state: &[Val<'b>]| {
+        let (row_taps, is_near_rows) = rows.sample(turn / samples_in_a_row, &shape);
+        let (column_taps, is_near_columns) = columns.sample(turn % samples_in_a_row, &shape);
+        let taps = [image_taps, row_taps, column_taps];
+        let terms = images.unsqueeze(0).weighted_taps(&taps, Some(Border::Edge));
+        let is_near = (is_near_rows & is_near_columns).unsqueeze(3);
+        let sample = is_near.select(terms.reduce(kind, [2]).reshape(&result_shape), 0);
+        let total = state[0];
+        vec![total.except(turn.less(sample_count), total.zip(kind.func(), sample))]
+    };
+    let turns = sample_count.reduce(Reduction::Max, [0]).reshape(&[]);
+    let start = b.full(dtype, &result_shape, kind.identity(dtype));
+    let total = b.repeat(turns, &[start], take_one_sample)[0];
+    match kind {
+        Reduction::Sum => total / sample_count.max(1).cast(dtype),
+        _ => sample_count.greater(0).select(total, 0),
+    }
 }
 
 fn max_roi_pool<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {

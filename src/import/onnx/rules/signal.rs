@@ -87,10 +87,10 @@ fn dft<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
         .optional(2)
         .map_or(Ok(n.int("axis", if n.version() < 20 { 1 } else { -2 })), |_| n.number(2))?;
     let (axis, last) = (axis_in(axis, x.rank())?, x.rank() - 2);
-    let own = x
+    let of_input = x
         .fixed_dim(axis)
         .map(|size| if inverse && onesided { 2 * size.saturating_sub(1) } else { size });
-    let length = n.optional(1).map_or(own, |_| n.count(1))?;
+    let length = n.optional(1).map_or(of_input, |_| n.count(1))?;
     ensure!(
         axis <= last && length > 0,
         "it needs a positive length, along an axis other than the last"
@@ -99,7 +99,7 @@ fn dft<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     let result = match (inverse, onesided) {
         (true, true) => Complex { real: signal.inverse_real_fourier(length)?, imaginary: None },
         _ => signal
-            .map(|part| part.resized(last, length))
+            .map(|part| part.with_length(last, length))
             .fourier(if onesided { length / 2 + 1 } else { length }, inverse)?,
     };
     Ok(interleaved(

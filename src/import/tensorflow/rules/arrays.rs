@@ -5,72 +5,64 @@ use tosalize_dialects::{Constant, DType, Dim, Result, ensure};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::Border;
 
-use super::windows::layout;
-use super::{axis_at, dtype_or};
+use super::{axis_at, dtype_or, layout};
 use crate::import::node::{Node, axes_in, axis_in};
-use crate::import::rule::{Rule, items, many, one, unary};
+use crate::import::rule::Rule;
+use crate::import::rule::unversioned::{items, many, one, unary};
 use crate::import::shared::range;
 
 pub const RULES: &[Rule] = &[
-    one("BroadcastArgs", 1, |n| {
+    one("BroadcastArgs", |n| {
         shape(
             n,
             n.builder.full(DType::Bool, &n.dims(0)?, 0).broadcast_to(&n.dims(1)?),
             n.x().dtype(),
         )
     }),
-    one("BroadcastTo", 1, |n| Ok(n.x().broadcast_to(&n.dims(1)?))),
-    one("CheckNumerics", 1, |n| Ok(n.ignore(&["message"]).x())).note("It checks nothing."),
-    one("Concat", 1, |n| {
-        Ok(n.builder.concat(&n.inputs_from(1), axis_at(n, 0, n.input(1).rank())?))
-    }),
-    one("ConcatV2", 1, concat),
-    one("Const", 1, constant),
-    one("DepthToSpace", 1, |n| channels_first(n, |x, block| x.depth_to_space(block, false))),
-    one("EnsureShape", 1, |n| Ok(n.ignore(&["shape"]).x())).note("It checks nothing."),
-    one("ExpandDims", 1, |n| Ok(n.x().unsqueeze(axis_at(n, 1, n.x().rank() + 1)?))),
-    one("Fill", 1, |n| {
-        Ok(n.ignore(&["index_type"]).input(1).reshape(&[]).broadcast_to(&n.dims(0)?))
-    }),
-    items("Identity", 1, |n| Ok(vec![n.item(0).clone()])),
-    items("IdentityN", 1, |n| Ok(n.items_from(0))),
-    one("MirrorPad", 1, |n| {
+    one("BroadcastTo", |n| Ok(n.x().broadcast_to(&n.dims(1)?))),
+    one("CheckNumerics", |n| Ok(n.ignore(&["message"]).x())).note("It checks nothing."),
+    one("Concat", |n| Ok(n.builder.concat(&n.inputs_from(1), axis_at(n, 0, n.input(1).rank())?))),
+    one("ConcatV2", concat),
+    one("Const", constant),
+    one("DepthToSpace", |n| channels_first(n, |x, block| x.depth_to_space(block, false))),
+    one("EnsureShape", |n| Ok(n.ignore(&["shape"]).x())).note("It checks nothing."),
+    one("ExpandDims", |n| Ok(n.x().unsqueeze(axis_at(n, 1, n.x().rank() + 1)?))),
+    one("Fill", |n| Ok(n.ignore(&["index_type"]).input(1).reshape(&[]).broadcast_to(&n.dims(0)?))),
+    items("Identity", |n| Ok(vec![n.item(0).clone()])),
+    items("IdentityN", |n| Ok(n.items_from(0))),
+    one("MirrorPad", |n| {
         Ok(n.x().extend(
             &pairs(n, 1)?,
             n.choice("mode", &[("REFLECT", Border::Reflect), ("SYMMETRIC", Border::Symmetric)])?,
         ))
     }),
-    unary("OnesLike", 1, |x| x.like(1).broadcast_to(&x.shape())),
-    one("Pack", 1, |n| {
-        Ok(n.builder.stack(&n.inputs_from(0), n.axis("axis", 0, n.x().rank() + 1)?))
-    }),
-    one("Pad", 1, |n| Ok(n.x().pad(&pairs(n, 1)?, 0))),
-    one("PadV2", 1, |n| Ok(n.x().pad_with(&pairs(n, 1)?, n.input(2)))),
-    one("PlaceholderWithDefault", 1, |n| Ok(n.ignore(&["dtype", "shape"]).x()))
+    unary("OnesLike", |x| x.like(1).broadcast_to(&x.shape())),
+    one("Pack", |n| Ok(n.builder.stack(&n.inputs_from(0), n.axis("axis", 0, n.x().rank() + 1)?))),
+    one("Pad", |n| Ok(n.x().pad(&pairs(n, 1)?, 0))),
+    one("PadV2", |n| Ok(n.x().pad_with(&pairs(n, 1)?, n.input(2)))),
+    one("PlaceholderWithDefault", |n| Ok(n.ignore(&["dtype", "shape"]).x()))
         .note("It has its default."),
-    one("PreventGradient", 1, |n| Ok(n.ignore(&["message"]).x())),
-    one("Range", 1, range),
-    unary("Rank", 1, |x| x.builder.scalar(DType::I32, x.rank())),
-    one("Reshape", 1, |n| n.x().reshape_inferring(&n.dims(1)?)),
-    one("ReverseV2", 1, |n| {
+    one("PreventGradient", |n| Ok(n.ignore(&["message"]).x())),
+    one("Range", range),
+    unary("Rank", |x| x.builder.scalar(DType::I32, x.rank())),
+    one("Reshape", |n| n.x().reshape_inferring(&n.dims(1)?)),
+    one("ReverseV2", |n| {
         Ok(axes_in(&n.numbers(1)?, n.x().rank())?.into_iter().fold(n.x(), Val::reverse))
     }),
-    one("Roll", 1, roll),
-    one("Shape", 1, |n| shape(n, n.x(), DType::I32)),
-    many("ShapeN", 1, |n| n.inputs_from(0).into_iter().map(|x| shape(n, x, DType::I32)).collect()),
-    one("Size", 1, |n| {
-        Ok(n.builder.dims(dtype_or(n, "out_type", DType::I32)?, &[], &[n.x().len()]))
-    }),
-    unary("Snapshot", 1, |x| x),
-    one("SpaceToDepth", 1, |n| channels_first(n, Val::space_to_depth)),
-    many("Split", 1, split),
-    many("SplitV", 1, split_by_sizes),
-    one("Squeeze", 1, squeeze),
-    unary("StopGradient", 1, |x| x),
-    one("Tile", 1, |n| Ok(n.x().tile(&n.dims(1)?))),
-    one("Transpose", 1, |n| Ok(n.x().transpose(&axes_in(&n.numbers(1)?, n.x().rank())?))),
-    many("Unpack", 1, unpack),
-    unary("ZerosLike", 1, |x| x.like(0).broadcast_to(&x.shape())),
+    one("Roll", roll),
+    one("Shape", |n| shape(n, n.x(), DType::I32)),
+    many("ShapeN", |n| n.inputs_from(0).into_iter().map(|x| shape(n, x, DType::I32)).collect()),
+    one("Size", |n| Ok(n.builder.dims(dtype_or(n, "out_type", DType::I32)?, &[], &[n.x().len()]))),
+    unary("Snapshot", |x| x),
+    one("SpaceToDepth", |n| channels_first(n, Val::space_to_depth)),
+    many("Split", split),
+    many("SplitV", split_by_sizes),
+    one("Squeeze", squeeze),
+    unary("StopGradient", |x| x),
+    one("Tile", |n| Ok(n.x().tile(&n.dims(1)?))),
+    one("Transpose", |n| Ok(n.x().transpose(&axes_in(&n.numbers(1)?, n.x().rank())?))),
+    many("Unpack", unpack),
+    unary("ZerosLike", |x| x.like(0).broadcast_to(&x.shape())),
 ];
 
 fn constant<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
@@ -110,7 +102,7 @@ fn roll<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
         let shift = shift.modulo(shift.like_dim(size.max(1)));
         Ok(match shift.known_dims().as_deref() {
             Some(&[shift]) => n.builder.concat(
-                &[x.narrow(axis, size - shift, shift), x.narrow(axis, 0, size - shift)],
+                &[x.section(axis, size - shift, shift), x.section(axis, 0, size - shift)],
                 axis,
             ),
             _ => x.take(

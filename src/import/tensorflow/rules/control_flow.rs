@@ -2,15 +2,16 @@
 
 use std::iter::successors;
 
-use tosalize_dialects::{DType, Dim, Result, Type, ensure, problem};
+use tosalize_dialects::{DType, Dim, Result, Type, ensure, problem, remedy};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::MOST_UNROLLED;
 
 use super::super::tensors;
 use crate::import::attributes::Callee;
 use crate::import::model::Function;
-use crate::import::node::{Item, Node, flags_to_fix};
-use crate::import::rule::{Rule, items, merging, one, refused};
+use crate::import::node::{Item, Node, way_to_fix};
+use crate::import::rule::unversioned::{items, one};
+use crate::import::rule::{Rule, merging, refused};
 use crate::import::shared::{RANDOM, SHAPE};
 
 const KEEP_CONTROL_FLOW: &str = "keep If and While: freeze the graph with lower_control_flow=False, or give tensorflowjs_converter --control_flow_v2=True";
@@ -18,29 +19,29 @@ const CYCLE: &str = "it is part of a loop made of Switch and Merge; freeze the g
 const VARIABLE: &str = "it is a variable; freeze the graph with convert_variables_to_constants_v2";
 
 pub const RULES: &[Rule] = &[
-    items("Case", 1, case),
-    items("If", 1, conditional),
+    items("Case", case),
+    items("If", conditional),
     merging("Merge", merge),
-    items("PartitionedCall", 1, |n| Ok(call(n, n.need("f")?, n.items_from(0)))),
-    items("StatefulPartitionedCall", 1, |n| Ok(call(n, n.need("f")?, n.items_from(0)))),
-    items("StatelessCase", 1, case),
-    items("StatelessIf", 1, conditional),
-    items("StatelessWhile", 1, while_loop),
-    items("Switch", 1, switch).note("With a predicate that is known when compiling."),
-    one("TensorListFromTensor", 1, |n| list(n, || element_type(n, 1))),
-    one("TensorListGather", 1, items_at),
-    one("TensorListGetItem", 1, items_at),
-    one("TensorListLength", 1, |n| {
+    items("PartitionedCall", |n| Ok(call(n, n.need("f")?, n.items_from(0)))),
+    items("StatefulPartitionedCall", |n| Ok(call(n, n.need("f")?, n.items_from(0)))),
+    items("StatelessCase", case),
+    items("StatelessIf", conditional),
+    items("StatelessWhile", while_loop),
+    items("Switch", switch).note("With a predicate that is known when compiling."),
+    one("TensorListFromTensor", |n| list(n, || element_type(n, 1))),
+    one("TensorListGather", items_at),
+    one("TensorListGetItem", items_at),
+    one("TensorListLength", |n| {
         Ok(n.builder.dims(
             DType::I32,
             &[],
             &[if let Item::Blank(length) = n.item(0) { *length } else { n.x().dim(0) }],
         ))
     }),
-    items("TensorListReserve", 1, reserve),
-    one("TensorListSetItem", 1, set_item),
-    one("TensorListStack", 1, |n| list(n.ignore(&["num_elements"]), || element_type(n, 1))),
-    items("While", 1, while_loop),
+    items("TensorListReserve", reserve),
+    one("TensorListSetItem", set_item),
+    one("TensorListStack", |n| list(n.ignore(&["num_elements"]), || element_type(n, 1))),
+    items("While", while_loop),
     refused("Enter", CYCLE),
     refused("Exit", CYCLE),
     refused("LoopCond", CYCLE),
@@ -91,8 +92,8 @@ fn switch<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
         None => {
             let problem =
                 problem!(Unsupported, "it branches on run-time data, with Switch and Merge");
-            Err(problem.remedy(match flags_to_fix(predicate) {
-                Some(flags) => format!("{KEEP_CONTROL_FLOW}; or choose one branch with {flags}"),
+            Err(problem.remedy(match way_to_fix(predicate) {
+                Some(way) => remedy![KEEP_CONTROL_FLOW, "; or choose one branch with ", way],
                 None => KEEP_CONTROL_FLOW.into(),
             }))
         }
@@ -320,5 +321,5 @@ fn set_item<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
         true => list.dim(0).max(n.dim(1)? + 1),
         false => list.dim(0),
     };
-    Ok(list.resized(0, length).scatter_nd(index, item, None))
+    Ok(list.with_length(0, length).scatter_nd(index, item, None))
 }

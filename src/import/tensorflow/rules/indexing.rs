@@ -1,44 +1,43 @@
 //! Operators that pick or place elements by index.
 
 use tosalize_dialects::nn::{Func, Nn, Reduction};
-use tosalize_dialects::{DType, Dim, Result, Tensor, bail, ensure};
+use tosalize_dialects::{DType, Dim, Result, bail, ensure};
 use tosalize_legalize::Val;
-use tosalize_legalize::formulas::Border;
+use tosalize_legalize::formulas::{self, Border, SliceEntry, non_zero_positions};
 
 use super::axis_at;
 use crate::import::node::{Node, axis_in};
-use crate::import::rule::{Rule, cannot, one};
+use crate::import::rule::unversioned::one;
+use crate::import::rule::{Rule, cannot};
 use crate::import::shared::SHAPE;
 
 const MAIN_DIAGONAL: &str = "Only the main diagonal.";
 
 pub const RULES: &[Rule] = &[
-    one("DenseBincount", 1, bin_count),
-    one("Gather", 1, |n| Ok(n.ignore(&["validate_indices"]).x().gather(0, n.input(1)))),
-    one("GatherNd", 1, gather_nd),
-    one("GatherV2", 1, gather),
-    one("MatrixBandPart", 1, band_part),
-    one("MatrixDiagPartV3", 1, diagonal).note(MAIN_DIAGONAL),
-    one("MatrixDiagV3", 1, diagonal_matrix).note(MAIN_DIAGONAL),
-    one("MatrixSetDiagV3", 1, |n| with_diagonal(n, 2, n.x(), n.input(1))).note(MAIN_DIAGONAL),
-    one("OneHot", 1, one_hot),
-    one("ReverseSequence", 1, reverse_sequence),
-    one("ScatterNd", 1, |n| {
+    one("DenseBincount", bin_count),
+    one("Gather", |n| Ok(n.ignore(&["validate_indices"]).x().gather(0, n.input(1)))),
+    one("GatherNd", gather_nd),
+    one("GatherV2", gather),
+    one("MatrixBandPart", band_part),
+    one("MatrixDiagPartV3", diagonal).note(MAIN_DIAGONAL),
+    one("MatrixDiagV3", diagonal_matrix).note(MAIN_DIAGONAL),
+    one("MatrixSetDiagV3", |n| with_diagonal(n, 2, n.x(), n.input(1))).note(MAIN_DIAGONAL),
+    one("OneHot", one_hot),
+    one("ReverseSequence", reverse_sequence),
+    one("ScatterNd", |n| {
         let zeros = n.input(1).like(0).broadcast_to(&n.dims(2)?);
         scatter(n, zeros, n.x(), n.input(1), Some(Reduction::Sum))
     }),
-    one("Slice", 1, slice),
-    one("StridedSlice", 1, strided_slice).note("Only single indices may be computed at run time."),
-    one("TensorScatterAdd", 1, |n| scatter(n, n.x(), n.input(1), n.input(2), Some(Reduction::Sum))),
-    one("TensorScatterMax", 1, |n| scatter(n, n.x(), n.input(1), n.input(2), Some(Reduction::Max))),
-    one("TensorScatterMin", 1, |n| scatter(n, n.x(), n.input(1), n.input(2), Some(Reduction::Min))),
-    one("TensorScatterSub", 1, |n| {
-        scatter(n, n.x(), n.input(1), -n.input(2), Some(Reduction::Sum))
-    }),
-    one("TensorScatterUpdate", 1, |n| scatter(n, n.x(), n.input(1), n.input(2), None)),
-    one("UnsortedSegmentSum", 1, segment_sum),
-    one("Where", 1, coordinates).note("Of a constant."),
-    one("XlaDynamicUpdateSlice", 1, update_slice),
+    one("Slice", slice),
+    one("StridedSlice", strided_slice).note("Only single indices may be computed at run time."),
+    one("TensorScatterAdd", |n| scatter(n, n.x(), n.input(1), n.input(2), Some(Reduction::Sum))),
+    one("TensorScatterMax", |n| scatter(n, n.x(), n.input(1), n.input(2), Some(Reduction::Max))),
+    one("TensorScatterMin", |n| scatter(n, n.x(), n.input(1), n.input(2), Some(Reduction::Min))),
+    one("TensorScatterSub", |n| scatter(n, n.x(), n.input(1), -n.input(2), Some(Reduction::Sum))),
+    one("TensorScatterUpdate", |n| scatter(n, n.x(), n.input(1), n.input(2), None)),
+    one("UnsortedSegmentSum", segment_sum),
+    one("Where", coordinates).note("Of a constant."),
+    one("XlaDynamicUpdateSlice", update_slice),
 ];
 
 fn gather<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
@@ -99,7 +98,7 @@ fn scatter<'b>(
     }
     let [rows, indices] = with_spare_row(data, indices)?;
     let changed = rows.scatter_nd(indices, updates, combine);
-    Ok(changed.narrow(0, 0, rows.dim(0) - 1).reshape(&data.shape()))
+    Ok(changed.section(0, 0, rows.dim(0) - 1).reshape(&data.shape()))
 }
 
 /// A negative number of diagonals keeps them all.
@@ -134,7 +133,10 @@ fn with_diagonal<'b>(
 ) -> Result<Val<'b>> {
     let [rows, _] = matrix_sizes(n, offsets, x)?;
     let last = x.rank() - 1;
-    Ok(x.except(x.diagonal_offsets().equal(0), diagonal.resized(last - 1, rows).unsqueeze(last)))
+    Ok(x.except(
+        x.diagonal_offsets().equal(0),
+        diagonal.with_length(last - 1, rows).unsqueeze(last),
+    ))
 }
 
 /// A size of −1 is that of the diagonal.
@@ -168,9 +170,11 @@ fn slice<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     );
     sizes.into_iter().enumerate().try_fold(x, |x, (axis, size)| {
         match starts.pick(0, axis).known_dims() {
-            Some(start) => {
-                Ok(x.narrow(axis, start[0], if size == -1 { x.dim(axis) - start[0] } else { size }))
-            }
+            Some(start) => Ok(x.section(
+                axis,
+                start[0],
+                if size == -1 { x.dim(axis) - start[0] } else { size },
+            )),
             None if size == -1 => Err(n.not_static(1)),
             None => Ok(x.take(axis, starts.pick(0, axis).cast(DType::I32) + n.builder.iota(size))),
         }
@@ -178,14 +182,13 @@ fn slice<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
 }
 
 fn strided_slice<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let (mut x, steps) = (n.x(), n.numbers(3)?);
+    let (x, steps) = (n.x(), n.numbers(3)?);
     ensure!(
         steps.len() < 64 && [1, 2].iter().all(|&input| n.input(input).len() == steps.len() as i64),
         "its begin, end and strides differ in length"
     );
     let masks = ["begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"]
         .map(|name| n.int(name, 0));
-    let flags = |index: usize| masks.map(|mask| mask >> index & 1 == 1);
     let bound = |input: usize, index: usize| {
         n.input(input)
             .pick(0, index)
@@ -193,30 +196,20 @@ fn strided_slice<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
             .map(|known| known[0])
             .ok_or_else(|| n.not_static(input))
     };
-    let mut axis = 0;
-    for (index, &step) in steps.iter().enumerate() {
-        match flags(index) {
-            [_, _, true, _, _] => {
-                axis = x.rank().saturating_sub(
-                    (index + 1..steps.len()).filter(|&later| !flags(later)[3]).count(),
-                )
-            }
-            [_, _, _, true, _] => (x, axis) = (x.unsqueeze(axis), axis + 1),
-            [_, _, _, _, true] => x = x.gather(axis, n.input(1).pick(0, index)),
-            [from_first, to_last, ..] => {
-                let [first, last] =
-                    if step > 0 { [0, i64::MAX] } else { [i64::MAX, i64::MIN] }.map(Dim::from);
-                let (start, end) = (
-                    if from_first { first } else { bound(1, index)? },
-                    if to_last { last } else { bound(2, index)? },
-                );
-                // Backwards from before the first element there is nothing.
-                let end = if step < 0 && (start + x.dim(axis)).below(0) { Dim::ZERO } else { end };
-                (x, axis) = (x.slice(axis, start, end, step), axis + 1);
-            }
-        }
-    }
-    Ok(x)
+    let entry = |(index, &step): (usize, &i64)| {
+        Ok(match masks.map(|mask| mask >> index & 1 == 1) {
+            [_, _, true, _, _] => SliceEntry::Ellipsis,
+            [_, _, _, true, _] => SliceEntry::NewAxis,
+            [_, _, _, _, true] => SliceEntry::Index(n.input(1).pick(0, index)),
+            [from_first, to_last, ..] => SliceEntry::Range {
+                start: (!from_first).then(|| bound(1, index)).transpose()?,
+                end: (!to_last).then(|| bound(2, index)).transpose()?,
+                step,
+            },
+        })
+    };
+    let entries = steps.iter().enumerate().map(entry).collect::<Result<Vec<_>>>()?;
+    Ok(formulas::strided_slice(x, &entries))
 }
 
 /// Empty weights stand for ones.
@@ -250,20 +243,13 @@ fn segment_sum<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     let zeros =
         n.builder.full(x.dtype(), &[&[count + 1], &x.shape()[segments.rank()..]].concat(), 0);
     let rows = (segments.max(-1) + 1).unsqueeze(segments.rank());
-    Ok(zeros.scatter_nd(rows, x, Some(Reduction::Sum)).narrow(0, 1, count))
+    Ok(zeros.scatter_nd(rows, x, Some(Reduction::Sum)).section(0, 1, count))
 }
 
 /// Of the elements that are not zero.
 fn coordinates<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     n.x().constant().ok_or_else(|| cannot(SHAPE))?;
-    let mask = n.constant(0)?.tensor();
-    let (shape, values) = (mask.shape(), mask.floats());
-    let found: Vec<_> = (0..values.len()).filter(|&index| values[index] != 0.0).collect();
-    let coordinates = found.iter().flat_map(|&index| {
-        (0..shape.len())
-            .map(move |axis| index / shape[axis + 1..].iter().product::<usize>() % shape[axis])
-    });
-    Ok(n.builder.constant(Tensor::collect(DType::I64, &[found.len(), shape.len()], coordinates)))
+    Ok(n.builder.constant(non_zero_positions(&n.constant(0)?.tensor())))
 }
 
 /// The start is moved so that the update lies inside.

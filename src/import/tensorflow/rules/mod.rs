@@ -9,6 +9,7 @@ mod network;
 mod reduction;
 mod windows;
 
+use tosalize_dialects::nn::Layout;
 use tosalize_dialects::{DType, Result};
 
 use super::tensors;
@@ -34,4 +35,16 @@ fn dtype_or(n: &Node, name: &str, default: DType) -> Result<DType> {
 /// An axis that an input names.
 fn axis_at(n: &Node, input: usize, rank: usize) -> Result<usize> {
     axis_in(n.number(input)?, rank)
+}
+
+fn layout(n: &Node) -> Result<Layout> {
+    n.choice(
+        "data_format",
+        &[
+            ("NHWC", Layout::Nhwc),
+            ("NDHWC", Layout::Nhwc),
+            ("NCHW", Layout::Nchw),
+            ("NCDHW", Layout::Nchw),
+        ],
+    )
 }

@@ -5,31 +5,31 @@ use tosalize_dialects::{DType, Result, bail, ensure};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::einsum;
 
-use super::windows::layout;
-use super::{dtype_or, elementwise};
+use super::{dtype_or, elementwise, layout};
 use crate::import::node::Node;
-use crate::import::rule::{Meaning, Rule, many, one, unary};
+use crate::import::rule::unversioned::{many, one, unary};
+use crate::import::rule::{Meaning, Rule};
 use crate::import::shared::{batch_moments, batch_norm};
 
 pub const RULES: &[Rule] = &[
-    one("BatchMatMul", 1, |n| Ok(product(n, ["adj_x", "adj_y"]))),
-    one("BatchMatMulV2", 1, |n| Ok(product(n, ["adj_x", "adj_y"]))),
-    one("BatchMatMulV3", 1, widening_product),
-    one("BiasAdd", 1, |n| add_bias(n, n.x(), n.input(1))),
-    one("BiasAddV1", 1, |n| add_bias(n, n.x(), n.input(1))),
-    one("Einsum", 1, |n| einsum(n.need("equation")?, &n.inputs_from(0))),
-    one("FakeQuantWithMinMaxArgs", 1, |n| {
+    one("BatchMatMul", |n| Ok(product(n, ["adj_x", "adj_y"]))),
+    one("BatchMatMulV2", |n| Ok(product(n, ["adj_x", "adj_y"]))),
+    one("BatchMatMulV3", widening_product),
+    one("BiasAdd", |n| add_bias(n, n.x(), n.input(1))),
+    one("BiasAddV1", |n| add_bias(n, n.x(), n.input(1))),
+    one("Einsum", |n| einsum(n.need("equation")?, &n.inputs_from(0))),
+    one("FakeQuantWithMinMaxArgs", |n| {
         fake_quant(n, n.x().like(n.float("min", -6.0)), n.x().like(n.float("max", 6.0)))
     }),
-    one("FakeQuantWithMinMaxVars", 1, |n| fake_quant(n, n.input(1), n.input(2))),
-    one("FakeQuantWithMinMaxVarsPerChannel", 1, |n| fake_quant(n, n.input(1), n.input(2))),
-    many("FusedBatchNorm", 1, fused_batch_norm),
-    many("FusedBatchNormV2", 1, fused_batch_norm),
-    many("FusedBatchNormV3", 1, fused_batch_norm),
-    one("LRN", 1, local_response_norm),
-    one("MatMul", 1, |n| Ok(product(n, ["transpose_a", "transpose_b"]))),
-    unary("MatrixDeterminant", 1, |x| x.determinant()),
-    one("_FusedMatMul", 1, |n| fused(n, product(n, ["transpose_a", "transpose_b"]))),
+    one("FakeQuantWithMinMaxVars", |n| fake_quant(n, n.input(1), n.input(2))),
+    one("FakeQuantWithMinMaxVarsPerChannel", |n| fake_quant(n, n.input(1), n.input(2))),
+    many("FusedBatchNorm", fused_batch_norm),
+    many("FusedBatchNormV2", fused_batch_norm),
+    many("FusedBatchNormV3", fused_batch_norm),
+    one("LRN", local_response_norm),
+    one("MatMul", |n| Ok(product(n, ["transpose_a", "transpose_b"]))),
+    unary("MatrixDeterminant", |x| x.determinant()),
+    one("_FusedMatMul", |n| fused(n, product(n, ["transpose_a", "transpose_b"]))),
 ];
 
 fn product<'b>(n: &Node<'_, 'b>, flags: [&str; 2]) -> Val<'b> {

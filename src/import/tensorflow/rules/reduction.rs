@@ -6,25 +6,26 @@ use tosalize_legalize::Val;
 
 use super::{axis_at, dtype_or};
 use crate::import::node::{Node, axis_in};
-use crate::import::rule::{Rule, many, one, unary};
+use crate::import::rule::Rule;
+use crate::import::rule::unversioned::{many, one, unary};
 
 pub const RULES: &[Rule] = &[
-    one("All", 1, |n| reduce(n, Reduction::Min)),
-    one("Any", 1, |n| reduce(n, Reduction::Max)),
-    one("ArgMax", 1, |n| arg_max(n, n.x())),
-    one("ArgMin", 1, |n| arg_max(n, n.x().order_reversed())),
-    one("Bucketize", 1, bucketize),
-    one("Cumprod", 1, |n| cumulative(n, Reduction::Product)),
-    one("Cumsum", 1, |n| cumulative(n, Reduction::Sum)),
-    unary("L2Loss", 1, |x| x.in_f32(|x| (x * x).flatten().sum([0]).reshape(&[]) * 0.5)),
-    unary("LogSoftmax", 1, |x| x.log_softmax(x.rank().saturating_sub(1))),
-    one("Max", 1, |n| reduce(n, Reduction::Max)),
-    one("Mean", 1, |n| reduce(n, Reduction::Mean)),
-    one("Min", 1, |n| reduce(n, Reduction::Min)),
-    one("Prod", 1, |n| reduce(n, Reduction::Product)),
-    unary("Softmax", 1, |x| x.softmax(x.rank().saturating_sub(1))),
-    one("Sum", 1, |n| reduce(n, Reduction::Sum)),
-    many("TopKV2", 1, top_k),
+    one("All", |n| reduce(n, Reduction::Min)),
+    one("Any", |n| reduce(n, Reduction::Max)),
+    one("ArgMax", |n| arg_max(n, n.x())),
+    one("ArgMin", |n| arg_max(n, n.x().order_reversed())),
+    one("Bucketize", bucketize),
+    one("Cumprod", |n| cumulative(n, Reduction::Product)),
+    one("Cumsum", |n| cumulative(n, Reduction::Sum)),
+    unary("L2Loss", |x| x.in_f32(|x| (x * x).flatten().sum([0]).reshape(&[]) * 0.5)),
+    unary("LogSoftmax", |x| x.log_softmax(x.rank().saturating_sub(1))),
+    one("Max", |n| reduce(n, Reduction::Max)),
+    one("Mean", |n| reduce(n, Reduction::Mean)),
+    one("Min", |n| reduce(n, Reduction::Min)),
+    one("Prod", |n| reduce(n, Reduction::Product)),
+    unary("Softmax", |x| x.softmax(x.rank().saturating_sub(1))),
+    one("Sum", |n| reduce(n, Reduction::Sum)),
+    many("TopKV2", top_k),
 ];
 
 fn reduce<'b>(n: &Node<'_, 'b>, kind: Reduction) -> Result<Val<'b>> {

@@ -1,52 +1,42 @@
 //! Convolutions, pools and resizing.
 
-use tosalize_dialects::nn::{Accumulation, Layout, Nn, Pooling, Span};
+use tosalize_dialects::nn::{Accumulation, Nn, Pooling, Span};
 use tosalize_dialects::{DType, Dim, Result, bail, ensure};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::{
-    AxisResize, Border, Coordinates, Extra, Filter, Kernel, Rounding, same_padding,
+    AxisResize, Coordinates, Extra, Filter, Kernel, Rounding, resize_step, same_padding,
 };
 
+use super::layout;
 use super::network::fused;
 use crate::import::attributes::checked_size;
 use crate::import::node::Node;
-use crate::import::rule::{Rule, one};
+use crate::import::rule::Rule;
+use crate::import::rule::unversioned::one;
 use crate::import::shared::transposed_filters;
 
 pub const RULES: &[Rule] = &[
-    one("AvgPool", 1, |n| pool(n, Pooling::Average)),
-    one("AvgPool3D", 1, |n| pool(n, Pooling::Average)),
-    one("Conv2D", 1, |n| convolution(n, n.input(1))),
-    one("Conv2DBackpropInput", 1, transposed_convolution),
-    one("Conv3D", 1, |n| convolution(n, n.input(1))),
-    one("Conv3DBackpropInputV2", 1, transposed_convolution),
-    one("DepthwiseConv2dNative", 1, depthwise),
-    one("ExtractImagePatches", 1, patches),
-    one("FusedDepthwiseConv2dNative", 1, |n| fused(n, depthwise(n)?)),
-    one("MaxPool", 1, |n| pool(n, Pooling::Max)),
-    one("MaxPool3D", 1, |n| pool(n, Pooling::Max)),
-    one("MaxPoolV2", 1, max_pool_by_inputs),
-    one("ResizeBicubic", 1, bicubic),
-    one("ResizeBilinear", 1, |n| resize(n, n.x().cast(DType::F32), true)),
-    one("ResizeNearestNeighbor", 1, |n| resize(n, n.x(), false)),
-    one("_FusedConv2D", 1, |n| {
+    one("AvgPool", |n| pool(n, Pooling::Average)),
+    one("AvgPool3D", |n| pool(n, Pooling::Average)),
+    one("Conv2D", |n| convolution(n, n.input(1))),
+    one("Conv2DBackpropInput", transposed_convolution),
+    one("Conv3D", |n| convolution(n, n.input(1))),
+    one("Conv3DBackpropInputV2", transposed_convolution),
+    one("DepthwiseConv2dNative", depthwise),
+    one("ExtractImagePatches", patches),
+    one("FusedDepthwiseConv2dNative", |n| fused(n, depthwise(n)?)),
+    one("MaxPool", |n| pool(n, Pooling::Max)),
+    one("MaxPool3D", |n| pool(n, Pooling::Max)),
+    one("MaxPoolV2", max_pool_by_inputs),
+    one("ResizeBicubic", bicubic),
+    one("ResizeBilinear", |n| resize(n, n.x().cast(DType::F32), true)),
+    one("ResizeNearestNeighbor", |n| resize(n, n.x(), false)),
+    one("_FusedConv2D", |n| {
         n.choice("filter_format", &[("HWIO", ())])
             .and_then(|()| fused(n, convolution(n, n.input(1))?))
     }),
-    one("_FusedDepthwiseConv2dNative", 1, |n| fused(n, depthwise(n)?)),
+    one("_FusedDepthwiseConv2dNative", |n| fused(n, depthwise(n)?)),
 ];
-
-pub fn layout(n: &Node) -> Result<Layout> {
-    n.choice(
-        "data_format",
-        &[
-            ("NHWC", Layout::Nhwc),
-            ("NDHWC", Layout::Nhwc),
-            ("NCHW", Layout::Nchw),
-            ("NCDHW", Layout::Nchw),
-        ],
-    )
-}
 
 /// The entries for the spatial axes, from a list that has one for every axis, or only those.
 fn spatial(n: &Node, name: &str, rank: usize) -> Result<Vec<usize>> {
@@ -200,13 +190,8 @@ fn steps<'b>(n: &Node<'_, 'b>) -> Result<[(usize, Dim, Val<'b>); 2]> {
     let (sizes, corners) = (n.dims(1)?, n.flag("align_corners", false));
     ensure!(n.x().rank() == 4 && sizes.len() == 2, "it needs an image of rank 4 and two sizes");
     Ok([1, 2].map(|axis| {
-        let [from, to] = [n.x().dim(axis), sizes[axis - 1]]
-            .map(|size| n.builder.scalar(DType::F32, 0).like_dim(size));
-        (
-            axis,
-            sizes[axis - 1],
-            if corners { (from - 1.0) / (to - 1.0).max(1.0) } else { from / to },
-        )
+        let length = sizes[axis - 1];
+        (axis, length, resize_step(n.builder, n.x().dim(axis), length, corners))
     }))
 }
 
@@ -228,9 +213,7 @@ fn bicubic<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     Ok(steps(n)?.into_iter().fold(n.x().cast(DType::F32), |x, (axis, length, step)| {
         let points = (n.builder.iota(length).cast(DType::F32) + half) * step - half;
         let taps = Kernel::Cubic(cubic).taps((points * 1024.0).round() / 1024.0, 1.0);
-        let inside = taps.are_inside(x.dim(axis)).select(taps.weights, 0.0);
-        let weights = if centres { inside / inside.sum([1]) } else { taps.weights };
-        let values = x.take(axis, Border::Edge.inside(taps.positions, x.dim(axis)));
-        (values * weights.placed(axis, 5)).sum([axis + 1]).squeeze(&[axis + 1])
+        let taps = if centres { taps.without_outside(x.dim(axis)).normalized() } else { taps };
+        x.blended(axis, taps)
     }))
 }

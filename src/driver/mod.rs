@@ -1,5 +1,7 @@
 //! From a file to a verified TOSA graph.
 
+pub mod detect;
+
 use std::collections::BTreeMap;
 use std::fs;
 
@@ -7,14 +9,17 @@ use tosalize_dialects::nn::Layout;
 use tosalize_dialects::text::{Constants, Text};
 use tosalize_dialects::tosa::{self, sizes};
 use tosalize_dialects::verify::{verify_nn, verify_tosa};
-use tosalize_dialects::{Diagnostic, ErrorKind, Graph as Ir, Result, bail, problem};
+use tosalize_dialects::{
+    Assignment, Diagnostic, ErrorKind, Graph as Ir, Result, Setting, problem, remedy,
+};
 use tosalize_legalize::{Outcome, Settings, passes};
 
-use crate::boundary::SourceTypes;
-use crate::formats::{Version, WRITE_AS_RELEASED};
-use crate::import as front_end;
-use crate::source::{self, Source};
-use crate::{Error, Graph, IoLayout, Model, Options, Target, VerifyReport, files};
+use self::detect::Contents;
+use crate::api::boundary::SourceTypes;
+use crate::formats::{FileVersion, WRITE_AS_RELEASED};
+use crate::import::SourceModel;
+use crate::io::files;
+use crate::{Error, Graph, IoLayout, Model, Options, Problem, Target, VerifyReport};
 
 /// Turns a model into TOSA 1.0, or reads a TOSA graph, and verifies the result.
 ///
@@ -41,15 +46,19 @@ pub fn legalize(model: impl Into<Model>, options: &Options) -> Result<Graph, Err
 /// If the file cannot be read as a TOSA graph at all.
 pub fn verify(graph: impl Into<Model>, target: &Target) -> Result<VerifyReport, Error> {
     let model = graph.into();
-    let report = source::open(&model).and_then(|source| match source {
-        Source::Tosa(graph, declared) => {
+    let report = detect::open(&model).and_then(|contents| match contents {
+        Contents::Tosa(graph, declared) => {
             let mut report = VerifyReport::of(&graph, target);
-            report.violations.iter_mut().for_each(|each| explain_draft(&mut each.0, declared));
+            for violation in &mut report.violations {
+                *violation = Problem::new(explain_draft(violation.diagnostic.clone(), declared));
+            }
             Ok(report)
         }
-        Source::Nn(graph) => Ok(VerifyReport::of(&graph, target)),
-        _ => Err(problem!(Argument, "this is a source model, not a TOSA graph")
-            .remedy("legalize it, which verifies the result")),
+        Contents::Nn(graph) => Ok(VerifyReport::of(&graph, target)),
+        Contents::Framework(_) => {
+            Err(problem!(Argument, "this is a source model, not a TOSA graph")
+                .remedy("legalize it, which verifies the result"))
+        }
     });
     report.map_err(|problem| Error::one(problem).in_file(&model.path))
 }
@@ -60,63 +69,44 @@ pub enum Imported {
     /// With the layout of the images at its interface.
     Nn(Ir, Layout),
     /// Not verified yet. With the version that the file declares, if it declares one.
-    Tosa(Ir, Option<Version>),
+    Tosa(Ir, Option<FileVersion>),
 }
 
 pub fn import(model: &Model, options: &Options) -> Result<Imported, Vec<Diagnostic>> {
     let one = |problem| vec![problem];
-    match source::open(model).map_err(one)? {
-        Source::Nn(graph) => {
-            refuse_options(&[("--shape", !options.shapes.is_empty())]).map_err(one)?;
+    match detect::open(model).map_err(one)? {
+        Contents::Nn(graph) => {
+            refuse_options(&[(Setting::Shapes, !options.shapes.is_empty())]).map_err(one)?;
             refuse_import_options(options).and_then(|()| verify_nn(&graph)).map_err(one)?;
             Ok(Imported::Nn(
                 passes::normalize(&graph, &settings(Layout::Nchw, options))?,
                 Layout::Nchw,
             ))
         }
-        Source::Tosa(graph, declared) => {
+        Contents::Tosa(graph, declared) => {
             refuse_options(&[
-                ("--io-layout", options.io_layout != IoLayout::Source),
-                ("--quantized-io", options.quantized_io),
+                (Setting::IoLayout, options.io_layout != IoLayout::Source),
+                (Setting::QuantizedIo, options.quantized_io),
             ])
             .map_err(one)?;
             refuse_import_options(options).map_err(one)?;
             Ok(Imported::Tosa(graph, declared))
         }
-        framework => {
-            let options = &match framework {
-                Source::Onnx(_) | Source::OneFlow(_) => options.clone(),
-                _ => front_end::tensorflow::with_plain_names(options),
-            };
-            let records = read(framework, model, options)
-                .map_err(one)?
-                .expect("the other sources are frameworks");
-            Ok(Imported::Nn(front_end::import(&records, options)?, records.layout))
+        Contents::Framework(file) => {
+            let records = file.read(model, options).map_err(one)?;
+            let options = options.for_import(file.front_end);
+            let graph = crate::import::import(file.front_end, &records, &options)?;
+            Ok(Imported::Nn(graph, records.layout))
         }
     }
 }
 
 /// A framework's model as its front end reads it, before any rule is applied.
-pub fn records(model: &Model, options: &Options) -> Result<Option<front_end::Model>> {
-    read(source::open(model)?, model, options)
-}
-
-fn read(source: Source, model: &Model, options: &Options) -> Result<Option<front_end::Model>> {
-    if options.weights.is_some() && !matches!(source, Source::OneFlow(_)) {
-        return Err(
-            problem!(Argument, "--weights applies only to a OneFlow job").remedy("leave it out")
-        );
+pub fn records(model: &Model, options: &Options) -> Result<Option<SourceModel>> {
+    match detect::open(model)? {
+        Contents::Framework(file) => file.read(model, options).map(Some),
+        Contents::Tosa(..) | Contents::Nn(_) => Ok(None),
     }
-    let weights =
-        || options.weights.clone().unwrap_or_else(|| model.path.with_file_name("variables.npz"));
-    Ok(Some(match source {
-        Source::Onnx(bytes) => front_end::onnx::read(bytes, &model.path)?,
-        Source::TensorFlow(bytes) => front_end::tensorflow::read_binary(bytes)?,
-        Source::TensorFlowJson(text) => front_end::tensorflow::read_json(&text)?,
-        Source::TensorFlowJs(text) => front_end::tensorflow::read_tfjs(&text, &model.path)?,
-        Source::OneFlow(text) => front_end::oneflow::read(&text, &weights())?,
-        Source::Tosa(..) | Source::Nn(_) => return Ok(None),
-    }))
 }
 
 impl Imported {
@@ -151,7 +141,7 @@ impl Imported {
                 if needed == tosa::Version::V1_1Draft
                     && declared.is_none_or(|version| version.minor > 0)
                 {
-                    graph.version = Version::DRAFT;
+                    graph.version = FileVersion::DRAFT;
                 }
                 Ok(graph)
             }
@@ -159,19 +149,22 @@ impl Imported {
     }
 }
 
-fn verified(graph: Ir, target: tosa::Target, declared: Option<Version>) -> Outcome<Ir> {
-    let mut violations = verify_tosa(&graph, target).violations;
-    violations.iter_mut().for_each(|violation| explain_draft(violation, declared));
-    if violations.is_empty() { Ok(graph) } else { Err(violations) }
+fn verified(graph: Ir, target: tosa::Target, declared: Option<FileVersion>) -> Outcome<Ir> {
+    let violations = verify_tosa(&graph, target).violations;
+    match violations.is_empty() {
+        true => Ok(graph),
+        false => Err(violations.into_iter().map(|each| explain_draft(each, declared)).collect()),
+    }
 }
 
 /// The draft allows forms of the old operators that break the rules of 1.0.
-fn explain_draft(violation: &mut Diagnostic, declared: Option<Version>) {
+fn explain_draft(mut violation: Diagnostic, declared: Option<FileVersion>) -> Diagnostic {
     if violation.kind == ErrorKind::Invalid && declared.is_some_and(|version| version.minor > 0) {
         violation.remedy = Some(format!(
             "the file declares the 1.1 draft, and its operators are held to the rules of 1.0: {WRITE_AS_RELEASED}"
-        ));
+        ).into());
     }
+    violation
 }
 
 /// Shape operators on inputs of known shapes fold away, which leaves TOSA 1.0.
@@ -183,12 +176,15 @@ fn fixes_sizes(graph: &Ir, options: &Options) -> bool {
 fn with_shapes(graph: &Ir, options: &Options) -> Result<Ir> {
     let is_input = |name: &&String| graph.inputs.iter().any(|port| port.name == **name);
     if let Some(name) = options.shapes.keys().find(|name| !is_input(name)) {
-        bail!(Argument, "--shape names {name:?}, which is no input");
+        return Err(
+            problem!(Argument, "the graph has no input {name:?}").in_setting(Setting::Shapes)
+        );
     }
     let shape = |port: &tosalize_dialects::Port| {
         let (name, ty) = (&port.name, graph.ty(port.value));
         options.shapes.get(name).cloned().or(ty.sizes()).ok_or_else(|| {
-            problem!(NotStatic, "input {name:?} is {ty}").remedy(format!("add --shape {name}=..."))
+            problem!(NotStatic, "input {name:?} is {ty}")
+                .remedy(remedy!["add ", Assignment::shape(name, &ty.shape)])
         })
     };
     let shapes = graph.inputs.iter().map(shape).collect::<Result<Vec<_>>>()?;
@@ -207,12 +203,11 @@ fn quantized_interface(
     let (graph, ports) = passes::quantize_interface(graph, settings)?;
     let mut all = graph.inputs.iter().chain(&graph.outputs);
     if ports.is_empty() && all.any(|port| graph.ty(port.value).dtype.is_float()) {
-        let problem = problem!(
-            Argument,
-            "--quantized-io: no input or output has an 8-bit quantization with one scale"
-        );
+        let problem =
+            problem!(Argument, "no input or output has an 8-bit quantization with one scale")
+                .in_setting(Setting::QuantizedIo);
         return Err(vec![
-            problem.remedy("quantize the model statically first, or leave the flag out"),
+            problem.remedy("quantize the model statically first, or leave the option out"),
         ]);
     }
     Ok((graph, ports))
@@ -225,7 +220,7 @@ fn lower(model: Ir, settings: &Settings, options: &Options) -> Outcome<Ir> {
     let mut numbers = 0..;
     let mut dump = |pass: &str, graph: &Ir| {
         let path = folder.join(format!("{:02}-{pass}.txt", numbers.next().unwrap_or_default()));
-        let text = Text(graph, Constants::Digests).to_string();
+        let text = Text(&graph.clone().pruned(), Constants::Digests).to_string();
         let written = fs::create_dir_all(folder)
             .map_err(Diagnostic::from)
             .and_then(|()| files::write_whole(&path, |out| Ok(out.write_all(text.as_bytes())?)));
@@ -237,16 +232,19 @@ fn lower(model: Ir, settings: &Settings, options: &Options) -> Outcome<Ir> {
 
 fn refuse_import_options(options: &Options) -> Result<()> {
     refuse_options(&[
-        ("--dim", !options.dims.is_empty()),
-        ("--bind", !options.bind.is_empty()),
-        ("--output-node", !options.outputs.is_empty()),
-        ("--weights", options.weights.is_some()),
+        (Setting::Dims, !options.dims.is_empty()),
+        (Setting::Bind, !options.bind.is_empty()),
+        (Setting::Outputs, !options.outputs.is_empty()),
+        (Setting::Weights, options.weights.is_some()),
     ])
 }
 
-/// Takes each flag with whether it is given.
-fn refuse_options(flags: &[(&str, bool)]) -> Result<()> {
-    let Some((flag, _)) = flags.iter().find(|(_, is_given)| *is_given) else { return Ok(()) };
-    Err(problem!(Argument, "{flag} applies only to a framework's model")
+/// Takes each setting with whether it is given.
+fn refuse_options(settings: &[(Setting, bool)]) -> Result<()> {
+    let Some(&(setting, _)) = settings.iter().find(|(_, is_given)| *is_given) else {
+        return Ok(());
+    };
+    Err(problem!(Argument, "it applies only to a framework's model")
+        .in_setting(setting)
         .remedy("leave it out, or start from the model that this graph came from"))
 }

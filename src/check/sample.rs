@@ -6,7 +6,8 @@ use std::ops::{Range, RangeInclusive};
 use fastrand::Rng;
 use tosalize_dialects::tosa::Opcode::{self, *};
 use tosalize_dialects::{
-    DType, Graph as Ir, Op, Scalar, Tensor as Dense, Type, Value, check_memory, problem,
+    DType, Graph as Ir, Op, Scalar, Setting, Tensor as Dense, Type, Value, check_memory, problem,
+    remedy,
 };
 
 use crate::{Error, Graph, Port, Tensor, Tensors};
@@ -18,15 +19,16 @@ pub const POSITIVE: Range<f64> = 0.1..1.0;
 /// Indices stay within what they index, and masks let all through.
 pub fn inputs(graph: &Graph, seed: u64, floats: Range<f64>) -> Result<Tensors, Error> {
     let (mut random, limits) = (Rng::with_seed(seed), index_limits(&graph.ir));
-    let input = |(port, own): (&Port, &tosalize_dialects::Port)| {
+    let input = |(port, ir_port): (&Port, &tosalize_dialects::Port)| {
         let shape = port.fixed_shape().ok_or_else(|| {
             let problem = problem!(NotStatic, "no data can be made up for the input {port}");
-            Error::one(problem.remedy("add --inputs or --shape")).in_file(&graph.path)
+            Error::one(problem.remedy(remedy!["add ", Setting::Inputs, " or ", Setting::Shapes]))
+                .in_file(&graph.path)
         })?;
         check_memory(&Type::fixed(port.dtype, &shape)).map_err(|problem| {
             Error::one(problem.about(format_args!("input {:?}", port.name))).in_file(&graph.path)
         })?;
-        let range = integers(port, limits.get(&own.value).copied());
+        let range = integers(port, limits.get(&ir_port.value).copied());
         let element = |_| match port.dtype.is_float() {
             true => Scalar::Float(floats.start + random.f64() * (floats.end - floats.start)),
             false => Scalar::Int(random.i128(range.clone())),

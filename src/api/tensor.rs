@@ -7,9 +7,10 @@ use std::path::Path;
 use bytes::Bytes;
 use tosalize_dialects::{DType, Diagnostic, Listed, Result, Scalar, element_count, problem};
 
-use crate::formats::numpy;
+use crate::Error;
 use crate::import::onnx;
-use crate::{Error, downloads, files};
+use crate::io::numpy;
+use crate::io::{downloads, files};
 
 /// Tensors by name.
 pub type Tensors = BTreeMap<String, Tensor>;

@@ -6,12 +6,9 @@ use tosalize_dialects::nn::Nn;
 use tosalize_dialects::tosa::Opcode;
 use tosalize_dialects::{Diagnostic, Dim, Graph as Ir, Guard, Node, Op, Port, Type, Value};
 
-use crate::load::{self, Imported};
-use crate::outline::Outline;
+use crate::driver::{self, Imported};
+use crate::inspect::outline::{Named, Outline};
 use crate::{Error, Graph, Model, Options};
-
-/// A tensor's name, and its type where that is known.
-pub type Named = (String, Option<Type>);
 
 pub struct Summary {
     pub inputs: Vec<Named>,
@@ -36,7 +33,7 @@ impl Summary {
         let refusal = |problems| Error::new(problems).in_file(&model.path);
         let options = Options { dynamic: true, ..options.clone() };
         let outline = Outline::read(&model, &options).map_err(|problem| refusal(vec![problem]))?;
-        let imported = load::import(&model, &options);
+        let imported = driver::import(&model, &options);
         let graph = imported.as_ref().ok().map(Imported::graph);
         let is_misuse = |problem: &Diagnostic| problem.kind == crate::ErrorKind::Argument;
         let (inputs, outputs) = match (&imported, &outline) {
@@ -94,7 +91,7 @@ fn inferred(model: &Model, options: &Options, outline: &Outline) -> BTreeMap<Str
     let mut failed = HashSet::new();
     loop {
         let outputs = outline.tensors_without(&failed);
-        let problems = match load::import(model, &Options { outputs, ..options.clone() }) {
+        let problems = match driver::import(model, &Options { outputs, ..options.clone() }) {
             Ok(cut) => return named(cut.graph(), &cut.graph().outputs).into_iter().collect(),
             Err(problems) => problems,
         };
@@ -133,8 +130,8 @@ fn results(graph: &Ir) -> Vec<Named> {
 }
 
 fn all_nodes(graph: &Ir) -> Vec<(&Ir, &Node)> {
-    let own = graph.nodes().map(|(_, node)| (graph, node));
-    own.chain(graph.nodes().flat_map(|(_, node)| &node.regions).flat_map(all_nodes)).collect()
+    let outermost = graph.nodes().map(|(_, node)| (graph, node));
+    outermost.chain(graph.nodes().flat_map(|(_, node)| &node.regions).flat_map(all_nodes)).collect()
 }
 
 /// Constants are left out. A source node counts once, however many `nn` nodes it became.

@@ -4,9 +4,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use tosalize_dialects::{Dim, Origin, Result, Type};
 
-use crate::import::{self, Attribute, Body, Input, Record, Size};
-use crate::summary::Named;
-use crate::{Model, Options, load};
+use crate::driver;
+use crate::import::{self, Attribute, Body, DeclaredSize, Input, Record};
+use crate::{Model, Options};
+
+/// A tensor's name, and its type where that is known.
+pub type Named = (String, Option<Type>);
 
 pub struct Outline {
     /// With the types that the file declares.
@@ -27,10 +30,10 @@ pub struct SourceNode {
 impl Outline {
     /// A TOSA graph has none.
     pub fn read(model: &Model, options: &Options) -> Result<Option<Outline>> {
-        Ok(load::records(model, options)?.as_ref().map(Outline::of))
+        Ok(driver::records(model, options)?.as_ref().map(Outline::of))
     }
 
-    fn of(import::Model { main, inputs, .. }: &import::Model) -> Outline {
+    fn of(import::SourceModel { main, inputs, .. }: &import::SourceModel) -> Outline {
         let node = |record: &Record| SourceNode {
             origin: record.origin(),
             inputs: record.reads().cloned().collect(),
@@ -100,10 +103,10 @@ impl Outline {
 }
 
 fn declared(name: &str, input: &Input) -> Option<Type> {
-    let dim = |(axis, size): (usize, &Size)| match size {
-        Size::Fixed(size) => Dim::from(*size),
-        Size::Named(symbol) => Dim::symbol(symbol),
-        Size::Open => Dim::symbol(&format!("{name}[{axis}]")),
+    let dim = |(axis, size): (usize, &DeclaredSize)| match size {
+        DeclaredSize::Fixed(size) => Dim::from(*size),
+        DeclaredSize::Named(symbol) => Dim::symbol(symbol),
+        DeclaredSize::Open => Dim::symbol(&format!("{name}[{axis}]")),
     };
     Some(Type::new(input.dtype.clone().ok()?, input.shape.as_ref()?.iter().enumerate().map(dim)))
 }
@@ -116,6 +119,6 @@ fn weight_bytes(body: &Body) -> u64 {
     });
     let tensors = body.constants.iter().map(|(_, tensor)| tensor).chain(in_nodes).flatten();
     let subgraphs = body.nodes.iter().flat_map(Record::subgraphs);
-    let own = tensors.map(|tensor| (tensor.len() * tensor.dtype().size()) as u64);
-    own.chain(subgraphs.map(|graph| weight_bytes(&graph.body))).fold(0, u64::saturating_add)
+    let of_tensors = tensors.map(|tensor| (tensor.len() * tensor.dtype().size()) as u64);
+    of_tensors.chain(subgraphs.map(|graph| weight_bytes(&graph.body))).fold(0, u64::saturating_add)
 }

@@ -12,9 +12,7 @@
 //! });
 //! ```
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::{fmt, ops};
+use std::ops;
 
 use tosalize_dialects::nn::Reduction;
 use tosalize_dialects::{DType, Dim, problem};
@@ -25,12 +23,6 @@ use crate::{Options, Size, Tensor, import};
 /// The node's results, or why the rule does not take it.
 pub type Outputs<'g> = Result<Vec<Value<'g>>, Box<dyn std::error::Error + Send + Sync>>;
 
-type Function = dyn for<'n, 'g> Fn(&Node<'n, 'g>) -> Outputs<'g> + Send + Sync;
-
-/// By the operator's name, with its domain in front.
-#[derive(Clone, Default)]
-pub(crate) struct Rules(BTreeMap<String, Arc<Function>>);
-
 impl Options {
     /// Gives an operator its meaning, in place of any that it has. The domain is empty for ONNX's
     /// own operators, and for TensorFlow's and OneFlow's. See [`custom`](crate::custom).
@@ -38,32 +30,12 @@ impl Options {
     where
         F: for<'n, 'g> Fn(&Node<'n, 'g>) -> Outputs<'g> + Send + Sync + 'static,
     {
-        self.rules.0.insert(import::onnx::qualified(domain, operator.into(), ""), Arc::new(rule));
+        let operator = import::onnx::qualified(domain, operator.into(), "");
+        self.rules.insert(operator, move |node| match rule(&Node(node)) {
+            Ok(results) => Ok(results.into_iter().map(|value| value.0).collect()),
+            Err(error) => Err(problem!(Unsupported, "its rule says: {error}")),
+        });
         self
-    }
-}
-
-impl Rules {
-    pub fn has(&self, operator: &str) -> bool {
-        self.0.contains_key(operator)
-    }
-
-    pub fn apply<'g>(
-        &self,
-        node: &import::Node<'_, 'g>,
-    ) -> tosalize_dialects::Result<Vec<Val<'g>>> {
-        let results = self.0[&node.record.operator](&Node(node));
-        Ok(results
-            .map_err(|error| problem!(Unsupported, "its rule says: {error}"))?
-            .into_iter()
-            .map(|value| value.0)
-            .collect())
-    }
-}
-
-impl fmt::Debug for Rules {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_set().entries(self.0.keys()).finish()
     }
 }
 
@@ -202,7 +174,7 @@ impl<'g> Value<'g> {
         /// Axis `i` of the result is axis `order[i]` of this.
         transpose(order: &[usize]) = |x| x.transpose(order);
         /// A run of an axis.
-        narrow(axis: usize, start: Size, length: Size) = |x| x.narrow(axis, start.0, length.0);
+        narrow(axis: usize, start: Size, length: Size) = |x| x.section(axis, start.0, length.0);
         /// The axes of `indices` take the place of `axis`. A negative index counts from the end.
         gather(axis: usize, indices: Value<'g>) = |x| x.gather(axis, indices.0);
     }

@@ -12,7 +12,8 @@ use tosalize_dialects::{Diagnostic, Graph as Ir, Result, Tensor as Dense, proble
 use tosalize_interp::plan::{Plan, StepTime};
 use tosalize_interp::{Context, CustomKernel, reference};
 
-use crate::{Error, Graph, Port, Tensor, Tensors, boundary};
+use crate::api::boundary;
+use crate::{Error, Graph, Port, Tensor, Tensors};
 
 /// How to run a graph. Start from `RunOptions::default()` and set fields.
 #[derive(Clone, Default)]

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use tosalize_dialects::{DType, Diagnostic, Graph as Ir, Listed, Result, Scalar, Tensor};
 use tosalize_dialects::{bail, problem};
 
-use crate::formats::numpy::stored_as;
 use crate::import::missing_input;
+use crate::io::numpy::stored_as;
 use crate::{Graph, Port, Size, Tensors};
 
 /// The element types of a source model's inputs and outputs, by name.

@@ -12,12 +12,13 @@ use tosalize_dialects::verify::verify_tosa;
 use tosalize_dialects::{Graph as Ir, Note, Op, Origin, Result, abridged, problem};
 use tosalize_legalize::passes;
 
-use crate::boundary::SourceTypes;
-use crate::files::FilesRead;
-use crate::formats::{self, Version};
+use crate::api::boundary::SourceTypes;
+use crate::formats::{self, FileVersion};
+use crate::io::files;
+use crate::io::files::FilesRead;
 use crate::{
     Error, Format, Options, Port, Quantization, RunOptions, Runner, Size, Target, Tensors,
-    VerifyReport, files,
+    VerifyReport,
 };
 
 /// A verified TOSA graph, made by [`legalize`](crate::legalize). Clones share the weights.
@@ -32,7 +33,7 @@ pub struct Graph {
     pub(crate) data_files: FilesRead,
     /// Whether the file was TOSA already, so that the source's types are not known.
     pub(crate) is_from_tosa: bool,
-    pub(crate) version: Version,
+    pub(crate) version: FileVersion,
     target: TosaTarget,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
@@ -163,7 +164,7 @@ impl Graph {
             path: path.into(),
             data_files: FilesRead::default(),
             is_from_tosa: types.is_none(),
-            version: if is_draft { Version::DRAFT } else { Version::RELEASED },
+            version: if is_draft { FileVersion::DRAFT } else { FileVersion::RELEASED },
             target: options.target.for_verifying(),
             notes: narrowing_note(inputs.iter().chain(&outputs))
                 .into_iter()

@@ -19,7 +19,7 @@ pub fn refuse_impostors(bytes: &[u8]) -> Result<()> {
 
 /// For raw weights too, which may be any bytes, but not by chance these.
 pub fn refuse_stand_ins(bytes: &[u8]) -> Result<()> {
-    let start = crate::files::without_byte_order_mark(&bytes[..bytes.len().min(512)]);
+    let start = crate::io::files::without_byte_order_mark(&bytes[..bytes.len().min(512)]);
     let start = start.trim_ascii_start().to_ascii_lowercase();
     let tags = ["<!doctype", "<html", "<head", "<?xml"];
     if start.starts_with(b"version https://git-lfs") {

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use bytes::Bytes;
 use tosalize_dialects::{Diagnostic, Result, problem};
 
-use crate::{downloads, files};
+use crate::io::{downloads, files};
 
 pub fn map(model: &Path, location: &str) -> Result<Bytes> {
     let bytes =
@@ -41,8 +41,8 @@ fn inside(model: &Path, location: &str) -> Result<PathBuf> {
     let folder = std::path::absolute(model)?.with_file_name("");
     let file =
         folder.join(relative).canonicalize().map_err(|error| unreadable(location, error.into()))?;
-    let homes = [folder.canonicalize(), model.canonicalize().map(|path| path.with_file_name(""))];
-    if homes.iter().flatten().any(|home| file.starts_with(home)) {
+    let folders = [folder.canonicalize(), model.canonicalize().map(|path| path.with_file_name(""))];
+    if folders.iter().flatten().any(|folder| file.starts_with(folder)) {
         Ok(file)
     } else {
         Err(outside())

@@ -7,12 +7,13 @@ use bytes::Bytes;
 use npyz::{Endianness, NpyHeader, Order};
 use tosalize_dialects::strided::View;
 use tosalize_dialects::{
-    DType, Diagnostic, ErrorKind, Result, Tensor, bail, element_count, ensure, problem,
+    Assignment, DType, Diagnostic, ErrorKind, Result, Setting, Tensor, bail, element_count, ensure,
+    problem, remedy,
 };
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use crate::downloads;
+use crate::io::downloads;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 const ZIP_MAGIC: &[u8] = b"PK";
@@ -51,8 +52,8 @@ fn dtype(code: &str) -> Option<DType> {
 }
 
 /// The type that a tensor has after it is written and read again.
-pub fn stored_as(own: DType) -> DType {
-    dtype(code(own)).unwrap_or(own)
+pub fn stored_as(element: DType) -> DType {
+    dtype(code(element)).unwrap_or(element)
 }
 
 pub fn read_npy(mut file: impl Read) -> Result<Tensor> {
@@ -93,7 +94,7 @@ fn header(file: &mut impl Read) -> Result<NpyHeader> {
     read(MAGIC.len() + 2, &mut bytes)?;
     if bytes.starts_with(ZIP_MAGIC) {
         return Err(problem!(Invalid, "this is an .npz archive, not a single array")
-            .remedy("give it with --inputs"));
+            .remedy(remedy!["give it with ", Setting::Inputs]));
     }
     ensure!(bytes.starts_with(MAGIC), "this is no NumPy .npy array");
     let start = bytes.len();
@@ -127,7 +128,8 @@ pub fn read_npz(bytes: Bytes) -> Result<Archive> {
     if !bytes.starts_with(ZIP_MAGIC) {
         let single = if bytes.starts_with(MAGIC) { "a single .npy array, " } else { "" };
         let problem = problem!(Invalid, "this is {single}not an .npz archive");
-        return Err(problem.remedy("give a .npy or .pb tensor a name with --input NAME=FILE"));
+        return Err(problem
+            .remedy(remedy!["give a .npy or .pb tensor a name, as with ", Assignment::Input]));
     }
     let unreadable = |error| problem!(Invalid, "the .npz archive is cut off or damaged: {error}");
     let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(unreadable)?;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use tosalize_dialects::tosa::{self, Feature, Level};
 
 use crate::Tensors;
-use crate::custom::Rules;
+use crate::import::{CustomRules, FrontEnd, ImportOptions};
 
 /// How to legalize a model. Start from `Options::default()` and set fields.
 #[derive(Clone, Debug)]
@@ -29,7 +29,7 @@ pub struct Options {
     /// Whether sizes that are left open stay open. The graph then runs at any size, and is written
     /// as the TOSA 1.1 draft.
     pub dynamic: bool,
-    /// Whether to fold and fuse operators and to avoid transposes. The default is true.
+    /// Whether to fuse operators and to avoid transposes. Constants fold either way. The default is true.
     pub optimize: bool,
     /// The layout of images at the graph's inputs and outputs.
     pub io_layout: IoLayout,
@@ -40,7 +40,7 @@ pub struct Options {
     pub target: Target,
     /// A folder in which to save the graph after each pass, in the text form.
     pub dump_passes: Option<PathBuf>,
-    pub(crate) rules: Rules,
+    pub(crate) rules: CustomRules,
 }
 
 impl Default for Options {
@@ -58,7 +58,7 @@ impl Default for Options {
             quantized_io: false,
             target: Target::default(),
             dump_passes: None,
-            rules: Rules::default(),
+            rules: CustomRules::default(),
         }
     }
 }
@@ -68,6 +68,21 @@ impl Options {
     pub(crate) fn sample(&mut self, inputs: &Tensors) {
         let shapes = inputs.iter().map(|(name, tensor)| (name.clone(), tensor.shape().into()));
         self.sample_shapes.extend(shapes.filter(|_| !self.dynamic));
+    }
+
+    pub(crate) fn for_import(&self, front_end: &FrontEnd) -> ImportOptions {
+        let name = |name: &String| (front_end.tensor_name)(name).to_owned();
+        ImportOptions {
+            dims: self.dims.clone(),
+            shapes: self.shapes.iter().map(|(key, shape)| (name(key), shape.clone())).collect(),
+            sample_shapes: self.sample_shapes.clone(),
+            samples_are_nhwc: self.io_layout == IoLayout::Nhwc,
+            bind: self.bind.iter().map(|(key, tensor)| (name(key), tensor.0.clone())).collect(),
+            outputs: self.outputs.iter().map(name).collect(),
+            dynamic: self.dynamic,
+            target: self.target.for_lowering(),
+            custom_rules: self.rules.clone(),
+        }
     }
 }
 

@@ -4,18 +4,18 @@ use std::io::Cursor;
 use std::path::Path;
 
 use prost::encoding::WireType;
-use tosalize_dialects::{Diagnostic, Result, problem};
+use tosalize_dialects::{Diagnostic, Remedy, Result, Setting, problem, remedy};
 use zip::ZipArchive;
 
-use crate::downloads::{ONNX_GRAPH_FIELD, protobuf_fields};
-use crate::files::without_byte_order_mark;
+use crate::io::downloads::{ONNX_GRAPH_FIELD, protobuf_fields};
+use crate::io::files::without_byte_order_mark;
 
 const FREEZE: &str =
     "freeze its function with convert_variables_to_constants_v2, and save that GraphDef as .pb";
 const EXPORT_KERAS: &str =
     "load it with keras.models.load_model, and call model.export(\"model.onnx\", format=\"onnx\")";
 
-fn refusal(what: &str, remedy: &str) -> Diagnostic {
+fn refusal(what: &str, remedy: impl Into<Remedy>) -> Diagnostic {
     problem!(Unsupported, "this is {what}").remedy(remedy)
 }
 
@@ -90,7 +90,10 @@ fn zip_archive(bytes: &[u8]) -> Diagnostic {
     } else if has("data.pkl") {
         refusal("a PyTorch checkpoint", "load it into its model, and call torch.onnx.export")
     } else if has(".npy") {
-        refusal("an .npz archive of arrays", "give it with --inputs or --weights")
+        refusal(
+            "an .npz archive of arrays",
+            remedy!["give it with ", Setting::Inputs, " or ", Setting::Weights],
+        )
     } else {
         refusal("a zip archive", "unpack it, or export the model that it holds to ONNX")
     }

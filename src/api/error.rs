@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use tosalize_dialects::{Diagnostic, ErrorKind, abridged};
 
+use super::surface::Surface;
+
 /// Why something was refused: one or more [`Problem`]s.
 ///
 /// It displays the file, and then each distinct problem once, with its nodes and its remedy.
@@ -17,7 +19,12 @@ pub struct Error {
 
 /// One cause of a refusal, or one broken rule.
 #[derive(Clone, Debug)]
-pub struct Problem(pub(crate) Diagnostic);
+pub struct Problem {
+    pub(crate) diagnostic: Diagnostic,
+    /// These two are worded for one surface.
+    message: String,
+    remedy: Option<String>,
+}
 
 impl Error {
     /// The kind of the first problem.
@@ -35,8 +42,16 @@ impl Error {
         &self.problems
     }
 
+    /// The same error, naming options as `surface` does.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn worded_for(&self, surface: Surface) -> Error {
+        let problems = self.problems.iter().map(|problem| problem.worded_for(surface)).collect();
+        Error { path: self.path.clone(), problems }
+    }
+
     pub(crate) fn new(diagnostics: impl IntoIterator<Item = Diagnostic>) -> Error {
-        Error { path: None, problems: diagnostics.into_iter().map(Problem).collect() }
+        Error { path: None, problems: diagnostics.into_iter().map(Problem::new).collect() }
     }
 
     pub(crate) fn one(diagnostic: Diagnostic) -> Error {
@@ -53,35 +68,52 @@ impl Error {
 }
 
 impl Problem {
+    pub(crate) fn new(diagnostic: Diagnostic) -> Problem {
+        Problem::worded(diagnostic, Surface::Rust)
+    }
+
+    pub(crate) fn worded_for(&self, surface: Surface) -> Problem {
+        Problem::worded(self.diagnostic.clone(), surface)
+    }
+
+    fn worded(diagnostic: Diagnostic, surface: Surface) -> Problem {
+        let message = match diagnostic.setting {
+            Some(setting) => format!("{}: {}", surface.setting(setting), diagnostic.message),
+            None => diagnostic.message.clone(),
+        };
+        let remedy = diagnostic.remedy.as_ref().map(|remedy| surface.remedy(remedy));
+        Problem { diagnostic, message, remedy }
+    }
+
     /// The broad cause.
     pub fn kind(&self) -> ErrorKind {
-        self.0.kind
+        self.diagnostic.kind
     }
 
     /// The name of the source node, where one is to blame.
     pub fn node(&self) -> Option<&str> {
-        self.0.origin.name()
+        self.diagnostic.origin.name()
     }
 
     /// The source node's operator, such as `Conv`, where it is known.
     pub fn operator(&self) -> Option<&str> {
-        self.0.origin.operator()
+        self.diagnostic.origin.operator()
     }
 
     /// What is wrong. The wording may change in any release.
     pub fn message(&self) -> &str {
-        &self.0.message
+        &self.message
     }
 
     /// A way forward, where there is one.
     pub fn remedy(&self) -> Option<&str> {
-        self.0.remedy.as_deref()
+        self.remedy.as_deref()
     }
 }
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt(f)
+        Diagnostic { message: self.message.clone(), ..self.diagnostic.clone() }.fmt(f)
     }
 }
 
@@ -110,7 +142,7 @@ fn grouped(problems: &[Problem]) -> Vec<Vec<&Problem>> {
     for problem in problems {
         let place = *places.entry((problem.message(), problem.remedy())).or_insert(groups.len());
         groups.resize(groups.len().max(place + 1), vec![]);
-        if seen.insert((place, &problem.0.origin)) {
+        if seen.insert((place, &problem.diagnostic.origin)) {
             groups[place].push(problem);
         }
     }
@@ -119,7 +151,7 @@ fn grouped(problems: &[Problem]) -> Vec<Vec<&Problem>> {
 
 fn write_group(f: &mut fmt::Formatter, group: &[&Problem], indent: &str) -> fmt::Result {
     let named: Vec<_> = group.iter().filter(|problem| problem.node().is_some()).collect();
-    let names = abridged(named.iter().map(|problem| &problem.0.origin));
+    let names = abridged(named.iter().map(|problem| &problem.diagnostic.origin));
     match named.len() {
         0 => {}
         1 => write!(f, "node {names}: ")?,
@@ -138,10 +170,10 @@ mod tests {
     #[test]
     fn equal_problems_are_shown_once_with_their_nodes() {
         let at = |name: &str| problem!(Unsupported, "no rule").at(&Origin::new(name, "Foo"));
-        let other = problem!(NotStatic, "n is unbound").remedy("add --dim n=1");
+        let other = problem!(NotStatic, "n is unbound").remedy("give it a number");
         let error = Error::new([at("a"), other, at("b"), at("a")]).in_file(Path::new("m.onnx"));
         let expected = "m.onnx: 2 problems\n  nodes \"a\" (Foo), \"b\" (Foo): no rule\n  \
-                        n is unbound\n    help: add --dim n=1";
+                        n is unbound\n    help: give it a number";
         assert_eq!(error.to_string(), expected);
 
         let many = Error::new((0..100).map(|index| at(&index.to_string())));

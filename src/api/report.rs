@@ -23,7 +23,7 @@ impl VerifyReport {
             Err(problem) => (verify_tosa(graph, target.for_verifying()), Some(problem)),
         };
         let needs = Target { features: found.needs.iter().collect(), level: found.level };
-        let violations = found.violations.into_iter().chain(unwritable).map(Problem).collect();
+        let violations = found.violations.into_iter().chain(unwritable).map(Problem::new).collect();
         VerifyReport { violations, needs }
     }
 }

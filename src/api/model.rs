@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use tosalize_dialects::Result;
 
-use crate::formats::flatbuffer;
-use crate::{Error, files, other_formats};
+use crate::Error;
+use crate::io::files;
+use crate::io::other_formats;
 
 /// A model or a TOSA graph that has not been read yet. Any path converts into one.
 ///
@@ -17,23 +18,15 @@ use crate::{Error, files, other_formats};
 pub struct Model {
     pub(crate) path: PathBuf,
     bytes: Option<Bytes>,
-    /// Tells the format.
-    extension: String,
+    /// Without one, the contents tell the format.
+    pub(crate) has_file_name: bool,
 }
 
 impl Model {
     /// The contents of an ONNX, GraphDef, `.tosa`, JSON or text file. Other files that they refer
     /// to, such as external data, are looked for in the current folder.
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Model {
-        let bytes = Bytes::from(bytes.into());
-        let extension = match files::without_byte_order_mark(&bytes).trim_ascii_start() {
-            _ if flatbuffer::has_identifier(&bytes) => "tosa",
-            _ if is_graph_def(&bytes) => "pb",
-            [b'{', ..] => "json",
-            text if text.starts_with(b"graph") => "txt",
-            _ => "onnx",
-        };
-        Model { path: "<bytes>".into(), bytes: Some(bytes), extension: extension.into() }
+        Model { path: "<bytes>".into(), bytes: Some(bytes.into().into()), has_file_name: false }
     }
 
     /// A copy of a file, which may then be changed. External data is still mapped.
@@ -47,9 +40,8 @@ impl Model {
         Ok(Model { bytes: Some(Bytes::copy_from_slice(&bytes)), ..path.into() })
     }
 
-    /// The contents, and the extension that tells their format.
-    pub(crate) fn read(&self) -> Result<(Bytes, String)> {
-        Ok((self.bytes.clone().map_or_else(|| map_model(&self.path), Ok)?, self.extension.clone()))
+    pub(crate) fn read(&self) -> Result<Bytes> {
+        self.bytes.clone().map_or_else(|| map_model(&self.path), Ok)
     }
 }
 
@@ -58,21 +50,9 @@ fn map_model(path: &Path) -> Result<Bytes> {
     files::map(path)
 }
 
-/// A GraphDef opens with a node, where ONNX has its version. That tag is also a newline, but no text
-/// holds the tag of the node's operator.
-fn is_graph_def(bytes: &[u8]) -> bool {
-    const NODE_TAG: u8 = 0x0a;
-    const OPERATOR_TAG: u8 = 0x12;
-    bytes.first() == Some(&NODE_TAG) && bytes.contains(&OPERATOR_TAG)
-}
-
 impl<P: AsRef<Path>> From<P> for Model {
     fn from(path: P) -> Model {
-        Model {
-            path: path.as_ref().into(),
-            bytes: None,
-            extension: files::extension(path.as_ref()),
-        }
+        Model { path: path.as_ref().into(), bytes: None, has_file_name: true }
     }
 }
 

@@ -1,0 +1,44 @@
+//! A subscript as NumPy and TensorFlow write it, as in `x[1, ..., None, ::-1]`.
+
+use tosalize_dialects::Dim;
+
+use crate::Val;
+
+pub enum SliceEntry<'b> {
+    /// As many whole axes as the other entries leave.
+    Ellipsis,
+    NewAxis,
+    /// One position, which may be known only at run time. The axis goes away.
+    Index(Val<'b>),
+    /// A bound that is absent lies at the end of the axis.
+    Range {
+        start: Option<Dim>,
+        end: Option<Dim>,
+        step: i64,
+    },
+}
+
+pub fn strided_slice<'b>(mut x: Val<'b>, entries: &[SliceEntry<'b>]) -> Val<'b> {
+    let mut axis = 0;
+    for (index, entry) in entries.iter().enumerate() {
+        match *entry {
+            SliceEntry::Ellipsis => {
+                let takes_an_axis = |later: &&SliceEntry| !matches!(later, SliceEntry::NewAxis);
+                axis = x
+                    .rank()
+                    .saturating_sub(entries[index + 1..].iter().filter(takes_an_axis).count());
+            }
+            SliceEntry::NewAxis => (x, axis) = (x.unsqueeze(axis), axis + 1),
+            SliceEntry::Index(position) => x = x.gather(axis, position),
+            SliceEntry::Range { start, end, step } => {
+                let [first, last] =
+                    if step > 0 { [0, i64::MAX] } else { [i64::MAX, i64::MIN] }.map(Dim::from);
+                let (start, end) = (start.unwrap_or(first), end.unwrap_or(last));
+                // Backwards from before the first element there is nothing.
+                let end = if step < 0 && (start + x.dim(axis)).below(0) { Dim::ZERO } else { end };
+                (x, axis) = (x.slice(axis, start, end, step), axis + 1);
+            }
+        }
+    }
+    x
+}

@@ -1,0 +1,13 @@
+//! The public types. `lib.rs` chooses which of their items are exported.
+
+pub mod boundary;
+pub mod custom;
+pub mod error;
+pub mod graph;
+pub mod model;
+pub mod options;
+pub mod port;
+pub mod report;
+pub mod run;
+pub mod surface;
+pub mod tensor;

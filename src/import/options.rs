@@ -1,0 +1,56 @@
+//! What the caller decides about an import.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use tosalize_dialects::tosa::Target;
+use tosalize_dialects::{Result, Tensor};
+use tosalize_legalize::Val;
+
+use super::node::Node;
+
+/// Tensors have the names that the records give them.
+pub struct ImportOptions {
+    pub dims: BTreeMap<String, usize>,
+    pub shapes: BTreeMap<String, Vec<usize>>,
+    /// Those of the tensors that the graph will be run on.
+    pub sample_shapes: BTreeMap<String, Vec<usize>>,
+    /// Whether sample images have their channels last, whatever the model has.
+    pub samples_are_nhwc: bool,
+    pub bind: BTreeMap<String, Tensor>,
+    /// If it is empty, the model's own.
+    pub outputs: Vec<String>,
+    pub dynamic: bool,
+    pub target: Target,
+    pub custom_rules: CustomRules,
+}
+
+type CustomRule = dyn for<'n, 'b> Fn(&Node<'n, 'b>) -> Result<Vec<Val<'b>>> + Send + Sync;
+
+/// By the operator's name, with its domain in front.
+#[derive(Clone, Default)]
+pub struct CustomRules(BTreeMap<String, Arc<CustomRule>>);
+
+impl CustomRules {
+    pub fn insert<F>(&mut self, operator: String, rule: F)
+    where
+        F: for<'n, 'b> Fn(&Node<'n, 'b>) -> Result<Vec<Val<'b>>> + Send + Sync + 'static,
+    {
+        self.0.insert(operator, Arc::new(rule));
+    }
+
+    pub fn has(&self, operator: &str) -> bool {
+        self.0.contains_key(operator)
+    }
+
+    pub fn apply<'b>(&self, node: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
+        self.0[&node.record.operator](node)
+    }
+}
+
+impl fmt::Debug for CustomRules {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}
