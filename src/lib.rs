@@ -40,7 +40,7 @@ pub use api::custom;
 pub use api::error::{Error, Problem};
 pub use api::graph::Graph;
 pub use api::model::Model;
-pub use api::options::{IoLayout, Options, Target};
+pub use api::options::{IoLayout, Npu, Options, Target};
 pub use api::port::{Port, Quantization, Size};
 pub use api::report::VerifyReport;
 pub use api::run::{RunOptions, Runner, TimedStep};

@@ -1,8 +1,6 @@
 //! A way forward. The options that it names are kept apart from its words, since the command
 //! line, Python and Rust each spell them in their own way.
 
-use crate::Dim;
-
 /// Something that the caller can set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Setting {
@@ -42,10 +40,6 @@ pub enum Phrase {
 pub struct Remedy(pub Vec<Phrase>);
 
 impl Assignment {
-    pub fn shape(input: &str, sizes: &[Dim]) -> Assignment {
-        Assignment::Shape(input.into(), sizes.iter().map(|size| size.int()).collect())
-    }
-
     pub fn setting(&self) -> Setting {
         match self {
             Assignment::Dim(_) => Setting::Dims,

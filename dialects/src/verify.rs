@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::nn::{Nn, Reduction};
+use crate::nn::Nn;
 use crate::tosa::{
     Feature, Features, Level, Needs, Opcode, Operand, Target, TosaOp, Version, check_exists,
 };
@@ -49,17 +49,19 @@ pub fn verify_nn(graph: &Graph) -> Result<()> {
     Ok(())
 }
 
-/// A check repeats an elementwise operator or a sum, on the types that its operands had.
+/// A check repeats an elementwise operator, a reduction or a matrix product,
+/// on the types that its operands had.
 fn overflow_check(graph: &Graph, node: &Node, op: &Nn, wide: &[DType]) -> Result<()> {
     let is_plain = node.results.is_empty() && node.regions.is_empty();
-    let is_arithmetic = matches!(op, Nn::Map(_) | Nn::Reduce { kind: Reduction::Sum, .. });
+    let is_arithmetic = matches!(op, Nn::Map(_) | Nn::Reduce { .. } | Nn::MatMul { .. });
     ensure!(is_plain && is_arithmetic, "a check has no result, and repeats only arithmetic");
     ensure!(wide.len() == node.operands.len(), "a check needs one wide type for each operand");
     let mut types = vec![];
     for (&operand, &dtype) in node.operands.iter().zip(wide) {
         let ty = graph.ty(operand);
         let is_held_so = ty.dtype.signed() == dtype.held_in().signed();
-        ensure!(is_held_so, "a check cannot widen {ty} to {dtype}");
+        let is_signed_integer = dtype.is_integer() && dtype.is_signed() && ty.dtype.is_integer();
+        ensure!(is_held_so || is_signed_integer, "a check cannot widen {ty} to {dtype}");
         types.push(ty.with_dtype(dtype));
     }
     let result = op.infer_single(&types.iter().collect::<Few<_>>(), &mut Guards::default())?;
@@ -117,7 +119,11 @@ impl Verifier {
             let needs = self.rules(op, &operands, node);
             let sound = needs.is_ok() && op.code.computes_shapes();
             let verdicts = match needs {
-                Ok(needs) => [self.features(needs), self.level(op, &operands, node, depth)],
+                Ok(needs) => [
+                    self.features(needs)
+                        .and_then(|()| self.target.device.check(op, &operands, &node.results)),
+                    self.level(op, &operands, node, depth),
+                ],
                 Err(problem) => [Err(problem), Ok(())],
             };
             let problems = verdicts.into_iter().filter_map(Result::err);

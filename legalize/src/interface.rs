@@ -4,7 +4,6 @@ use tosalize_dialects::nn::permuted;
 use tosalize_dialects::{Diagnostic, Graph, Guards, Port, Result, Type};
 
 use crate::Settings;
-use crate::passes::NHWC;
 
 /// The ports that the legalized graph must have, with the source's element types.
 pub struct Interface {
@@ -16,10 +15,8 @@ impl Interface {
     pub fn of(source: &Graph, settings: &Settings) -> Interface {
         let expected = |port: &Port| {
             let ty = source.ty(port.value);
-            let ty = match settings.nhwc_io && ty.rank() == NHWC.len() {
-                true => Type::new(ty.dtype, permuted(&ty.shape, &NHWC)),
-                false => ty.clone(),
-            };
+            let ty =
+                Type::new(ty.dtype, permuted(&ty.shape, &settings.channels_last.order(ty.rank())));
             (port.name.clone(), ty)
         };
         Interface {
@@ -56,6 +53,7 @@ impl Interface {
 
 #[cfg(test)]
 mod tests {
+    use tosalize_dialects::nn::ChannelsLast;
     use tosalize_dialects::text::parse;
     use tosalize_dialects::tosa::Target;
 
@@ -63,7 +61,8 @@ mod tests {
 
     #[test]
     fn only_an_input_may_be_dropped() {
-        let settings = Settings { optimize: true, nhwc_io: false, target: Target::DEFAULT };
+        let settings =
+            Settings { optimize: true, channels_last: ChannelsLast::None, target: Target::DEFAULT };
         let graph = |inputs: &str, outputs: &str| {
             parse(&format!("graph({inputs}) {{ return {outputs} }}")).unwrap()
         };

@@ -6,10 +6,11 @@ pub mod formulas;
 mod interface;
 pub mod passes;
 
-pub use builder::{Builder, Dependencies, IntoVal, Mode, Val};
+pub use builder::{Builder, Building, Dependencies, IntoVal, Val};
 use interface::Interface;
 use passes::Pass;
-use tosalize_dialects::tosa::{Target, Version};
+use tosalize_dialects::nn::ChannelsLast;
+use tosalize_dialects::tosa::{Feature, Target, Version};
 use tosalize_dialects::verify::{verify_nn, verify_tosa};
 use tosalize_dialects::{Diagnostic, Graph, Op};
 
@@ -20,8 +21,7 @@ pub type Outcome<T> = Result<T, Vec<Diagnostic>>;
 pub struct Settings {
     /// Without it, each operator is lowered on its own, in its literal form.
     pub optimize: bool,
-    /// Whether inputs and outputs of rank 4 become NHWC.
-    pub nhwc_io: bool,
+    pub channels_last: ChannelsLast,
     pub target: Target,
 }
 
@@ -40,6 +40,7 @@ pub const PIPELINE: &[(&str, Pass)] = &[
     ("sizes", passes::compute_sizes),
     ("signedness", passes::normalize_signedness),
     ("fit_shapes", passes::fit_shapes),
+    ("fit_device", passes::fit_device),
     ("widen", passes::widen_missing_types),
     ("lower", passes::lower),
 ];
@@ -61,6 +62,7 @@ pub fn legalize_observed(
         false => settings.target,
     };
     let (interface, mut notes) = (Interface::of(&graph, settings), graph.take_notes());
+    let core = (!target.has(Feature::ProFp)).then(|| passes::QuantizedCore::of(&graph));
     for (name, pass) in PIPELINE {
         debug_assert_eq!(verify_nn(&graph), Ok(()), "before {name}");
         graph = pass(graph, settings)?;
@@ -69,6 +71,9 @@ pub fn legalize_observed(
     }
     graph.notes = notes;
     interface.check_kept(&graph).map_err(|problem| vec![problem])?;
-    let violations = verify_tosa(&graph, target).violations;
+    let mut violations = core.map(|core| passes::refuse_floats(&graph, core)).unwrap_or_default();
+    if violations.is_empty() {
+        violations = verify_tosa(&graph, target).violations;
+    }
     if violations.is_empty() { Ok(graph) } else { Err(violations) }
 }

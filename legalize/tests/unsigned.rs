@@ -1,18 +1,20 @@
 //! Unsigned arithmetic at the edges of each type, against plain integers.
 
+use tosalize_dialects::nn::ChannelsLast;
 use tosalize_dialects::tosa::Target;
 use tosalize_dialects::{DType, Graph, Scalar, Tensor, Type};
 use tosalize_interp::{Context, reference};
-use tosalize_legalize::{Builder, Mode, Settings, Val, legalize, passes};
+use tosalize_legalize::{Builder, Building, Settings, Val, legalize, passes};
 
-const OPTIMIZED: Settings = Settings { optimize: true, nhwc_io: false, target: Target::DEFAULT };
+const OPTIMIZED: Settings =
+    Settings { optimize: true, channels_last: ChannelsLast::None, target: Target::DEFAULT };
 
 type Formula = for<'b> fn(Val<'b>, Val<'b>) -> Val<'b>;
 /// On plain integers, before wrapping.
 type Meaning = fn(i128, i128) -> i128;
 
 fn graph_of(dtype: DType, count: usize, formula: Formula) -> Graph {
-    let builder = Builder::new(Mode::Optimizing, Target::DEFAULT);
+    let builder = Builder::new(Building::Optimizing, Target::DEFAULT);
     let [a, b] = ["a", "b"].map(|name| builder.input(name, Type::fixed(dtype, &[count])));
     builder.output("y", formula(a, b).cast(dtype));
     builder.finish().unwrap()

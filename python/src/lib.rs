@@ -56,6 +56,11 @@ impl Graph {
         self.written(py, Format::Flatbuffer)
     }
 
+    fn to_c_header(&self, py: Python, prefix: &str, inputs: Option<Arrays>) -> PyResult<String> {
+        let inputs = inputs.map(values::tensors).transpose()?;
+        py.detach(|| self.graph.c_header(prefix, inputs.as_ref())).map_err(raised)
+    }
+
     fn run(&self, py: Python, inputs: Arrays, execution: Execution) -> PyResult<Results> {
         let inputs = values::tensors(inputs)?;
         let outputs = py.detach(|| {

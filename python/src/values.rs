@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyByteArray;
 use tosalize::{DType, Error, IoLayout, Level, Model, Options, Problem, RunOptions, Target};
-use tosalize::{ErrorKind, Feature, Surface, Tensor, Tensors};
+use tosalize::{ErrorKind, Feature, Npu, Surface, Tensor, Tensors};
 
 /// The element type, the shape and the bytes, by name.
 pub type Arrays = BTreeMap<String, (String, Vec<usize>, PyBackedBytes)>;
@@ -44,6 +44,7 @@ pub struct Settings {
     profiles: Vec<String>,
     extensions: Option<Vec<String>>,
     level: String,
+    target: Option<String>,
 }
 
 /// Whether to use the reference kernels, and the number of threads.
@@ -71,6 +72,7 @@ impl Settings {
         options.io_layout = match self.io_layout.as_str() {
             "source" => IoLayout::Source,
             "nhwc" => IoLayout::Nhwc,
+            "channels-last" => IoLayout::ChannelsLast,
             other => return Err(unknown("io_layout", other)),
         };
         if !self.profiles.is_empty() || self.extensions.is_some() {
@@ -80,6 +82,15 @@ impl Settings {
         }
         options.target.level =
             Level::from_name(&self.level).ok_or_else(|| unknown("level", &self.level))?;
+        if let Some(name) = &self.target {
+            if options.target != Target::default() {
+                return Err(PyValueError::new_err(
+                    "target= sets the profiles, extensions and level",
+                ));
+            }
+            let npu = Npu::ALL.iter().find(|npu| npu.to_string() == *name);
+            options.target = Target::for_npu(*npu.ok_or_else(|| unknown("target", name))?);
+        }
         Ok(options)
     }
 }

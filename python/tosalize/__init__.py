@@ -71,11 +71,12 @@ class Options(TypedDict, total=False):
     weights: _Path | None
     dynamic: bool
     optimize: bool
-    io_layout: Literal["source", "nhwc"]
+    io_layout: Literal["source", "nhwc", "channels-last"]
     quantized_io: bool
     profiles: Sequence[str]
     extensions: Sequence[str]
     level: Literal["8k", "none"]
+    target: Literal["ethos-u55", "ethos-u65", "ethos-u85"] | None
 
 
 @dataclass(frozen=True)
@@ -148,6 +149,13 @@ class Graph:
     def to_flatbuffer(self) -> bytes:
         """The contents of a .tosa file."""
         return self._native.to_flatbuffer()
+
+    def to_c_header(self, prefix: str = "model", inputs: Arrays | None = None) -> str:
+        """Each port's shape, type, scale and zero point, in macros that start with `prefix`.
+
+        With `inputs`, it also holds those and the graph's outputs on them.
+        """
+        return self._native.to_c_header(prefix, None if inputs is None else packed(inputs))
 
     def run(
         self, inputs: Arrays, *, reference: bool = False, threads: int | None = None
@@ -226,5 +234,6 @@ def _settings(options: Options) -> dict[str, object]:
         "quantized_io": options.get("quantized_io", False),
         "profiles": options.get("profiles", []),
         "extensions": options.get("extensions"),
+        "target": options.get("target"),
         "level": options.get("level", "8k"),
     }

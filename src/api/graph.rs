@@ -13,6 +13,7 @@ use tosalize_dialects::{Graph as Ir, Note, Op, Origin, Result, abridged, problem
 use tosalize_legalize::passes;
 
 use crate::api::boundary::SourceTypes;
+use crate::api::c_header::{self, Golden};
 use crate::formats::{self, FileVersion};
 use crate::io::files;
 use crate::io::files::FilesRead;
@@ -118,6 +119,25 @@ impl Graph {
         let written = self.written_as(format)?;
         files::buffered(out, |out| formats::write(&written, self.version, format, out))
             .map_err(Error::one)
+    }
+
+    /// A C header with each port's name, type, shape, scale and zero point, in macros that start
+    /// with `prefix`. With `inputs`, it also has those and the graph's outputs on them, for a
+    /// board's self-test. Floats are quantized for a port that has a scale.
+    ///
+    /// # Errors
+    ///
+    /// If a port has an open size or a type that C lacks, and as [`Graph::run`].
+    pub fn c_header(&self, prefix: &str, inputs: Option<&Tensors>) -> Result<String, Error> {
+        let inputs = inputs.map(|inputs| c_header::quantized(&self.inputs, inputs));
+        let outputs =
+            inputs.as_ref().map(|inputs| self.run(inputs, &RunOptions::default())).transpose()?;
+        let golden = inputs
+            .as_ref()
+            .zip(outputs.as_ref())
+            .map(|(inputs, outputs)| Golden { inputs, outputs });
+        c_header::header(prefix, [&self.inputs, &self.outputs], golden)
+            .map_err(|problem| Error::one(problem).in_file(&self.path))
     }
 
     /// Checks the graph against a target, and finds the least target that it needs.

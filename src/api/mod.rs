@@ -1,6 +1,7 @@
 //! The public types. `lib.rs` chooses which of their items are exported.
 
 pub mod boundary;
+mod c_header;
 pub mod custom;
 pub mod error;
 pub mod graph;

@@ -1,9 +1,11 @@
 //! What the caller can choose about legalization.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::path::PathBuf;
 
-use tosalize_dialects::tosa::{self, Feature, Level};
+use tosalize_dialects::nn::ChannelsLast;
+use tosalize_dialects::tosa::{self, Device, Feature, Level};
 
 use crate::Tensors;
 use crate::import::{CustomRules, FrontEnd, ImportOptions};
@@ -70,15 +72,20 @@ impl Options {
         self.sample_shapes.extend(shapes.filter(|_| !self.dynamic));
     }
 
+    pub(crate) fn has_integer_ports(&self) -> bool {
+        self.quantized_io || self.target.npu.is_some()
+    }
+
     pub(crate) fn for_import(&self, front_end: &FrontEnd) -> ImportOptions {
         let name = |name: &String| (front_end.tensor_name)(name).to_owned();
         ImportOptions {
             dims: self.dims.clone(),
             shapes: self.shapes.iter().map(|(key, shape)| (name(key), shape.clone())).collect(),
             sample_shapes: self.sample_shapes.clone(),
-            samples_are_nhwc: self.io_layout == IoLayout::Nhwc,
+            samples: self.io_layout.channels_last(),
             bind: self.bind.iter().map(|(key, tensor)| (name(key), tensor.0.clone())).collect(),
             outputs: self.outputs.iter().map(name).collect(),
+            follows_quantizers: self.has_integer_ports(),
             dynamic: self.dynamic,
             target: self.target.for_lowering(),
             custom_rules: self.rules.clone(),
@@ -95,6 +102,20 @@ pub enum IoLayout {
     Source,
     /// Channels last, as TOSA computes, which saves the transposes at the interface.
     Nhwc,
+    /// As `Nhwc`, and also for the sequences and volumes of 1-d and 3-d convolutions. Each input
+    /// and output of rank 3 to 5 has its second axis moved to the end.
+    ChannelsLast,
+}
+
+impl IoLayout {
+    /// For a source model that has its channels first.
+    pub(crate) fn channels_last(self) -> ChannelsLast {
+        match self {
+            IoLayout::Source => ChannelsLast::None,
+            IoLayout::Nhwc => ChannelsLast::Images,
+            IoLayout::ChannelsLast => ChannelsLast::All,
+        }
+    }
 }
 
 /// What an implementation of TOSA supports. The default is both profiles and every extension of
@@ -106,6 +127,41 @@ pub struct Target {
     pub features: BTreeSet<Feature>,
     /// The limits on sizes.
     pub level: Level,
+    /// The NPU whose compiler must take the graph, and for which its operators are chosen. A model
+    /// then takes and returns its integers, as with [`Options::quantized_io`].
+    pub npu: Option<Npu>,
+}
+
+/// A family of NPUs, as Vela compiles for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Npu {
+    /// Arm's Ethos-U55.
+    EthosU55,
+    /// Arm's Ethos-U65.
+    EthosU65,
+    /// Arm's Ethos-U85.
+    EthosU85,
+}
+
+impl Npu {
+    /// Every NPU. Later releases may have more.
+    pub const ALL: &[Npu] = &[Npu::EthosU55, Npu::EthosU65, Npu::EthosU85];
+
+    fn name_and_device(self) -> (&'static str, &'static Device) {
+        match self {
+            Npu::EthosU55 => ("ethos-u55", &Device::ETHOS_U55),
+            Npu::EthosU65 => ("ethos-u65", &Device::ETHOS_U65),
+            Npu::EthosU85 => ("ethos-u85", &Device::ETHOS_U85),
+        }
+    }
+}
+
+/// As in `ethos-u55`.
+impl fmt::Display for Npu {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name_and_device().0)
+    }
 }
 
 impl Default for Target {
@@ -138,7 +194,13 @@ impl Target {
         if !features.iter().any(|feature| feature.is_profile()) {
             features.extend([Feature::ProInt, Feature::ProFp]);
         }
-        Target { features, level: Level::EightK }
+        Target { features, level: Level::EightK, npu: None }
+    }
+
+    /// The integer profile, with the extensions that this NPU has.
+    pub fn for_npu(npu: Npu) -> Target {
+        let features = [Feature::ProInt, Feature::Int16, Feature::Int4, Feature::DoubleRound];
+        Target { npu: Some(npu), ..Target::with_only(features) }
     }
 
     /// What a graph is judged against. The features decide which parts of the draft it may use.
@@ -149,6 +211,7 @@ impl Target {
     /// Even a dynamic graph is lowered to TOSA 1.0, which it is again once its sizes are fixed.
     pub(crate) fn for_lowering(&self) -> tosa::Target {
         let features = self.features.iter().copied().collect();
-        tosa::Target { version: tosa::Version::V1_0, features, level: self.level }
+        let device = self.npu.map_or(&Device::GENERIC, |npu| npu.name_and_device().1);
+        tosa::Target { version: tosa::Version::V1_0, features, level: self.level, device }
     }
 }

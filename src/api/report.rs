@@ -22,7 +22,8 @@ impl VerifyReport {
             Ok(written) => (verify_tosa(&written, target.for_verifying()), None),
             Err(problem) => (verify_tosa(graph, target.for_verifying()), Some(problem)),
         };
-        let needs = Target { features: found.needs.iter().collect(), level: found.level };
+        let needs =
+            Target { features: found.needs.iter().collect(), level: found.level, npu: None };
         let violations = found.violations.into_iter().chain(unwritable).map(Problem::new).collect();
         VerifyReport { violations, needs }
     }

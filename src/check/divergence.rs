@@ -5,22 +5,20 @@
 
 use std::collections::HashMap;
 
+use tosalize_dialects::nn::inverse;
 use tosalize_dialects::strided::View;
 use tosalize_dialects::{DType, Diagnostic, Result, Tensor as Dense, bail, problem};
 
 use super::{Subject, tract};
 use crate::inspect::outline::Outline;
-use crate::{Graph, IoLayout, Options, Port, Quantization, Tensor, Tensors};
-
-const TO_NCHW: [usize; 4] = [0, 3, 1, 2];
-const TO_NHWC: [usize; 4] = [0, 2, 3, 1];
+use crate::{Feature, Graph, IoLayout, Options, Port, Quantization, Tensor, Tensors};
 
 impl Subject<'_> {
     pub(super) fn second_opinion(&self, graph: &Graph, inputs: &Tensors) -> Result<Tensors> {
         let names: Vec<_> = graph.outputs().iter().map(|port| port.name.clone()).collect();
         let outputs = tract::run(self.model, &self.source_inputs(graph, inputs), &names)?;
         let converted = graph.outputs().iter().map(|port| {
-            let tensor = self.permuted(outputs[&port.name].clone(), TO_NHWC);
+            let tensor = self.permuted(outputs[&port.name].clone(), <[usize]>::to_vec);
             let quantized = |stored: Quantization, x: f64| {
                 (x / f64::from(stored.scale)).round() + f64::from(stored.zero_point)
             };
@@ -78,7 +76,9 @@ impl Subject<'_> {
             ..self.options.clone()
         };
         (options.io_layout, options.dump_passes) = (IoLayout::Source, None);
-        options.quantized_io = false;
+        // A tensor within the model is a float one.
+        (options.quantized_io, options.target.npu) = (false, None);
+        options.target.features.insert(Feature::ProFp);
         options.sample(inputs);
         let (graph, tolerance) = self.legalized(&options).ok()?;
         let found = graph.run(inputs, &self.check.run).ok()?;
@@ -88,7 +88,7 @@ impl Subject<'_> {
     /// The inputs as the source model takes them, the frozen ones included.
     fn source_inputs(&self, graph: &Graph, inputs: &Tensors) -> Tensors {
         let given =
-            inputs.iter().map(|(name, x)| (name.clone(), self.permuted(x.clone(), TO_NCHW)));
+            inputs.iter().map(|(name, x)| (name.clone(), self.permuted(x.clone(), inverse)));
         let mut converted: Tensors = given.chain(self.options.bind.clone()).collect();
         for port in graph.inputs() {
             let Some(x) = converted.get_mut(&port.name) else { continue };
@@ -100,11 +100,10 @@ impl Subject<'_> {
         converted
     }
 
-    fn permuted(&self, tensor: Tensor, perm: [usize; 4]) -> Tensor {
-        match self.options.io_layout == IoLayout::Nhwc && tensor.shape().len() == perm.len() {
-            true => Tensor(tensor.0.viewed(&View::dense(tensor.shape()).transposed(&perm))),
-            false => tensor,
-        }
+    /// `direction` takes the order of the graph's axes, and gives it or its inverse.
+    fn permuted(&self, tensor: Tensor, direction: fn(&[usize]) -> Vec<usize>) -> Tensor {
+        let order = direction(&self.options.io_layout.channels_last().order(tensor.shape().len()));
+        Tensor(tensor.0.viewed(&View::dense(tensor.shape()).transposed(&order)))
     }
 }
 

@@ -74,7 +74,9 @@ impl Arithmetic {
         match (dtype.is_float(), self.is_quantized) {
             (true, false) => (self.precision, self.precision * typical_magnitude(&values)),
             (true, true) => (self.precision, steps),
-            (false, true) if dtype.bits() == 8 => (0.0, steps.ceil()),
+            (false, true) if dtype.bits() == 8 || dtype.bits() == 16 && self.step > 0.0 => {
+                (0.0, steps.ceil())
+            }
             (false, true) => (0.0, self.step),
             (false, false) => (0.0, 0.0),
         }

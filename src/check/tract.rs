@@ -77,7 +77,15 @@ fn compute(
     let results = names.iter().map(|name| outlets.get(name).copied().context("no such tensor"));
     model.set_input_outlets(&sources)?;
     model.select_output_outlets(&results.collect::<TractResult<Vec<_>>>()?)?;
-    let results = model.into_optimized()?.into_runnable()?.run(values)?;
+    // Optimizing moves a Softmax into integers of tract's own, with a scale that the model lacks.
+    let has = |operator: &str| {
+        proto.graph.iter().flat_map(|graph| &graph.node).any(|node| node.op_type == operator)
+    };
+    let model = match has("DequantizeLinear") && (has("Softmax") || has("LogSoftmax")) {
+        true => model.into_typed()?,
+        false => model.into_optimized()?,
+    };
+    let results = model.into_runnable()?.run(values)?;
     let named = names.iter().zip(results);
     named.map(|(name, value)| Ok((name.clone(), Tensor(from_tract(&value)?)))).collect()
 }

@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use crate::{
-    Feature, Format, Graph, IoLayout, Level, Options, RunOptions, Target, Tensor, Tensors,
+    Feature, Format, Graph, IoLayout, Level, Npu, Options, RunOptions, Target, Tensor, Tensors,
 };
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -42,7 +42,7 @@ pub struct ModelArgs {
     no_optimize: bool,
     /// The layout of image inputs and outputs
     #[arg(long, value_name = "LAYOUT", default_value = "source", help_heading = "Model")]
-    #[arg(value_parser = one_of([("source", IoLayout::Source), ("nhwc", IoLayout::Nhwc)]))]
+    #[arg(value_parser = io_layout())]
     io_layout: IoLayout,
     /// Take and return the integers of a quantized model, in place of floats
     #[arg(long, help_heading = "Model")]
@@ -56,6 +56,10 @@ pub struct ModelArgs {
 
 #[derive(Args)]
 pub struct TargetArgs {
+    /// Make integer-only TOSA that Vela places wholly on this NPU. It implies --quantized-io
+    #[arg(long, value_name = "NPU", conflicts_with_all = ["profile", "extension", "level"])]
+    #[arg(help_heading = "Target", value_parser = npu())]
+    target: Option<Npu>,
     /// Allow only these profiles, and only the extensions that are named [default: both]
     #[arg(long, value_delimiter = ',', value_parser = feature(true), help_heading = "Target")]
     profile: Vec<Feature>,
@@ -115,6 +119,9 @@ impl ModelArgs {
 
 impl TargetArgs {
     pub fn target(&self) -> Target {
+        if let Some(npu) = self.target {
+            return Target::for_npu(npu);
+        }
         let named = [&self.profile[..], &self.extension].concat();
         let target = if named.is_empty() { Target::default() } else { Target::with_only(named) };
         Target { level: self.level, ..target }
@@ -154,7 +161,7 @@ pub fn output_file(output: &Path) -> Option<&Path> {
 pub fn refuse_to_replace(output: &Path, inputs: &FilesRead) -> Result<(), Failure> {
     match inputs.contains(output) {
         true => Err(Failure::Usage(format!(
-            "{} is an input, and would be lost: choose another name for -o",
+            "{} is an input, and would be lost: choose another name for the output",
             output.display()
         ))),
         false => Ok(()),
@@ -186,6 +193,18 @@ fn one_of<T: Copy + Send + Sync + 'static>(
         let found = choices.iter().find(|choice| choice.0.eq_ignore_ascii_case(&name));
         found.map(|choice| choice.1).ok_or("no such choice")
     })
+}
+
+fn io_layout() -> impl TypedValueParser<Value = IoLayout> {
+    one_of([
+        ("source", IoLayout::Source),
+        ("nhwc", IoLayout::Nhwc),
+        ("channels-last", IoLayout::ChannelsLast),
+    ])
+}
+
+fn npu() -> impl TypedValueParser<Value = Npu> {
+    one_of(Npu::ALL.iter().map(|&npu| (npu.to_string(), npu)))
 }
 
 pub fn format() -> impl TypedValueParser<Value = Format> {

@@ -143,7 +143,7 @@ fn as_json(summary: &Summary, tensors: Option<&[Named]>) -> Json {
             result["level"] = report.needs.level.to_string().into();
             let ports = graph.inputs().iter().chain(graph.outputs());
             let stored = |port: &Port| {
-                port.quantization.map(|own| json!({"name": port.name, "dtype": port.dtype, "scale": own.scale, "zero_point": own.zero_point}))
+                port.quantization.map(|stored| json!({"name": port.name, "dtype": port.dtype, "scale": stored.scale, "zero_point": stored.zero_point}))
             };
             result["quantization"] = ports.filter_map(stored).collect();
             result["notes"] = graph.notes().into();

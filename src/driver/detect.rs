@@ -37,8 +37,11 @@ impl FrameworkFile {
     pub fn read(&self, model: &Model, options: &Options) -> Result<SourceModel> {
         let weights = options.weights.as_deref();
         if weights.is_some() && !self.front_end.takes_weights {
-            let problem =
-                problem!(Argument, "it does not apply to a model of {}", self.front_end.name);
+            let problem = problem!(
+                Argument,
+                "an archive of weights does not apply to {}, whose files hold their own",
+                self.front_end.name
+            );
             return Err(problem.in_setting(Setting::Weights).remedy("leave it out"));
         }
         (self.reader.read)(&ModelFile { bytes: self.bytes.clone(), path: &model.path, weights })
@@ -48,7 +51,9 @@ impl FrameworkFile {
 pub fn open(model: &Model) -> Result<Contents> {
     let (bytes, extension) = (model.read()?, files::extension(&model.path));
     downloads::refuse_impostors(&bytes)?;
-    other_formats::refuse(&bytes, &extension)?;
+    if !flatbuffer::has_identifier(&bytes) {
+        other_formats::refuse(&bytes, &extension)?;
+    }
     let encoding = match model.has_file_name {
         true => by_extension(&extension, &bytes)?,
         false => by_contents(&bytes),

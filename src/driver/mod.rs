@@ -5,7 +5,7 @@ pub mod detect;
 use std::collections::BTreeMap;
 use std::fs;
 
-use tosalize_dialects::nn::Layout;
+use tosalize_dialects::nn::{ChannelsLast, Layout};
 use tosalize_dialects::text::{Constants, Text};
 use tosalize_dialects::tosa::{self, sizes};
 use tosalize_dialects::verify::{verify_nn, verify_tosa};
@@ -119,8 +119,8 @@ impl Imported {
         match self {
             Imported::Nn(graph, layout) => {
                 let settings = settings(layout, options);
-                let (graph, ports) = match options.quantized_io {
-                    true => quantized_interface(&graph, &settings)?,
+                let (graph, ports) = match options.has_integer_ports() {
+                    true => quantized_interface(&graph, &settings, options)?,
                     false => (graph, BTreeMap::new()),
                 };
                 let (types, core) = (SourceTypes::of(&graph), passes::QuantizedCore::of(&graph));
@@ -183,8 +183,10 @@ fn with_shapes(graph: &Ir, options: &Options) -> Result<Ir> {
     let shape = |port: &tosalize_dialects::Port| {
         let (name, ty) = (&port.name, graph.ty(port.value));
         options.shapes.get(name).cloned().or(ty.sizes()).ok_or_else(|| {
-            problem!(NotStatic, "input {name:?} is {ty}")
-                .remedy(remedy!["add ", Assignment::shape(name, &ty.shape)])
+            problem!(NotStatic, "input {name:?} is {ty}").remedy(remedy![
+                "add ",
+                Assignment::Shape(name.clone(), ty.shape.iter().map(|size| size.int()).collect())
+            ])
         })
     };
     let shapes = graph.inputs.iter().map(shape).collect::<Result<Vec<_>>>()?;
@@ -192,20 +194,28 @@ fn with_shapes(graph: &Ir, options: &Options) -> Result<Ir> {
 }
 
 fn settings(layout: Layout, options: &Options) -> Settings {
-    let nhwc_io = options.io_layout == IoLayout::Nhwc && layout == Layout::Nchw;
-    Settings { optimize: options.optimize, nhwc_io, target: options.target.for_lowering() }
+    let channels_last =
+        if layout == Layout::Nchw { options.io_layout.channels_last() } else { ChannelsLast::None };
+    Settings { optimize: options.optimize, channels_last, target: options.target.for_lowering() }
 }
 
 fn quantized_interface(
     graph: &Ir,
     settings: &Settings,
+    options: &Options,
 ) -> Outcome<(Ir, BTreeMap<String, passes::Quantization>)> {
     let (graph, ports) = passes::quantize_interface(graph, settings)?;
     let mut all = graph.inputs.iter().chain(&graph.outputs);
-    if ports.is_empty() && all.any(|port| graph.ty(port.value).dtype.is_float()) {
-        let problem =
-            problem!(Argument, "no input or output has an 8-bit quantization with one scale")
-                .in_setting(Setting::QuantizedIo);
+    // For an NPU, the refusal of what is left in float says more.
+    if ports.is_empty()
+        && options.target.npu.is_none()
+        && all.any(|port| graph.ty(port.value).dtype.is_float())
+    {
+        let problem = problem!(
+            Argument,
+            "no input or output has a quantization of 8 or 16 bits with one scale"
+        )
+        .in_setting(Setting::QuantizedIo);
         return Err(vec![
             problem.remedy("quantize the model statically first, or leave the option out"),
         ]);
@@ -244,7 +254,7 @@ fn refuse_options(settings: &[(Setting, bool)]) -> Result<()> {
     let Some(&(setting, _)) = settings.iter().find(|(_, is_given)| *is_given) else {
         return Ok(());
     };
-    Err(problem!(Argument, "it applies only to a framework's model")
+    Err(problem!(Argument, "this option applies only to a framework's model")
         .in_setting(setting)
         .remedy("leave it out, or start from the model that this graph came from"))
 }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashSet;
-use tosalize_dialects::nn::{Layout, permuted};
+use tosalize_dialects::nn::{ChannelsLast, Layout, inverse, permuted};
 use tosalize_dialects::{
     Assignment, DType, Diagnostic, Dim, Listed, Origin, Result, Setting, Tensor, Type, abridged,
     bail, problem, remedy,
@@ -63,8 +63,8 @@ pub fn as_port(value: Val) -> Val {
 
 struct InputSizes<'a> {
     options: &'a ImportOptions,
-    /// Whether sample images are NHWC where the model's are NCHW.
-    samples_permuted: bool,
+    /// Which samples have their channels last where the model has them first.
+    samples_permuted: ChannelsLast,
     named: BTreeMap<&'a str, usize>,
     /// The names that the model gives to its inputs' sizes.
     names: BTreeSet<&'a str>,
@@ -78,7 +78,11 @@ impl<'a> InputSizes<'a> {
         let named = options.dims.iter().map(|(name, &size)| (name.as_str(), size)).collect();
         let mut sizes = InputSizes {
             options,
-            samples_permuted: options.samples_are_nhwc && model.layout == Layout::Nchw,
+            samples_permuted: if model.layout == Layout::Nchw {
+                options.samples
+            } else {
+                ChannelsLast::None
+            },
             named,
             names: size_names(model).collect(),
         };
@@ -116,11 +120,7 @@ impl<'a> InputSizes<'a> {
 
     fn sample(&self, name: &str) -> Option<Vec<usize>> {
         let shape = self.options.sample_shapes.get(name)?;
-        Some(if self.samples_permuted && shape.len() == 4 {
-            permuted(shape, &[0, 3, 1, 2])
-        } else {
-            shape.clone()
-        })
+        Some(permuted(shape, &inverse(&self.samples_permuted.order(shape.len()))))
     }
 
     fn shape(&self, name: &str, input: &Input) -> Result<Vec<Dim>> {
@@ -202,7 +202,10 @@ impl<'a> InputSizes<'a> {
             Some(names) => {
                 names.concat().into_iter().map(|name| Assignment::Dim(name.into())).collect()
             }
-            None => vec![Assignment::shape(name, &ty.shape)],
+            None => vec![Assignment::Shape(
+                name.into(),
+                ty.shape.iter().map(|size| size.int()).collect(),
+            )],
         }
     }
 
@@ -238,7 +241,7 @@ fn as_expression(name: &str) -> Option<Dim> {
 pub fn missing_input<'n>(given: impl Iterator<Item = &'n String>) -> Diagnostic {
     let names = abridged(given.map(|name| format!("{name:?}")));
     problem!(Argument, "it is missing from the tensors given, [{names}]").remedy(remedy![
-        "put it in ",
+        "put it among those of ",
         Setting::Inputs,
         ", or add ",
         Assignment::Input

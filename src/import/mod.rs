@@ -26,7 +26,7 @@ pub use node::Node;
 pub use options::{CustomRules, ImportOptions};
 use rustc_hash::FxHashSet;
 use tosalize_dialects::{Diagnostic, ErrorKind, Graph, Origin, Setting, problem, remedy};
-use tosalize_legalize::{Builder, Mode};
+use tosalize_legalize::{Builder, Building};
 
 use self::scope::{Importer, Scope};
 
@@ -51,17 +51,23 @@ pub fn import(
     if !problems.is_empty() {
         return Err(problems);
     }
+    let names = outputs;
+    let source = |name: &String| match options.follows_quantizers && !options.outputs.is_empty() {
+        true => quantized_form(front_end, &model.main, name).unwrap_or(name).clone(),
+        false => name.clone(),
+    };
+    let outputs = &names.iter().map(source).collect::<Vec<_>>();
     let order = order::needed(&model.main, outputs, &FxHashSet::default())
         .map_err(|problem| vec![problem])?;
-    let builder = Builder::new(Mode::Optimizing, options.target);
+    let builder = Builder::new(Building::Optimizing, options.target);
     builder.reserve(order.nodes.len() + order.sources.len());
     let importer = Importer::new(&builder, model, front_end.rules, &options.custom_rules);
     let mut scope = Scope::outermost(&importer);
     let unbound = inputs::declare(model, options, &order.sources, &mut scope)?;
     scope.run(&model.main, outputs, order);
-    for name in outputs {
+    for (name, source) in names.iter().zip(outputs) {
         builder.set_origin(&Origin::new(name, "output"));
-        builder.output(name, inputs::as_port(builder.or_poison(scope.get(name).tensor())));
+        builder.output(name, inputs::as_port(builder.or_poison(scope.get(source).tensor())));
     }
     drop(scope);
     match (builder.finish(), unbound) {
@@ -76,6 +82,15 @@ pub fn import(
             Err([unbound].into_iter().chain(others).collect())
         }
     }
+}
+
+/// The result of the node that quantizes a tensor, if the tensor has no other use.
+fn quantized_form<'m>(front_end: &FrontEnd, body: &'m Body, tensor: &String) -> Option<&'m String> {
+    let mut readers = body.nodes.iter().filter(|node| node.reads().any(|name| name == tensor));
+    let reader = readers.next().filter(|node| node.inputs.first() == Some(tensor))?;
+    let mut rules = front_end.rules.iter().copied().flatten();
+    let quantizes = rules.any(|rule| rule.quantizes && rule.operator == reader.operator);
+    reader.outputs.first().filter(|_| quantizes && readers.next().is_none())
 }
 
 fn unknown_outputs(model: &SourceModel, wanted: &[String]) -> Vec<Diagnostic> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use tosalize_dialects::nn::ChannelsLast;
 use tosalize_dialects::tosa::Target;
 use tosalize_dialects::{Result, Tensor};
 use tosalize_legalize::Val;
@@ -16,11 +17,13 @@ pub struct ImportOptions {
     pub shapes: BTreeMap<String, Vec<usize>>,
     /// Those of the tensors that the graph will be run on.
     pub sample_shapes: BTreeMap<String, Vec<usize>>,
-    /// Whether sample images have their channels last, whatever the model has.
-    pub samples_are_nhwc: bool,
+    /// Which samples have their channels last, whatever the model has.
+    pub samples: ChannelsLast,
     pub bind: BTreeMap<String, Tensor>,
     /// If it is empty, the model's own.
     pub outputs: Vec<String>,
+    /// Whether one of `outputs` that the model goes on to quantize stands for those integers.
+    pub follows_quantizers: bool,
     pub dynamic: bool,
     pub target: Target,
     pub custom_rules: CustomRules,

@@ -18,6 +18,8 @@ pub struct Rule {
     pub meaning: Meaning,
     /// What a user should know, for the support table.
     pub note: &'static str,
+    /// Whether the result is the first input, quantized.
+    pub quantizes: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -34,7 +36,7 @@ pub enum Meaning {
 }
 
 const fn rule(operator: &'static str, since: i64, meaning: Meaning) -> Rule {
-    Rule { operator, since, meaning, note: "" }
+    Rule { operator, since, meaning, note: "", quantizes: false }
 }
 
 pub const fn unary(operator: &'static str, since: i64, function: Unary) -> Rule {
@@ -101,6 +103,10 @@ pub fn cannot(cause: impl Into<String>) -> Diagnostic {
 impl Rule {
     pub const fn note(self, note: &'static str) -> Rule {
         Rule { note, ..self }
+    }
+
+    pub const fn quantizing(self) -> Rule {
+        Rule { quantizes: true, ..self }
     }
 
     pub fn apply<'b>(&self, node: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {

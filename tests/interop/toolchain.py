@@ -157,6 +157,13 @@ def run_in_iree(mlir: Path, inputs: Arrays, outputs: list[str]) -> Arrays:
     return {name: np.load(folder / f"out{index}.npy") for index, name in enumerate(outputs)}
 
 
+def compile_with_vela(graph: Path, npu: str) -> None:
+    """Asserts that Vela places all of a .tosa file on the NPU."""
+    accelerator = {"ethos-u55": 128, "ethos-u65": 256, "ethos-u85": 256}[npu]
+    report = execute("vela", graph, f"--accelerator-config={npu}-{accelerator}", cwd=graph.parent)
+    assert "CPU operators = 0 " in report.stdout
+
+
 def assert_close(found: Arrays, expected: Arrays, rtol: float = 1e-4, atol: float = 1e-5) -> None:
     """Integers must be equal. `found` may have the TOSA types that stand for those expected."""
     assert found.keys() == expected.keys()

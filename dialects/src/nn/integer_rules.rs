@@ -47,16 +47,19 @@ pub fn rescale(
     guards: &mut Guards,
 ) -> Result<Type> {
     let is_stored = |dtype| matches!(dtype, I8 | U8 | I16 | U16 | I32);
-    ensure!((is_stored(x.dtype) || x.dtype == I48) && is_stored(to), "cannot rescale {x} to {to}");
+    ensure!(
+        x.dtype.is_integer() && x.dtype.bits() >= 8 && is_stored(to),
+        "cannot rescale {x} to {to}"
+    );
     ensure!(x.dtype != I48 || zero_points[0] == 0, "an i48 sum has no zero point");
     check_zero_points(zero_points, [x.dtype, to])?;
     let has_width = match multipliers.dtype {
-        I32 => x.dtype != I48,
+        I32 | U32 | I64 | U64 => x.dtype != I48,
         I16 => rounding == RescaleRounding::Single,
         _ => false,
     };
     ensure!(
-        has_width && shifts.dtype == I8,
+        has_width && shifts.dtype.signed() == I8,
         "{x} cannot be rescaled by {multipliers} and {shifts}: the shifts are i8, and the \
          multipliers i32 to round twice and i16 for an i48 sum"
     );

@@ -233,6 +233,9 @@ pub struct Accumulation {
     pub zero_points: [i32; 2],
     #[serde(skip_serializing_if = "is_default")]
     pub accumulator: Accumulator,
+    /// Asks for constant weights of a convolution to be stored as i4. They lie from −7 to 7.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_i4_weights: bool,
 }
 
 /// The type of a product's sums, of its bias and of its result.
@@ -399,6 +402,15 @@ impl Nn {
         op
     }
 
+    /// The same operator, but that a resize takes the nearest element.
+    #[must_use]
+    pub fn without_blending(&self) -> Nn {
+        match *self {
+            Nn::Resize { layout, axes, .. } => Nn::Resize { layout, bilinear: false, axes },
+            _ => self.clone(),
+        }
+    }
+
     /// Whether the operator only moves elements, so that any type of the same size would do.
     pub fn moves_data(&self) -> bool {
         use Nn::*;
@@ -422,4 +434,26 @@ pub fn permuted<T: Clone>(items: &[T], perm: &[usize]) -> Vec<T> {
 
 pub fn is_permutation(perm: &[usize], rank: usize) -> bool {
     perm.len() == rank && (0..rank).all(|axis| perm.contains(&axis))
+}
+
+/// Which inputs and outputs of a graph have their channels moved from the second axis to the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChannelsLast {
+    None,
+    /// Those of rank 4.
+    Images,
+    /// Those of ranks 3 to 5, which are what convolutions take.
+    All,
+}
+
+impl ChannelsLast {
+    /// The axes of the source's port, in the order that the graph has them.
+    pub fn order(self, rank: usize) -> Vec<usize> {
+        match (self, rank) {
+            (ChannelsLast::Images, 4) | (ChannelsLast::All, 3..=5) => {
+                [0].into_iter().chain(2..rank).chain([1]).collect()
+            }
+            _ => (0..rank).collect(),
+        }
+    }
 }

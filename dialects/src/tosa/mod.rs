@@ -1,6 +1,7 @@
 //! The TOSA operator set. One table describes every operator, and drives the verifier, the
 //! readers and the writers.
 
+mod device;
 mod level;
 mod modes;
 mod rules;
@@ -8,6 +9,7 @@ pub mod sizes;
 mod table;
 mod target;
 
+pub use device::Device;
 pub use level::Level;
 pub use modes::Mode;
 pub use rules::{Needs, Operand, check_exists, check_zero_points};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Level, Opcode};
+use super::{Device, Level, Opcode};
 use crate::DType;
 
 /// A profile or an extension of TOSA.
@@ -159,16 +159,21 @@ pub struct Target {
     pub version: Version,
     pub features: Features,
     pub level: Level,
+    pub device: &'static Device,
 }
 
 impl Target {
     /// Takes every legal graph.
-    pub const ANY: Target =
-        Target { version: Version::V1_1Draft, features: Features::ALL, level: Level::None };
+    pub const ANY: Target = Target {
+        version: Version::V1_1Draft,
+        features: Features::ALL,
+        level: Level::None,
+        device: &Device::GENERIC,
+    };
 
     /// What a model is lowered for unless the user says otherwise.
     pub const DEFAULT: Target =
-        Target { version: Version::V1_0, features: Features::ALL, level: Level::EightK };
+        Target { version: Version::V1_0, level: Level::EightK, ..Target::ANY };
 
     pub fn has(self, feature: Feature) -> bool {
         self.features.contains(feature)
@@ -192,6 +197,11 @@ impl Target {
                 && mode.since.max(code.spec().since) <= self.version
                 && mode.needs().without(self.features) == Features::NONE
         })
+    }
+
+    /// Whether i16 is worth the extension where i32 would do.
+    pub fn prefers_i16(self) -> bool {
+        self.has(Int16) && self.device.fuses_rescales
     }
 
     /// The type that a tensor of `dtype` is computed in, but for its signedness.

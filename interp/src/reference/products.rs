@@ -14,13 +14,13 @@ fn centred(values: &Tensor, zero_point: &Tensor) -> Vec<f64> {
 
 /// A running sum that remembers how far it has strayed.
 #[derive(Default)]
-struct Accumulator {
+struct RunningSum {
     sum: f64,
     least: f64,
     greatest: f64,
 }
 
-impl Accumulator {
+impl RunningSum {
     #[inline]
     fn add(&mut self, term: f64) {
         self.sum += term;
@@ -52,7 +52,7 @@ pub fn matmul(operands: &[Tensor], dtype: DType, shape: &[usize], rules: Rules) 
     let mut results = vec![];
     for (index, row) in a.chunks(depth).enumerate() {
         for column in b[index / rows * columns * depth..].chunks(depth).take(columns) {
-            let mut total = Accumulator::default();
+            let mut total = RunningSum::default();
             total.add_products(row, column);
             results.push(total.finish(dtype, rules)?);
         }
@@ -111,7 +111,7 @@ pub fn convolution(
     for pixel in 0..shape[..shape.len() - 1].iter().product() {
         let taps = taps(&window, input_shape, shape, pixel, op.code == Opcode::TransposeConv2d);
         for filter in 0..filters {
-            let mut total = Accumulator::default();
+            let mut total = RunningSum::default();
             for &(tap, source) in &taps {
                 let values = &input[source * channels..][..channels];
                 match op.code {

@@ -31,6 +31,12 @@ pub fn can_fold(op: &Nn, result: DType) -> bool {
 pub fn fold<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) -> Option<Val<'b>> {
     (operands.iter().all(|operand| operand.is_constant()) && can_fold(op, ty.dtype))
         .then_some(())?;
+    // A device reads a narrow constant through its RESCALE, as it does any other operand.
+    let widens =
+        matches!(op, Nn::Rescale { to: DType::I32, .. }) && operands[0].dtype().bits() <= 16;
+    if widens && b.target().device.fuses_rescales {
+        return None;
+    }
     let constants: Vec<_> = operands.iter().flat_map(|operand| operand.constant()).collect();
     let shape = ty.sizes()?;
     if let Some(moved) = constants.first().and_then(|constant| moved(op, constant, &shape)) {

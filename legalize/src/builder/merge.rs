@@ -53,11 +53,11 @@ mod tests {
     use tosalize_dialects::tosa::Target;
     use tosalize_dialects::{DType, Type};
 
-    use crate::{Builder, Mode};
+    use crate::{Builder, Building};
 
     #[test]
     fn every_reader_of_a_value_is_found_again() {
-        let b = Builder::new(Mode::Optimizing, Target::DEFAULT);
+        let b = Builder::new(Building::Optimizing, Target::DEFAULT);
         let [x, y] = ["x", "y"].map(|name| b.input(name, Type::new(DType::F32, [3.into()])));
         let readers = || [x.exp(), x.abs(), x - y, y - x, y.exp(), x * 3.0, y * 3.0];
         for (index, first) in readers().into_iter().enumerate() {

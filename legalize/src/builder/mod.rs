@@ -34,14 +34,14 @@ const MOST_ELEMENTS: i128 = 1 << 36;
 const MOST_RANK: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
+pub enum Building {
     Optimizing,
     /// Keeps float arithmetic on constants, and transposes that cancel.
     Literal,
 }
 
 pub struct Builder {
-    mode: Mode,
+    mode: Building,
     target: Target,
     /// How often the loops that are being written out repeat what is built now.
     pub(crate) repetitions: Cell<usize>,
@@ -84,7 +84,7 @@ struct Located {
 }
 
 impl Builder {
-    pub fn new(mode: Mode, target: Target) -> Builder {
+    pub fn new(mode: Building, target: Target) -> Builder {
         Builder {
             mode,
             target,
@@ -100,7 +100,7 @@ impl Builder {
     }
 
     pub fn optimizes(&self) -> bool {
-        self.mode == Mode::Optimizing
+        self.mode == Building::Optimizing
     }
 
     pub fn target(&self) -> Target {
@@ -371,7 +371,7 @@ mod tests {
 
     #[test]
     fn an_output_that_is_lost_without_a_problem_is_an_error() {
-        let b = Builder::new(Mode::Optimizing, Target::DEFAULT);
+        let b = Builder::new(Building::Optimizing, Target::DEFAULT);
         b.output("kept", b.scalar(DType::F32, 1));
         b.output("y", b.give_up());
         assert!(b.finish().unwrap_err()[0].message.contains("\"y\" was lost"));

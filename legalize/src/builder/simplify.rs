@@ -81,6 +81,18 @@ fn rescale_before_moving<'b>(rescale: &Nn, operands: &[Val<'b>]) -> Option<Val<'
         Nn::Concat { .. } => true,
         _ => parts[0].shape().last() == x.shape().last(),
     };
+    // The last axis may have held several pixels.
+    let pixels = parts[0].dim(parts[0].rank().saturating_sub(1)) / multipliers.len();
+    if matches!(movement, Nn::Reshape { .. })
+        && multipliers.len() != 1
+        && Dim::ONE.below(pixels)
+        && parts[0].shape().last() == Some(&(pixels * multipliers.len()))
+    {
+        let [multipliers, shifts] = [multipliers, shifts].map(|all| all.tile(&[pixels]));
+        return Some(
+            x.builder.apply(rescale.clone(), &[parts[0], multipliers, shifts]).then(movement),
+        );
+    }
     let is_per_channel = multipliers.len() != 1;
     if is_per_channel && !keeps_channels {
         return None;

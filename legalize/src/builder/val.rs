@@ -2,7 +2,7 @@
 
 use tosalize_dialects::nn::{Func, Nn};
 use tosalize_dialects::{
-    Constant, DType, Dim, Node, Op, Origin, Remedy, Result, Scalar, Shape, Type, problem,
+    Constant, DType, Dim, Node, Op, Origin, Remedy, Result, Scalar, Shape, Type, Value, problem,
 };
 
 use super::{Builder, Located};
@@ -30,6 +30,16 @@ impl<'b> Val<'b> {
 
     pub fn is_same(self, other: Val) -> bool {
         self.slot == other.slot
+    }
+
+    /// A key for tables of the values of one graph, without its regions.
+    pub(crate) fn id(self) -> Option<Value> {
+        self.slot.map(|slot| slot.value)
+    }
+
+    /// Whether it is an input of the graph or of a region.
+    pub(crate) fn is_input(self) -> bool {
+        self.inspect(|node, _| node.op == Op::Input) == Some(true)
     }
 
     /// Whether this has the operator and the type of a node, in whatever graph.
@@ -149,6 +159,16 @@ impl<'b> Val<'b> {
             }
             _ => None,
         })?
+    }
+
+    /// The result of a second node like the TOSA operator that gives this. Those never merge.
+    pub(crate) fn computed_again(self) -> Val<'b> {
+        let copy = self
+            .slot
+            .zip(self.inspect(|node, ty| (node.op.clone(), node.operands.clone(), ty.clone())));
+        let Some((Located { depth, .. }, (op, operands, ty))) = copy else { return self };
+        let sibling = |&value| Val { builder: self.builder, slot: Some(Located { depth, value }) };
+        self.builder.push_single(op, &operands.iter().map(sibling).collect::<Vec<_>>(), ty)
     }
 
     /// Inserts an operator with this as its one operand.

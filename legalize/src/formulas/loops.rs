@@ -9,6 +9,8 @@ use crate::{Builder, Val};
 const FEW_TURNS: usize = 16;
 /// So does a shorter one, if the loops around it would repeat its body more often than this.
 const MOST_REPETITIONS: usize = 1 << 10;
+/// That limit, for a target that has no loops and so refuses what is past it.
+const MOST_FORCED_REPETITIONS: usize = 1 << 16;
 /// The most turns of a loop that can only be written out.
 pub const MOST_UNROLLED: usize = 4096;
 
@@ -70,10 +72,14 @@ fn cannot_roll(count: Dim) -> Diagnostic {
 impl Builder {
     /// The most turns for which a loop is written out though it could be a WHILE_LOOP.
     pub fn turns_to_unroll(&self) -> usize {
-        match self.target().has(Feature::ControlFlow) {
-            true => FEW_TURNS.min((MOST_REPETITIONS / self.repetitions.get()).saturating_sub(1)),
-            false => MOST_UNROLLED,
-        }
+        // A WHILE_LOOP counts its turns in integers.
+        let can_roll =
+            self.target().has(Feature::ControlFlow) && self.target().has(Feature::ProInt);
+        let (turns, repetitions) = match can_roll {
+            true => (FEW_TURNS, MOST_REPETITIONS),
+            false => (MOST_UNROLLED, MOST_FORCED_REPETITIONS),
+        };
+        turns.min((repetitions / self.repetitions.get()).saturating_sub(1))
     }
 
     /// Runs `work`, which builds a loop's body for each of `turns` and perhaps probes it once.

@@ -123,7 +123,7 @@ impl<'b> AxisResize<'b> {
         ratios
             .into_iter()
             .flat_map(|(to, from)| samplings_of_ratio(to, from, self.length))
-            .filter(|sampling| is_legal(sampling, input, b.target().level))
+            .filter(|sampling| is_legal(sampling, input, b.target().level.min(Level::EightK)))
             .find(|sampling| reads_points(sampling, filter, from, &wanted))
     }
 

@@ -55,7 +55,15 @@ fn rescale<'b>(
 ) -> Option<Val<'b>> {
     let fits =
         |dtype: DType, zero_point| dtype == DType::I8 || dtype.is_signed() && zero_point == 0;
-    if fits(operands[0].dtype(), from_zero) && fits(to, to_zero) {
+    // The text form has always taken any integers that end up as those of a RESCALE.
+    let held = |x: Val<'b>| match x.dtype() {
+        DType::U32 | DType::I64 | DType::U64 => x.cast(DType::I32),
+        _ => x,
+    };
+    let given = operands;
+    let operands = [held(given[0]), held(given[1]), given[2].cast(DType::I8)];
+    let is_as_given = operands.iter().zip(given).all(|(new, &old)| new.is_same(old));
+    if is_as_given && fits(operands[0].dtype(), from_zero) && fits(to, to_zero) {
         return None;
     }
     let mut input = Quantized { q: operands[0], zero_point: from_zero }.signed();
@@ -78,7 +86,7 @@ fn rescale<'b>(
 }
 
 fn product<'b>(op: &Nn, accumulation: Accumulation, operands: &[Val<'b>]) -> Val<'b> {
-    let Accumulation { zero_points, accumulator } = accumulation;
+    let Accumulation { zero_points, accumulator, .. } = accumulation;
     let [mut x, mut weights] =
         [0, 1].map(|side| Quantized { q: operands[side], zero_point: zero_points[side] }.signed());
     let (mut op, mut bias) = (op.clone(), operands.get(2).copied());
@@ -111,7 +119,7 @@ fn product<'b>(op: &Nn, accumulation: Accumulation, operands: &[Val<'b>]) -> Val
         }
     }
     let accumulation =
-        Accumulation { zero_points: [x.zero_point, weights.zero_point], accumulator };
+        Accumulation { zero_points: [x.zero_point, weights.zero_point], ..accumulation };
     let operands: Vec<_> = [x.q, weights.q].into_iter().chain(bias).collect();
     x.q.builder.apply(op.with_accumulation(accumulation), &operands)
 }

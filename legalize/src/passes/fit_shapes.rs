@@ -6,13 +6,19 @@
 //! A tensor over the rank limit is only ever reshaped, and the builder merges those reshapes away.
 
 use tosalize_dialects::nn::{Nn, inverse};
+use tosalize_dialects::tosa::{Level, Target};
 use tosalize_dialects::{Dim, Graph, Node, Op};
 
 use super::rebuild::{Site, rebuild};
 use crate::{Outcome, Settings, Val};
 
+/// These forms cost nothing, so a graph keeps to level 8K even where the target would take more.
+fn level(target: Target) -> Level {
+    target.level.min(Level::EightK)
+}
+
 fn most_rank(x: Val) -> usize {
-    x.builder.target().level.max_rank()
+    level(x.builder.target()).max_rank()
 }
 
 fn rank_fits(x: Val) -> bool {
@@ -24,8 +30,8 @@ pub fn fit_shapes(graph: Graph, settings: &Settings) -> Outcome<Graph> {
         let is_special =
             matches!(node.op, Op::Nn(Nn::Slice { .. } | Nn::Reduce { .. } | Nn::Gather { .. }));
         is_special
-            || node.operands.len() > settings.target.level.max_list()
-            || node.results.iter().any(|ty| ty.rank() > settings.target.level.max_rank())
+            || node.operands.len() > level(settings.target).max_list()
+            || node.results.iter().any(|ty| ty.rank() > level(settings.target).max_rank())
     };
     if graph.any_node(&may_not_fit) { rebuild(&graph, settings, &fit) } else { Ok(graph) }
 }
@@ -71,21 +77,22 @@ fn gather<'b>(data: Val<'b>, indices: Val<'b>, axis: usize, batch: usize) -> Val
     data.builder.apply(Nn::Gather { axis: 1, batch: 1 }, &[rows, indices])
 }
 
-fn concat<'b>(parts: &[Val<'b>], axis: usize) -> Val<'b> {
+pub(super) fn concat<'b>(parts: &[Val<'b>], axis: usize) -> Val<'b> {
     let b = parts[0].builder;
-    let most_parts = b.target().level.max_list();
+    let most_parts = level(b.target()).max_list();
     if parts.len() > most_parts {
         return concat(
             &parts.chunks(most_parts).map(|some| concat(some, axis)).collect::<Vec<_>>(),
             axis,
         );
     }
-    if rank_fits(parts[0]) {
-        return b.concat(parts, axis);
-    }
+    if rank_fits(parts[0]) { b.concat(parts, axis) } else { concat_in_three_axes(parts, axis) }
+}
+
+pub(super) fn concat_in_three_axes<'b>(parts: &[Val<'b>], axis: usize) -> Val<'b> {
     parts[0].around(axis, |first| {
         let flat = |part: &Val<'b>| part.reshape(&[first.dim(0), part.dim(axis), first.dim(2)]);
-        b.concat(&parts.iter().map(flat).collect::<Vec<_>>(), 1)
+        first.builder.concat(&parts.iter().map(flat).collect::<Vec<_>>(), 1)
     })
 }
 
@@ -131,23 +138,29 @@ fn elementwise<'b>(op: &Nn, operands: &[Val<'b>], shape: &[Dim]) -> Val<'b> {
         .reshape(shape)
 }
 
-/// Joins axes that stay neighbours. If too many are left, they are moved to the end one by one.
-fn transpose<'b>(x: Val<'b>, perm: &[usize]) -> Val<'b> {
-    let shape: Vec<_> = perm.iter().map(|&axis| x.dim(axis)).collect();
+/// The tensor and the permutation of the same transpose, with axes that stay neighbours joined.
+pub(super) fn merged_axes<'b>(x: Val<'b>, perm: &[usize]) -> (Val<'b>, Vec<usize>) {
     let moving: Vec<_> = perm.iter().copied().filter(|&axis| x.dim(axis) != 1).collect();
     let runs: Vec<_> = moving.chunk_by(|&a, &b| a < b && x.count(a + 1..b) == 1).collect();
     let mut lying: Vec<_> = (0..runs.len()).collect();
     lying.sort_by_key(|&run| runs[run][0]);
-    let size = |run: usize| x.count(runs[run].iter().copied());
-    if runs.len() <= most_rank(x) {
-        let merged = x.reshape(&lying.iter().map(|&run| size(run)).collect::<Vec<_>>());
-        return merged.transpose(&inverse(&lying)).reshape(&shape);
+    let sizes: Vec<_> = lying.iter().map(|&run| x.count(runs[run].iter().copied())).collect();
+    (x.reshape(&sizes), inverse(&lying))
+}
+
+/// If too many axes are left once they are joined, they are moved to the end one by one.
+fn transpose<'b>(x: Val<'b>, perm: &[usize]) -> Val<'b> {
+    let shape: Vec<_> = perm.iter().map(|&axis| x.dim(axis)).collect();
+    let (merged, perm) = merged_axes(x, perm);
+    if rank_fits(merged) {
+        return merged.transpose(&perm).reshape(&shape);
     }
-    let to_end = |data: Val<'b>, run: usize| {
-        let before: Dim =
-            lying.iter().take_while(|&&other| other != run).map(|&other| size(other)).product();
-        lying.retain(|&other| other != run);
-        data.reshape(&[before, size(run), x.len() / before / size(run)]).transpose(&[0, 2, 1])
+    let mut lying: Vec<_> = (0..perm.len()).collect();
+    let to_end = |data: Val<'b>, &axis: &usize| {
+        let before = merged.count(lying.iter().copied().take_while(|&other| other != axis));
+        lying.retain(|&other| other != axis);
+        let size = merged.dim(axis);
+        data.reshape(&[before, size, x.len() / before / size]).transpose(&[0, 2, 1])
     };
-    (0..runs.len()).fold(x, to_end).reshape(&shape)
+    perm.iter().fold(x, to_end).reshape(&shape)
 }

@@ -168,6 +168,15 @@ fn node<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
     let emitter = Emitter { builder: site.builder, result: site.node.results.first()? };
     match &site.node.op {
         Op::Const(constant) => emitter.tiled(constant),
+        // A device has no tensor of i48, and computes a product anew for each RESCALE of it.
+        Op::Nn(op @ Nn::Rescale { .. })
+            if site.old_dtype(0) == DType::I48
+                && site.builder.target().device.fuses_rescales
+                && !site.is_only_reader(0) =>
+        {
+            let operands = [site.operands[0].computed_again(), site.operands[1], site.operands[2]];
+            Some(emitter.operator(op, Opcode::Rescale, &operands))
+        }
         Op::Nn(op) => {
             Some(emitter.operator(op, opcode(op, site.operands.last()?.dtype())?, site.operands))
         }
@@ -231,7 +240,11 @@ impl<'b> Emitter<'_, 'b> {
     }
 
     fn operator(&self, op: &Nn, code: Opcode, operands: &[Val<'b>]) -> Val<'b> {
-        let (x, dtype) = (operands[0], operands[0].dtype());
+        let mut operands = Few::from_slice(operands);
+        if op.accumulation().is_some_and(|sums| sums.has_i4_weights) && operands[1].is_constant() {
+            operands[1] = operands[1].cast(DType::I4);
+        }
+        let (operands, x, dtype) = (&operands[..], operands[0], operands[0].dtype());
         let along = |axis: usize| [("axis", Attr::Int(axis as i32))];
         let with = |more: &[Val<'b>]| {
             self.emit(code, &[], &operands.iter().chain(more).copied().collect::<Few<_>>())

@@ -3,6 +3,7 @@
 
 mod batch_norm;
 mod decompose;
+mod fit_device;
 mod fit_integers;
 mod fit_regions;
 mod fit_shapes;
@@ -20,15 +21,18 @@ mod widen;
 
 pub use batch_norm::decompose_batch_norm;
 pub use decompose::decompose;
+pub use fit_device::fit_device;
 pub use fit_integers::fit_integers;
 pub use fit_regions::fit_regions;
 pub use fit_shapes::fit_shapes;
 pub use float_math::expand_float_math;
 pub use fold_into_convolutions::fold_into_convolutions;
-pub use layout::{NHWC, nchw_to_nhwc};
+pub use layout::nchw_to_nhwc;
 pub use lower::lower;
 pub use narrow::narrow_64_bit_types;
-pub use quantization::{Quantization, QuantizedCore, fuse_quantization, quantize_interface};
+pub use quantization::{
+    Quantization, QuantizedCore, fuse_quantization, quantize_interface, refuse_floats,
+};
 pub use rebuild::normalize;
 pub use signedness::normalize_signedness;
 pub use sizes::compute_sizes;

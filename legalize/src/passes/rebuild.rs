@@ -5,7 +5,7 @@
 use tosalize_dialects::nn::Nn;
 use tosalize_dialects::{DType, Few, Graph, Node, NodeId, Op, Origin, Port, Uses, Value};
 
-use crate::{Builder, Mode, Outcome, Settings, Val};
+use crate::{Builder, Building, Outcome, Settings, Val};
 
 /// A node of the old graph, with its operands in the new one.
 pub struct Site<'s, 'b> {
@@ -36,7 +36,7 @@ impl<'s, 'b> Site<'s, 'b> {
 pub type Rewrite<'r> = &'r dyn for<'s, 'b> Fn(&Site<'s, 'b>) -> Option<Val<'b>>;
 
 pub fn builder_for(graph: &Graph, settings: &Settings) -> Builder {
-    let mode = if settings.optimize { Mode::Optimizing } else { Mode::Literal };
+    let mode = if settings.optimize { Building::Optimizing } else { Building::Literal };
     let builder = Builder::new(mode, settings.target);
     builder.reserve(graph.node_count());
     builder.assuming(|guards| guards.0.clone_from(&graph.guards));

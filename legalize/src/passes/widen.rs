@@ -55,8 +55,15 @@ fn widen<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
             let b = b.except(b.equal(-1), 1);
             Some((a - a / b * b).cast(dtype))
         }
-        Nn::Map(Func::Clamp { min, max }) if dtype.is_integer() && dtype != DType::I8 => {
-            Some(x.cast(DType::I32).max(min).min(max).cast(dtype))
+        Nn::Map(Func::Clamp { .. })
+            if preferred(site.builder).supports(Opcode::Clamp, &[dtype]) =>
+        {
+            None
+        }
+        Nn::Map(Func::Clamp { min, max }) if dtype.is_integer() => {
+            let (wide, (least, greatest)) = (x.cast(DType::I32), bounds(x, 0));
+            let wide = if least < min.int() { wide.max(min) } else { wide };
+            Some(if greatest > max.int() { wide.min(max) } else { wide }.cast(dtype))
         }
         // Their result depends on the type of their operands.
         Nn::Rescale { .. } | Nn::Table | Nn::Resize { .. } if dtype.is_integer() => None,
@@ -69,7 +76,8 @@ fn widen<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
 /// The target without the extension that a wider type can spare. No other missing feature can be
 /// made up for so, and the verifier names those.
 fn preferred(builder: &Builder) -> Target {
-    Target { features: Features::ALL, ..builder.target() }.without(Feature::Int16)
+    let target = Target { features: Features::ALL, ..builder.target() };
+    if builder.target().prefers_i16() { target } else { target.without(Feature::Int16) }
 }
 
 fn in_wider_type<'b>(site: &Site<'_, 'b>, op: &Nn) -> Option<Val<'b>> {
@@ -131,7 +139,37 @@ fn cast(x: Val, to: DType) -> Val {
 /// TOSA leaves shifts by the width or more undefined.
 fn shift<'b>(x: Val<'b>, func: Func, amount: Val<'b>) -> Val<'b> {
     let last = i128::from(x.dtype().bits() - 1);
+    let (least, greatest) = bounds(amount, 0);
+    if 0 <= least && greatest <= last {
+        return x.zip(func, amount);
+    }
     let inside = (amount & !last).cast(DType::I32).equal(0);
     let shifted = x.zip(func, inside.select(amount, last));
     if func == Func::ShiftRight { shifted } else { inside.select(shifted, 0) }
+}
+
+/// The least and the greatest value that integers can have, by a short look at what computes them.
+fn bounds(x: Val, depth: usize) -> (i128, i128) {
+    const MOST_DEPTH: usize = 6;
+    let (whole, bits) = (x.dtype().range(), i128::from(x.dtype().bits()));
+    if let Some(value) = x.uniform() {
+        return (value.int(), value.int());
+    }
+    let Some((Nn::Map(func), operands)) = x.produced_by(|_| depth < MOST_DEPTH) else {
+        return whole;
+    };
+    let both = || [0, 1].map(|side| bounds(operands[side], depth + 1));
+    let (least, greatest) = match (func, (operands.len() == 2).then(both)) {
+        (Func::Clz, _) => (0, bits),
+        (Func::Add, Some([a, b])) => (a.0 + b.0, a.1 + b.1),
+        (Func::Sub, Some([a, b])) => (a.0 - b.1, a.1 - b.0),
+        (Func::Max, Some([a, b])) => (a.0.max(b.0), a.1.max(b.1)),
+        (Func::Min, Some([a, b])) => (a.0.min(b.0), a.1.min(b.1)),
+        (Func::ShiftRight, Some([a, (by, same)])) if by == same && (0..bits).contains(&by) => {
+            (a.0 >> by, a.1 >> by)
+        }
+        _ => whole,
+    };
+    // What does not fit wraps.
+    if whole.0 <= least && greatest <= whole.1 { (least, greatest) } else { whole }
 }

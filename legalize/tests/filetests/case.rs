@@ -5,7 +5,7 @@
 //! | Line | Meaning |
 //! |---|---|
 //! | `; passes: a, b` | The passes to run. The default is the folder's. |
-//! | `; settings: ...` | Any of `literal`, `nhwc_io`, `level_none`, and `no_` before a feature. |
+//! | `; settings: ...` | Any of `literal`, `nhwc_io`, `channels_last`, `level_none`, `ethos_u55`, `ethos_u85`, and `no_` before a feature. |
 //! | `; size NAME: 3` | What an open size is in the runs. No other word may contain its name. |
 //! | `; input NAME: 1, 2` | Its elements, repeated as needed. `-5..5` draws them from a range. |
 //! | `; expect NAME: 1, 2` | The elements of an output. |
@@ -15,14 +15,13 @@
 
 use std::collections::BTreeMap;
 
-use tosalize_dialects::nn::inverse;
+use tosalize_dialects::nn::{ChannelsLast, inverse};
 use tosalize_dialects::strided::View;
 use tosalize_dialects::text::{Constants, Text, parse};
-use tosalize_dialects::tosa::{Feature, Level, Target, sizes};
+use tosalize_dialects::tosa::{Device, Feature, Level, Target, sizes};
 use tosalize_dialects::{Graph, Op, Tensor};
 use tosalize_interp::{Context, reference};
 use tosalize_legalize::Settings;
-use tosalize_legalize::passes::NHWC;
 
 use crate::{meaning, values};
 
@@ -44,7 +43,11 @@ impl<'s> Case<'s> {
         let mut case = Case {
             graph: parse(graph).unwrap_or_else(|problem| panic!("{problem}")),
             passes: vec![pass],
-            settings: Settings { optimize: true, nhwc_io: false, target: Target::DEFAULT },
+            settings: Settings {
+                optimize: true,
+                channels_last: ChannelsLast::None,
+                target: Target::DEFAULT,
+            },
             shows_counts: false,
             is_refused: false,
             sizes: vec![],
@@ -69,10 +72,13 @@ impl<'s> Case<'s> {
     }
 
     fn set(&mut self, setting: &str) {
-        let Settings { optimize, nhwc_io, target } = &mut self.settings;
+        let Settings { optimize, channels_last, target } = &mut self.settings;
         match setting {
             "literal" => *optimize = false,
-            "nhwc_io" => *nhwc_io = true,
+            "nhwc_io" => *channels_last = ChannelsLast::Images,
+            "channels_last" => *channels_last = ChannelsLast::All,
+            "ethos_u55" => target.device = &Device::ETHOS_U55,
+            "ethos_u85" => target.device = &Device::ETHOS_U85,
             "level_none" => target.level = Level::None,
             _ => {
                 let feature = setting.strip_prefix("no_").and_then(Feature::from_name);
@@ -109,14 +115,11 @@ impl<'s> Case<'s> {
 
     /// `graph` is the case's after some passes, which may have changed the types of its ports.
     pub fn assert_computes(&self, graph: &Graph, inputs: &[Tensor], wanted: &[Tensor], when: &str) {
-        let as_port = |tensor: &Tensor, order: &[usize]| match self.settings.nhwc_io
-            && tensor.shape().len() == 4
-        {
-            true => tensor.viewed(&View::dense(tensor.shape()).transposed(order)),
-            false => tensor.clone(),
-        };
+        let order = |x: &Tensor| self.settings.channels_last.order(x.shape().len());
+        let as_port =
+            |x: &Tensor, order: &[usize]| x.viewed(&View::dense(x.shape()).transposed(order));
         let retyped = inputs.iter().zip(graph.types(&graph.inputs));
-        let inputs: Vec<_> = retyped.map(|(x, ty)| as_port(&x.cast(ty.dtype), &NHWC)).collect();
+        let inputs: Vec<_> = retyped.map(|(x, ty)| as_port(&x.cast(ty.dtype), &order(x))).collect();
         let outputs = match graph.any_node(&|node| matches!(node.op, Op::Tosa(_))) {
             true => {
                 let shapes: Vec<_> = inputs.iter().map(|x| x.shape().to_vec()).collect();
@@ -128,7 +131,8 @@ impl<'s> Case<'s> {
         let outputs = outputs.unwrap_or_else(|problem| panic!("{when}: {problem}"));
         assert_eq!(outputs.len(), wanted.len());
         for ((found, wanted), port) in outputs.iter().zip(wanted).zip(&graph.outputs) {
-            let (found, what) = (as_port(found, &inverse(&NHWC)), format!("{} {when}", port.name));
+            let (found, what) =
+                (as_port(found, &inverse(&order(found))), format!("{} {when}", port.name));
             values::assert_close(&found, wanted, self.tolerance, &what);
         }
     }

@@ -46,6 +46,7 @@ folders![
     sizes,
     signedness,
     fit_shapes,
+    fit_device,
     widen,
     lower,
 ];

@@ -69,7 +69,7 @@ struct Placement {
 
 impl Placement {
     fn of(document: &Document, most_inline: usize) -> Placement {
-        let mut builder = Builder::new(document, most_inline);
+        let mut builder = TableWriter::new(document, most_inline);
         let root = builder.document(document);
         builder.flat.finish(root, Some(IDENTIFIER));
         let (mut head, start) = builder.flat.collapse();
@@ -103,7 +103,7 @@ enum Field {
     Beyond(Constant),
 }
 
-struct Builder<'d> {
+struct TableWriter<'d> {
     flat: FlatBufferBuilder<'static>,
     blobs: Vec<Blob>,
     most_inline: usize,
@@ -113,20 +113,20 @@ struct Builder<'d> {
     last_location: Option<(&'d str, Offset)>,
 }
 
-impl<'d> Builder<'d> {
-    fn new(document: &Document, most_inline: usize) -> Builder<'d> {
+impl<'d> TableWriter<'d> {
+    fn new(document: &Document, most_inline: usize) -> TableWriter<'d> {
         let operators: usize = document.blocks.iter().map(|block| block.operators.len()).sum();
         let capacity = operators.saturating_mul(USUAL_OPERATOR_BYTES).min(MOST_BYTES / 2);
         let mut flat = FlatBufferBuilder::with_capacity(capacity);
         let empty_table = flat.start_table();
         let empty_table = flat.end_table(empty_table).as_union_value();
-        Builder { flat, blobs: vec![], most_inline, empty_table, last_location: None }
+        TableWriter { flat, blobs: vec![], most_inline, empty_table, last_location: None }
     }
 
     fn document(&mut self, document: &'d Document) -> Offset {
         use field::version::*;
         let regions = self.tables(&document.blocks, |builder, block| {
-            let blocks = builder.tables([block], Builder::block);
+            let blocks = builder.tables([block], TableWriter::block);
             let name = builder.string(&block.name);
             builder.table([(field::region::NAME, name), (field::region::BLOCKS, blocks)])
         });
@@ -148,11 +148,11 @@ impl<'d> Builder<'d> {
         let (tensors, shapes) = block.tensors_and_shapes();
         let fields = [
             (NAME, self.string(&block.name)),
-            (OPERATORS, self.tables(&block.operators, Builder::operator)),
-            (TENSORS, self.tables(tensors, Builder::tensor)),
+            (OPERATORS, self.tables(&block.operators, TableWriter::operator)),
+            (TENSORS, self.tables(tensors, TableWriter::tensor)),
             (INPUTS, self.strings(&block.inputs)),
             (OUTPUTS, self.strings(&block.outputs)),
-            (SHAPES, self.tables(shapes, Builder::shape)),
+            (SHAPES, self.tables(shapes, TableWriter::shape)),
         ];
         self.table(fields)
     }

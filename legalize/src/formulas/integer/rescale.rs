@@ -14,6 +14,16 @@ pub enum MultiplierWidth {
 }
 
 impl MultiplierWidth {
+    /// The widest that RESCALE has for this input.
+    pub fn for_input(dtype: DType) -> MultiplierWidth {
+        if dtype == DType::I48 { MultiplierWidth::Bits16 } else { MultiplierWidth::Bits32 }
+    }
+
+    /// Of the nearest factor to a ratio.
+    pub fn relative_error(self) -> f64 {
+        2f64.powi(1 - self.dtype().bits() as i32)
+    }
+
     fn dtype(self) -> DType {
         match self {
             MultiplierWidth::Bits16 => DType::I16,
@@ -32,15 +42,26 @@ pub struct Factor {
 impl Factor {
     /// The nearest one to a ratio that is not negative, or `None` if that is too large for RESCALE.
     pub fn nearest(ratio: f64, width: MultiplierWidth) -> Option<Factor> {
-        let dtype = width.dtype();
-        let shift = (dtype.bits() as i32 - 1 - libm::frexp(ratio).1).min(62);
-        let multiplier = (ratio * 2f64.powi(shift)).round().min(dtype.range().1 as f64) as i32;
-        (ratio.is_finite() && shift >= 2).then_some(Factor { multiplier, shift })
+        let shift = (width.dtype().bits() as i32 - 1 - libm::frexp(ratio).1).min(62);
+        (ratio.is_finite() && shift >= 2).then(|| Factor::with_shift(ratio, shift, width))
     }
 
-    /// Whether RESCALE, with 32-bit multipliers, is defined on values of up to this size.
-    pub fn takes(self, magnitude: f64) -> bool {
-        magnitude < 2f64.powi(self.shift - 1)
+    /// For a shift at which the multiplier fits.
+    pub fn with_shift(ratio: f64, shift: i32, width: MultiplierWidth) -> Factor {
+        let most = width.dtype().range().1 as f64;
+        Factor { multiplier: (ratio * 2f64.powi(shift)).round().min(most) as i32, shift }
+    }
+
+    pub fn ratio(self) -> f64 {
+        f64::from(self.multiplier) * 2f64.powi(-self.shift)
+    }
+
+    /// Whether RESCALE is defined on values of up to this size.
+    pub fn takes(self, magnitude: f64, width: MultiplierWidth) -> bool {
+        match width {
+            MultiplierWidth::Bits16 => magnitude * self.ratio() < f64::from(i32::MAX - (1 << 16)),
+            MultiplierWidth::Bits32 => magnitude < 2f64.powi(self.shift - 1),
+        }
     }
 }
 
@@ -54,6 +75,43 @@ pub struct Rescaling<'r> {
     /// The type that the result is saturated to.
     pub to: DType,
     pub zero_point: i32,
+}
+
+/// Who reads a tensor that has been widened to i32.
+#[derive(Clone, Copy)]
+pub enum Reader {
+    FirstOperand,
+    SecondOperand,
+    Reduction,
+}
+
+impl<'b> Quantized<'b> {
+    /// Times a ratio that RESCALE can hold, rounded once, and saturated to `to`.
+    pub fn times(self, ratio: f64, to: DType, zero_point: i32) -> Val<'b> {
+        let factor = Factor::nearest(ratio, MultiplierWidth::Bits32);
+        self.rescaled(factor.expect("the ratio is less than 2^29"), to, zero_point)
+    }
+
+    /// `q − zero_point`, in i32.
+    pub fn widened(self, reader: Reader) -> Val<'b> {
+        let is_rescalable = match self.q.dtype() {
+            DType::I8 => true,
+            DType::I16 => self.zero_point == 0,
+            _ => false,
+        };
+        if !is_rescalable || !self.q.builder.target().device.fuses_rescales {
+            return self.without_zero_point(DType::I32).q;
+        }
+        // A device fuses this only into readers of one kind. Each kind gets its own spelling of 1,
+        // so that the nodes do not merge.
+        let shift = 30 - reader as i32;
+        self.rescaled(Factor { multiplier: 1 << shift, shift }, DType::I32, 0)
+    }
+
+    fn rescaled(self, factor: Factor, to: DType, zero_point: i32) -> Val<'b> {
+        let (width, rounding) = (MultiplierWidth::Bits32, RescaleRounding::Single);
+        Rescaling { factors: &[factor], axis: 0, width, rounding, to, zero_point }.apply(self)
+    }
 }
 
 impl Rescaling<'_> {

@@ -3,6 +3,7 @@
 use tosalize_dialects::DType;
 use tosalize_dialects::nn::Nn;
 
+use super::Quantized;
 use crate::Val;
 
 /// `table[x + 128]`, for i8 and a constant table of i8. One that only clamps is a clamp.
@@ -30,4 +31,18 @@ pub fn look_up_wide<'b>(
         look_up(x, x.builder.vector(DType::I8, digits)).cast(DType::I32) * (1 << (8 * place))
     };
     (1..bytes).fold(digit(0), |sum, place| sum + digit(place))
+}
+
+/// For i16, with 513 entries of which no two neighbours differ by more than i16 holds. The result
+/// is [`interpolated_entry`], in i16.
+pub fn interpolate<'b>(x: Val<'b>, entries: &[i32]) -> Val<'b> {
+    let table = x.builder.vector(DType::I16, entries.iter().copied());
+    let fine = x.in_low_rank(|x| x.builder.apply(Nn::Table, &[x, table]));
+    Quantized::from(fine).times(1.0 / 128.0, DType::I16, 0)
+}
+
+/// What [`interpolate`] gives for the argument `position − 32768`.
+pub fn interpolated_entry(entries: &[i32], position: usize) -> i32 {
+    let (base, next) = (entries[position / 128], entries[position / 128 + 1]);
+    (128 * base + (next - base) * (position % 128) as i32 + 64) >> 7
 }

@@ -8,7 +8,9 @@ mod convolution;
 mod pooling;
 mod window;
 
+pub(super) use convolution::Convolution;
 use tosalize_dialects::nn::{Accumulation, Accumulator, Func, Nn, Pooling, Reduction};
+use tosalize_dialects::tosa::Opcode;
 use tosalize_dialects::{DType, Dim, Graph};
 
 use super::rebuild::{Site, has_op, rebuild};
@@ -25,11 +27,11 @@ pub fn decompose(graph: Graph, settings: &Settings) -> Outcome<Graph> {
 fn composite<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
     Some(match (site.op()?, site.operands) {
         (Nn::Conv { window, groups, accumulation, .. }, &[x, weights, bias]) => {
-            convolution::Convolution { weights, bias, groups: *groups, accumulation: *accumulation }
+            Convolution { weights, bias, groups: *groups, accumulation: *accumulation }
                 .apply(x, window)
         }
         (Nn::ConvTranspose { window, groups, accumulation, .. }, &[x, weights, bias]) => {
-            convolution::Convolution { weights, bias, groups: *groups, accumulation: *accumulation }
+            Convolution { weights, bias, groups: *groups, accumulation: *accumulation }
                 .apply_transposed(x, window)
         }
         (Nn::Pool { kind: Pooling::RoundedAverage, window, zero_points, .. }, &[x]) => {
@@ -39,7 +41,9 @@ fn composite<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
         (&Nn::MatMul { accumulation }, &[a, b]) => matmul(a, b, accumulation),
         (&Nn::Softmax { axis }, &[x]) => x.in_f32(|x| softmax(x, axis)),
         (&Nn::ArgMax { axis }, &[x]) if x.dtype().is_integer() && x.dtype().bits() > 8 => {
-            x.first_maximum(axis)
+            // A device without comparisons has a way of its own.
+            let compares = x.builder.target().device.has(Opcode::Equal, DType::I32);
+            (compares || x.dtype().bits() > 32).then(|| x.first_maximum(axis))?
         }
         (Nn::Reduce { kind, axes }, &[x]) => reduce(x, *kind, axes),
         (Nn::Map(Func::Dequantize), &[x, scale, zero_point]) => {

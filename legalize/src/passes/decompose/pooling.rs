@@ -4,7 +4,7 @@
 
 use tosalize_dialects::nn::{Layout, Nn, Pooling, Reduction, Span};
 use tosalize_dialects::tosa::Level;
-use tosalize_dialects::{Dim, Scalar, problem};
+use tosalize_dialects::{DType, Dim, Scalar, problem};
 
 use super::window::{MOST_TAPS, fit, is_within_level, pads_fit, taps};
 use crate::Val;
@@ -46,7 +46,10 @@ pub fn rounded_average<'b>(x: Val<'b>, window: &[Span], zero_points: [i32; 2]) -
 }
 
 fn is_native(x: Val, axis: usize, kind: Pooling, span: &Span) -> bool {
-    let has_type = x.dtype().is_float() || kind == Pooling::Max && x.dtype().bits() == 8;
+    let has_type = x.dtype().is_float()
+        || kind == Pooling::Max
+            && (x.dtype().bits() == 8
+                || x.dtype() == DType::I16 && x.builder.target().prefers_i16());
     let pads_do = kind == Pooling::Max || pads_fit(span, x.dim(axis), span.size - 1);
     // At any level, a longer kernel is far cheaper as running totals.
     let is_short = is_within_level(span, x.builder.target().level.min(Level::EightK));

@@ -11,17 +11,14 @@ mod operators;
 mod pending;
 
 use pending::Pending;
-use tosalize_dialects::nn::{Layout, Nn, permuted};
+use tosalize_dialects::nn::{ChannelsLast, Layout, Nn, permuted};
 use tosalize_dialects::{Few, Graph, Op, Origin, Type};
 
 use super::rebuild::{builder_for, copy, has_op, walk};
 use crate::{Outcome, Settings, Val};
 
-/// The axes of an NCHW image, in the order of NHWC.
-pub const NHWC: [usize; 4] = [0, 2, 3, 1];
-
 pub fn nchw_to_nhwc(graph: Graph, settings: &Settings) -> Outcome<Graph> {
-    match settings.nhwc_io
+    match settings.channels_last != ChannelsLast::None
         || has_op(&graph, |op| matches!(op, Nn::Transpose { .. }) || layout_of(op).is_some())
     {
         true => lay_out(&graph, settings),
@@ -31,17 +28,16 @@ pub fn nchw_to_nhwc(graph: Graph, settings: &Settings) -> Outcome<Graph> {
 
 fn lay_out(graph: &Graph, settings: &Settings) -> Outcome<Graph> {
     let (builder, uses) = (builder_for(graph, settings), graph.uses());
-    let port_order = |ty: &Type| match settings.nhwc_io && ty.rank() == 4 {
-        true => NHWC.to_vec(),
-        false => (0..ty.rank()).collect(),
-    };
+    let port_order = |ty: &Type| settings.channels_last.order(ty.rank());
     let inputs = graph.inputs.iter().map(|port| {
         let ty = graph.ty(port.value);
         let order = port_order(ty);
         let input = builder.input(&port.name, Type::new(ty.dtype, permuted(&ty.shape, &order)));
         Pending::new(input, &order)
     });
-    let region = |region: &Graph| lay_out(region, &Settings { nhwc_io: false, ..*settings });
+    let region = |region: &Graph| {
+        lay_out(region, &Settings { channels_last: ChannelsLast::None, ..*settings })
+    };
     let outputs = walk(&builder, graph, &uses, inputs, |_, node, operands| {
         let result = match &node.op {
             Op::Nn(op) if layout_of(op).is_some() => Some(window_to_nhwc(op, operands)),

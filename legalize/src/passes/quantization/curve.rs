@@ -55,7 +55,8 @@ impl<'b> Curve<'b> {
     }
 
     pub fn fixed(&self) -> Option<Fixed<'b>> {
-        const STEPS: f64 = 32_000.0;
+        // About what three signed bytes hold.
+        const STEPS: f64 = 8e6;
         if let Some(quantization) = self.linear {
             return Some(Fixed::of_integers(self.argument, quantization));
         }
@@ -68,7 +69,7 @@ impl<'b> Curve<'b> {
         }
         let (scale, steps) =
             (most / STEPS, numbers.iter().map(|value| (value / most * STEPS).round() as i32));
-        Some(Fixed::wide(integer::look_up_wide(self.argument, steps, 2), scale, most, scale / 2.0))
+        Some(Fixed::wide(integer::look_up_wide(self.argument, steps, 3), scale, most, scale / 2.0))
     }
 
     /// As i8, if the values are multiples of one step, as after a Relu or a scaling.
@@ -99,7 +100,22 @@ impl<'b> Curve<'b> {
 
     /// The result, where the values are bool.
     pub fn condition(self) -> Option<Val<'b>> {
-        Some(self.with_values(self.values.cast(DType::I8))?.look_up().cast(DType::Bool))
+        Some(match self.values.uniform() {
+            Some(known) => self.values.like(known).broadcast_to(&self.argument.shape()),
+            None => self.with_values(self.values.cast(DType::I8))?.look_up().cast(DType::Bool),
+        })
+    }
+
+    /// Integers in i8 that are in the order of the values, and equal where those are.
+    pub fn ranks(self) -> Option<Val<'b>> {
+        let numbers = self.numbers();
+        if numbers.is_sorted_by(|a, b| a < b) {
+            return Some(self.argument);
+        }
+        let rank =
+            |number: &f64| numbers.iter().filter(|other| *other < number).count() as i32 - 128;
+        let values = self.values.builder.vector(DType::I8, numbers.iter().map(rank));
+        numbers.iter().all(|number| !number.is_nan()).then(|| Curve { values, ..self }.look_up())
     }
 
     /// An argument at which the function has this value.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tosalize_dialects::nn::{Func, Nn};
+use tosalize_dialects::nn::{Func, Nn, Pooling, Reduction};
 use tosalize_dialects::{DType, Graph, Node, NodeId, Op, Origin, Scalar, Uses, Value};
 
 use super::super::rebuild::{builder_for, copy, walk};
@@ -13,7 +13,7 @@ use crate::{Outcome, Settings};
 type Stored = (DType, Quantization);
 
 /// Drops the Quantize after each input and the Dequantize before each output that has one, and
-/// tells what those ports now stand for. It puts the inverse beside each, which fusion cancels.
+/// tells what the integer ports now stand for. It puts the inverse beside each, which fusion cancels.
 pub fn quantize_interface(
     graph: &Graph,
     settings: &Settings,
@@ -25,8 +25,12 @@ pub fn quantize_interface(
     let inputs = graph.inputs.iter().map(|port| {
         let ty = graph.ty(port.value);
         builder.set_origin(&Origin::new(&port.name, "input"));
-        match quantized_after(graph, &uses, port.value) {
-            None => builder.input(&port.name, ty.clone()),
+        match converted_after(graph, &uses, port.value, is_quantize) {
+            None => {
+                let stored = converted_after(graph, &uses, port.value, is_dequantize);
+                ports.extend(stored.map(|stored| (port.name.clone(), stored.1)));
+                builder.input(&port.name, ty.clone())
+            }
             Some(stored) => {
                 let (scale, zero_point) = parameters(ty.dtype, stored);
                 ports.insert(port.name.clone(), stored.1);
@@ -44,7 +48,10 @@ pub fn quantize_interface(
             ports.insert(port.name.clone(), stored.1);
             value.quantize(scale, zero_point)
         };
-        builder.output(&port.name, dequantized_before(graph, port.value).map_or(value, quantize));
+        let result = converted_before(graph, port.value, is_dequantize).map_or(value, quantize);
+        builder.output(&port.name, result);
+        let stored = converted_before(graph, port.value, is_quantize);
+        ports.extend(stored.map(|stored| (port.name.clone(), stored.1)));
     }
     Ok((builder.finish()?, ports))
 }
@@ -53,19 +60,32 @@ fn only_moves(node: &Node) -> bool {
     matches!(node.op, Op::Nn(Nn::Reshape { .. } | Nn::Transpose { .. } | Nn::Slice { .. }))
 }
 
-/// Of a Quantize or a Dequantize, if it has one scale and zero point, and 8 bits.
+/// Of a Quantize or a Dequantize, if it has one scale and zero point, and 8 or 16 bits.
 fn stored(graph: &Graph, node: &Node) -> Option<Stored> {
     let known = |index: usize| graph.constant(node.operands[index])?.uniform();
     let (dtype, scale) = (
         graph.ty(node.operands[2]).dtype,
         known(1).map(Scalar::float).filter(|scale| *scale > 0.0 && scale.is_finite())?,
     );
-    (dtype.bits() == 8)
+    matches!(dtype.bits(), 8 | 16)
         .then_some((dtype, Quantization { scale, zero_point: known(2)?.int() as i32 }))
 }
 
-/// The one quantization in which every use of a value ends.
-fn quantized_after(graph: &Graph, uses: &Uses, value: Value) -> Option<Stored> {
+fn is_quantize(node: &Node) -> bool {
+    matches!(node.op, Op::Nn(Nn::Map(Func::Quantize { .. })))
+}
+
+fn is_dequantize(node: &Node) -> bool {
+    node.op == Op::Nn(Nn::Map(Func::Dequantize))
+}
+
+/// The one quantization in which every use of a value ends, at nodes that pass the test.
+fn converted_after(
+    graph: &Graph,
+    uses: &Uses,
+    value: Value,
+    converts: fn(&Node) -> bool,
+) -> Option<Stored> {
     let (mut open, mut found) = (vec![value.node], None);
     while let Some(id) = open.pop() {
         if graph.outputs.iter().any(|port| port.value.node == id) {
@@ -78,9 +98,7 @@ fn quantized_after(graph: &Graph, uses: &Uses, value: Value) -> Option<Stored> {
                 _ if only_moves(node) || matches!(node.op, Op::Nn(Nn::Map(Func::Clamp { .. }))) => {
                     open.push(reader)
                 }
-                Op::Nn(Nn::Map(Func::Quantize { .. }))
-                    if found.is_none() || found == stored(graph, node) =>
-                {
+                _ if converts(node) && (found.is_none() || found == stored(graph, node)) => {
                     found = Some(stored(graph, node)?)
                 }
                 _ => return None,
@@ -90,14 +108,29 @@ fn quantized_after(graph: &Graph, uses: &Uses, value: Value) -> Option<Stored> {
     found
 }
 
-fn dequantized_before(graph: &Graph, value: Value) -> Option<Stored> {
+fn converted_before(graph: &Graph, value: Value, converts: fn(&Node) -> bool) -> Option<Stored> {
     let node = graph.node(source(graph, value));
-    (node.op == Op::Nn(Nn::Map(Func::Dequantize))).then(|| stored(graph, node))?
+    converts(node).then(|| stored(graph, node))?
 }
 
 /// The node whose elements a value has.
 pub fn source(graph: &Graph, mut value: Value) -> NodeId {
-    while only_moves(graph.producer(value)) {
+    let only_picks = |node: &Node| {
+        let picks = matches!(
+            node.op,
+            Op::Nn(
+                Nn::Gather { .. }
+                    | Nn::Reverse { .. }
+                    | Nn::Tile { .. }
+                    | Nn::Resize { bilinear: false, .. }
+            ) | Op::Nn(
+                Nn::Pool { kind: Pooling::Max, .. }
+                    | Nn::Reduce { kind: Reduction::Max | Reduction::Min, .. }
+            )
+        );
+        picks || only_moves(node)
+    };
+    while only_picks(graph.producer(value)) {
         value = graph.producer(value).operands[0];
     }
     value.node

@@ -4,45 +4,65 @@ use tosalize_dialects::DType;
 use tosalize_dialects::nn::{Func, Nn, Pooling, Reduction, Span, inverse};
 
 use super::fixed::{SUM_STEPS, TOTAL_STEPS};
-use super::{Curve, Fixed, Form, Operand, Quantization, arithmetic, products};
+use super::{Curve, Fixed, Form, Forms, Operand, Quantization};
+use super::{arithmetic, norms, products, softmax};
 use crate::Val;
-use crate::formulas::integer::{self, Shares};
+use crate::formulas::integer::Reader;
 
-/// `None` if the result has to stay in float.
-pub fn form_of<'b>(op: &Nn, operands: &[Operand<'b>], result: Val<'b>) -> Option<Form<'b>> {
-    let is_source = *op == Nn::Map(Func::Dequantize);
-    if !is_source && operands.iter().all(|operand| operand.form.is_none()) {
+/// `None` if the result has to stay in float. It `is_unary` if it is a function of one tensor.
+pub fn form_of<'b>(
+    forms: &Forms<'b>,
+    op: &Nn,
+    operands: &[Operand<'b>],
+    result: Val<'b>,
+    is_unary: bool,
+) -> Option<Form<'b>> {
+    // The rows of a table of floats are as good as quantized ones.
+    let is_source = *op == Nn::Map(Func::Dequantize)
+        || matches!(op, Nn::Gather { .. }) && operands[0].value.is_constant();
+    let looks_back = matches!(op, Nn::Softmax { .. } | Nn::Map(_));
+    if !is_source && !looks_back && operands.iter().all(|operand| operand.form.is_none()) {
         return None;
     }
-    let curve = curve_of(op, operands).filter(|curve| curve.argument.shape() == result.shape());
-    match op {
-        _ if curve.is_some() => curve.map(Form::Curve),
+    let has_form = is_source || operands.iter().any(|operand| operand.form.is_some());
+    let curve = has_form.then(|| curve_of(op, operands)).flatten();
+    match (op, curve.filter(|curve| curve.argument.shape() == result.shape())) {
+        (_, Some(curve)) => Some(Form::Curve(curve)),
         _ if !result.dtype().is_float() => None,
-        &Nn::Concat { axis } => {
+        (&Nn::Concat { axis }, _) => {
             // Parts of parts would be visited once for each path to them.
             let flat = |part: &Operand<'b>| match part.form {
                 Some(Form::Parts(..)) => {
-                    Operand { value: part.value, form: part.fixed().map(Form::Fixed) }
+                    Operand { form: part.fixed().map(Form::Fixed), ..part.clone() }
                 }
                 _ => part.clone(),
             };
             Some(Form::Parts(operands.iter().map(flat).collect(), axis))
         }
-        _ => fixed_of(op, operands)
-            .map(|fixed| Form::Fixed(fixed.with(fixed.q.broadcast_to(&result.shape())))),
+        _ => {
+            let fixed = match op {
+                &Nn::Softmax { axis } => softmax::shares(forms, operands[0].value, axis),
+                Nn::Map(Func::Log) => softmax::logarithm_of_sum(forms, operands[0].value),
+                &Nn::Map(func) => norms::form_of(forms, func, operands).or_else(|| {
+                    has_form.then(|| arithmetic::elementwise(forms, func, operands, is_unary))?
+                }),
+                _ => fixed_of(forms, op, operands),
+            }?;
+            let is_stretched = fixed.q.shape() != result.shape();
+            let fixed = if is_stretched { fixed.in_32_bits() } else { fixed };
+            Some(Form::Fixed(fixed.with(fixed.q.broadcast_to(&result.shape()))))
+        }
     }
 }
 
-/// Whether the result's elements are some of those of the first operand.
-fn only_picks(op: &Nn) -> bool {
-    matches!(
-        op,
-        Nn::Reshape { .. }
-            | Nn::Transpose { .. }
-            | Nn::Slice { .. }
-            | Nn::Reverse { .. }
-            | Nn::Tile { .. }
-    ) || matches!(op, Nn::Gather { .. } | Nn::Resize { bilinear: false, .. })
+/// Whether the result's elements are some of those of the first operand, which is `x`.
+pub fn only_picks(op: &Nn, x: Val) -> bool {
+    match op {
+        Nn::Reshape { .. } | Nn::Transpose { .. } | Nn::Slice { .. } => true,
+        Nn::Reverse { .. } | Nn::Tile { .. } | Nn::Gather { .. } => true,
+        Nn::Resize { bilinear, .. } => !bilinear || x.count(1..3) == 1,
+        _ => false,
+    }
 }
 
 fn picks_by_order(op: &Nn) -> bool {
@@ -55,7 +75,7 @@ fn picks_by_order(op: &Nn) -> bool {
 
 fn on_first<'b>(op: &Nn, first: Val<'b>, operands: &[Operand<'b>]) -> Val<'b> {
     first.builder.apply(
-        op.clone(),
+        op.without_blending(),
         &[first]
             .into_iter()
             .chain(operands[1..].iter().map(|operand| operand.value))
@@ -64,6 +84,16 @@ fn on_first<'b>(op: &Nn, first: Val<'b>, operands: &[Operand<'b>]) -> Val<'b> {
 }
 
 fn curve_of<'b>(op: &Nn, operands: &[Operand<'b>]) -> Option<Curve<'b>> {
+    if let (Nn::Map(Func::Select | Func::Max | Func::Min), [.., a, b]) = (op, operands)
+        && let Some((a, b)) = a.curve().zip(b.curve())
+        && !a.argument.is_same(b.argument)
+        && a.numbers() == b.numbers()
+        && (operands.len() == 3 || a.numbers().is_sorted())
+    {
+        let condition = operands[..operands.len() - 2].iter().map(|condition| condition.value);
+        let operands: Vec<_> = condition.chain([a.argument, b.argument]).collect();
+        return Some(Curve { argument: a.argument.builder.apply(op.clone(), &operands), ..a });
+    }
     if let &Nn::Map(func) = op {
         let curve = Curve::mapped(
             func,
@@ -76,8 +106,17 @@ fn curve_of<'b>(op: &Nn, operands: &[Operand<'b>]) -> Option<Curve<'b>> {
     }
     let curve = operands.first()?.curve()?;
     let argument = match op {
-        _ if only_picks(op) || picks_by_order(op) && curve.numbers().is_sorted() => {
+        _ if only_picks(op, curve.argument)
+            || picks_by_order(op) && curve.numbers().is_sorted() =>
+        {
             on_first(op, curve.argument, operands)
+        }
+        // The function falls, as the one does by which the least elements are found.
+        Nn::Reduce { kind: kind @ (Reduction::Max | Reduction::Min), axes }
+            if curve.numbers().is_sorted_by(|a, b| a >= b) =>
+        {
+            let opposite = if *kind == Reduction::Max { Reduction::Min } else { Reduction::Max };
+            curve.argument.reduce(opposite, axes.iter().copied())
         }
         Nn::Pad { pads, value } => curve.argument.pad(pads, curve.argument_of(*value)?),
         &Nn::Concat { axis } => {
@@ -105,15 +144,13 @@ fn of_argument(operands: &[Operand]) -> Option<Quantization> {
         .then_some(Quantization { zero_point, ..quantization })
 }
 
-fn fixed_of<'b>(op: &Nn, operands: &[Operand<'b>]) -> Option<Fixed<'b>> {
+fn fixed_of<'b>(forms: &Forms<'b>, op: &Nn, operands: &[Operand<'b>]) -> Option<Fixed<'b>> {
     let x = || operands[0].fixed();
     match op {
-        &Nn::Map(func) => arithmetic::elementwise(func, operands),
         Nn::Conv { .. } | Nn::ConvTranspose { .. } | Nn::MatMul { .. } => {
-            products::product(op, operands)
+            products::product(forms, op, operands)
         }
         Nn::Pool { kind: Pooling::Average, window, .. } => {
-            // Vela takes minutes over a depthwise kernel as large as an image.
             let x = x()?;
             let is_whole = |(span, axis): (&Span, usize)| {
                 x.q.dim(axis) == span.size as i64
@@ -124,16 +161,19 @@ fn fixed_of<'b>(op: &Nn, operands: &[Operand<'b>]) -> Option<Fixed<'b>> {
                 false => products::average(&x, window),
             }
         }
-        Nn::Resize { bilinear: true, .. } => products::interpolation(&x()?, op),
+        _ if only_picks(op, operands[0].value) || picks_by_order(op) => moved(op, x()?, operands),
+        &Nn::Resize { axes, .. } => products::interpolation(&x()?, axes),
         Nn::Reduce { kind: kind @ (Reduction::Sum | Reduction::Mean), axes } => {
             total(&x()?, axes, *kind == Reduction::Mean)
         }
-        &Nn::Softmax { axis } => softmax(&x()?, axis),
         Nn::Pad { pads, value } => {
-            let (x, fill) = (x()?, Fixed::of_constant(operands[0].value.like(*value))?);
-            Fixed::joined(&[x, fill], f64::max, |parts| parts[0].pad_with(pads, parts[1]))
+            let x = x()?;
+            if let Some(channel) = x.plain().filter(|_| value.float() == 0.0) {
+                return Some(x.with(x.q.pad(pads, channel.zero)));
+            }
+            let fill = Fixed::of_constant(operands[0].value.like(*value))?;
+            Fixed::one_of(&[x, fill], |parts| parts[0].pad_with(pads, parts[1]))
         }
-        _ if only_picks(op) || picks_by_order(op) => moved(op, x()?, operands),
         _ => None,
     }
 }
@@ -150,25 +190,22 @@ fn moved<'b>(op: &Nn, x: Fixed<'b>, operands: &[Operand<'b>]) -> Option<Fixed<'b
         Nn::Pool { .. } | Nn::Resize { .. } if x.axis == last => Some(last),
         _ => None,
     };
-    let x = if axis.is_some() { x } else { x.within(SUM_STEPS)? };
+    let x = match op {
+        _ if axis.is_none() => x.within(SUM_STEPS, Reader::FirstOperand)?,
+        // The builder puts the RESCALE of an i48 sum in front of these.
+        Nn::Reshape { .. } => x,
+        Nn::Transpose { perm } if perm[last] == last => x,
+        _ => x.in_32_bits(),
+    };
     // TOSA resizes nothing wider.
-    let has_type = x.q.dtype() == DType::I8 || !matches!(op, Nn::Resize { .. });
+    let has_type = x.is_narrow() || !matches!(op, Nn::Resize { .. });
     has_type.then(|| Fixed { q: on_first(op, x.q, operands), axis: axis.unwrap_or(0), ..x })
 }
 
 fn total<'b>(x: &Fixed<'b>, axes: &[usize], is_mean: bool) -> Option<Fixed<'b>> {
     let count = x.q.count(axes.iter().copied()).int()? as f64;
-    let terms = x.within(TOTAL_STEPS / count).filter(|_| count < SUM_STEPS)?;
-    let sum = Fixed::wide(
-        terms.q.sum(axes.iter().copied()),
-        terms.channels[0].scale,
-        terms.most() * count,
-        terms.error * count,
-    );
+    let terms = x.within(TOTAL_STEPS / count, Reader::Reduction).filter(|_| count < SUM_STEPS)?;
+    let (q, scale) = (terms.q.sum(axes.iter().copied()), terms.channels[0].scale);
+    let sum = Fixed::wide(q, scale, terms.most() * count, terms.whole_error() * count);
     Some(if is_mean { sum.scaled(1.0 / count) } else { sum })
-}
-
-fn softmax<'b>(x: &Fixed<'b>, axis: usize) -> Option<Fixed<'b>> {
-    let Shares { q, scale, error } = integer::softmax(x.q, x.plain()?.scale, axis)?;
-    Some(Fixed::wide(q, scale, 1.0 + error, error))
 }

@@ -95,6 +95,11 @@ impl Facts {
         Facts { interval: Interval::of_type(self.dtype), ..self }
     }
 
+    /// Nor is it expected to be small.
+    pub fn without_any_bound(self) -> Facts {
+        Facts { expected: f64::INFINITY, ..self.unbounded() }
+    }
+
     /// Whether it is a 64-bit integer whose interval does not fit 32 bits.
     pub fn may_be_wide(&self) -> bool {
         is_64_bit_integer(self.dtype) && !self.interval.fits(self.dtype.narrowed())
@@ -135,6 +140,12 @@ fn expected(node: &Node, operands: &[Facts]) -> f64 {
         (Op::Const(_), _) => f64::INFINITY,
         (Op::Dims(_) | Op::Nn(Nn::Iota { .. }), _) => ORDINARY_SIZE,
         (Op::Nn(Nn::Map(Func::Mul)), [a, b]) => a.expected * b.expected,
+        // Adding an offset leaves an index ordinary, but to double it again and again does not.
+        (Op::Nn(Nn::Map(Func::Add | Func::Sub)), [a, b])
+            if a.expected.min(b.expected) >= largest / 2.0 =>
+        {
+            a.expected + b.expected
+        }
         (Op::Nn(Nn::Map(Func::ShiftLeft)), [a, b]) => a.expected * b.expected.min(64.0).exp2(),
         (Op::Nn(Nn::Map(Func::Div)), [a, b]) => {
             a.expected / b.interval.magnitude().least.max(1) as f64

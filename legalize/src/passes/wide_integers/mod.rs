@@ -16,7 +16,7 @@ use analysis::Analysis;
 use facts::{Facts, is_64_bit_integer};
 use tosalize_dialects::nn::Nn;
 use tosalize_dialects::tosa::Feature;
-use tosalize_dialects::{DType, Few, Graph, Node, NodeId, Op, Type, Value};
+use tosalize_dialects::{DType, Few, Graph, Node, NodeId, Op, Origin, Type, Value};
 use words::{Held, MAY_OVERFLOW, WideNode};
 
 use super::fit_regions;
@@ -29,8 +29,13 @@ pub fn split_wide_integers(graph: Graph, settings: &Settings) -> Outcome<Graph> 
     if !has_dtype(&graph, is_lacking) {
         return Ok(graph);
     }
-    let mut split =
-        Splitter { graph: &graph, analysis: &Analysis::of(&graph), settings }.rebuild(&[], &[])?;
+    let mut split = Splitter {
+        graph: &graph,
+        analysis: &Analysis::of(&graph),
+        settings,
+        origin: &Origin::default(),
+    }
+    .rebuild(&[], &[])?;
     // A value that crosses into a region as two words takes two places in its list.
     let notes = split.take_notes();
     let mut fitted = fit_regions(split, settings)?;
@@ -43,6 +48,8 @@ struct Splitter<'s> {
     graph: &'s Graph,
     analysis: &'s Analysis,
     settings: &'s Settings,
+    /// Of the node whose region this is. It answers for the region's inputs.
+    origin: &'s Origin,
 }
 
 /// Whether the port at a position of a list is two words. Those past its end are not.
@@ -86,7 +93,9 @@ impl Splitter<'_> {
     }
 
     fn whole<'b>(&self, value: Value, held: Held<'b>) -> Val<'b> {
-        held.joined(&self.analysis.facts(value), &self.graph.producer(value).origin)
+        let producer = &self.graph.producer(value).origin;
+        let origin = if producer.name().is_some() { producer } else { self.origin };
+        held.joined(&self.analysis.facts(value), origin)
     }
 
     fn plain_node<'b>(
@@ -166,7 +175,8 @@ impl Splitter<'_> {
                 (_, 0) => (&split_operands, &[]),
                 _ => (&split_operands, &split_results),
             };
-            Splitter { graph, analysis, settings: self.settings }.rebuild(inputs, outputs)
+            Splitter { graph, analysis, settings: self.settings, origin: &node.origin }
+                .rebuild(inputs, outputs)
         };
         let regions = node.regions.iter().zip(self.analysis.regions(id)).enumerate().map(region);
         let regions = regions.collect::<Outcome<Vec<_>>>()?;

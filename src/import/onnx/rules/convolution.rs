@@ -76,7 +76,7 @@ pub fn kernel_of(n: &Node, weights: Val) -> Result<Vec<usize>> {
     let size = |axis| checked_size("kernel_shape", weights.fixed_dim(axis)? as i64);
     let kernel = (2..weights.rank()).map(size).collect::<Result<Vec<_>>>()?;
     ensure!(
-        n.get::<Vec<usize>>("kernel_shape").is_none_or(|own| own == kernel),
+        n.get::<Vec<usize>>("kernel_shape").is_none_or(|declared| declared == kernel),
         "its kernel_shape is not that of the weights {}",
         weights.ty()
     );

@@ -29,7 +29,7 @@ pub const RULES: &[Rule] = &[
     one("com.microsoft.QLinearWhere", 1, |n| {
         Ok(requantized(n, n.x().select(real(n, 1, 0), real(n, 4, 0)), 7, n.input(1).dtype()))
     }),
-    one("com.microsoft.QuantizeLinear", 1, quantize_linear),
+    one("com.microsoft.QuantizeLinear", 1, quantize_linear).quantizing(),
 ];
 
 fn function<'b>(

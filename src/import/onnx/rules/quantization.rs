@@ -18,7 +18,7 @@ pub const RULES: &[Rule] = &[
     one("MatMulInteger", 10, matmul_integer),
     one("QLinearConv", 10, qlinear_conv),
     one("QLinearMatMul", 10, qlinear_matmul),
-    one("QuantizeLinear", 10, quantize_linear),
+    one("QuantizeLinear", 10, quantize_linear).quantizing(),
 ];
 
 fn zero_point<'b>(n: &Node<'_, 'b>, index: usize, dtype: DType) -> Val<'b> {

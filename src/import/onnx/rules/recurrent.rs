@@ -152,6 +152,8 @@ impl<'b> Layer<'_, '_, 'b> {
         let shape = [self.x.dim(1), self.recurrence.dim(2)];
         let Some(given) = self.n.optional(5 + index) else { return Ok(self.zeros(&shape)) };
         let state = swapped_if(self.batch_first, given.widened()).pick(0, direction);
+        // An export at a batch of one may have frozen that size in the state alone.
+        let state = if state.dim(0) == 1 { state.stretch(0, shape[0]) } else { state };
         ensure!(
             self.n.builder.assuming(|guards| guards.same_shape(&state.shape(), &shape)),
             "its initial state {} does not fit its input {}",

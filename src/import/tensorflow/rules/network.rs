@@ -20,8 +20,9 @@ pub const RULES: &[Rule] = &[
     one("Einsum", |n| einsum(n.need("equation")?, &n.inputs_from(0))),
     one("FakeQuantWithMinMaxArgs", |n| {
         fake_quant(n, n.x().like(n.float("min", -6.0)), n.x().like(n.float("max", 6.0)))
-    }),
-    one("FakeQuantWithMinMaxVars", |n| fake_quant(n, n.input(1), n.input(2))),
+    })
+    .quantizing(),
+    one("FakeQuantWithMinMaxVars", |n| fake_quant(n, n.input(1), n.input(2))).quantizing(),
     one("FakeQuantWithMinMaxVarsPerChannel", |n| fake_quant(n, n.input(1), n.input(2))),
     many("FusedBatchNorm", fused_batch_norm),
     many("FusedBatchNormV2", fused_batch_norm),
