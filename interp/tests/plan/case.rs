@@ -18,6 +18,8 @@ pub struct Case {
     pub graph: Graph,
     inputs: Vec<Tensor>,
     state: u64,
+    /// What the printed plan must contain when it is fused.
+    expected_in_plan: Vec<&'static str>,
 }
 
 pub fn ints(values: &[usize]) -> Attr {
@@ -28,9 +30,20 @@ pub fn axis(axis: usize) -> (&'static str, Attr) {
     ("axis", Attr::Int(axis as i32))
 }
 
+/// Those of the attributes that the operator has, for a test that serves several operators.
+pub fn taken_by<'n>(code: Opcode, attrs: &[(&'n str, Attr)]) -> Vec<(&'n str, Attr)> {
+    attrs.iter().filter(|(name, _)| code.has_attribute(name)).cloned().collect()
+}
+
 impl Case {
     pub fn new(seed: usize) -> Case {
-        Case { graph: Graph::default(), inputs: vec![], state: seed as u64 }
+        let state = seed as u64;
+        Case { graph: Graph::default(), inputs: vec![], state, expected_in_plan: vec![] }
+    }
+
+    /// Without this, the test of a special path would pass on the plain one if a threshold moved.
+    pub fn expect_in_plan(&mut self, text: &'static str) {
+        self.expected_in_plan.push(text);
     }
 
     pub fn below(&mut self, limit: usize) -> usize {
@@ -52,6 +65,13 @@ impl Case {
             if dtype.is_float() || dtype == DType::I32 { (-3, 3) } else { dtype.range() };
         let values = (0..shape.iter().product())
             .map(|_| low + self.below((high - low + 1) as usize) as i128);
+        Tensor::collect(dtype, shape, values.collect::<Vec<_>>())
+    }
+
+    /// Floats from 1 to 2 that use every bit of their type. No sum of them cancels.
+    pub fn fractions(&mut self, dtype: DType, shape: &[usize]) -> Tensor {
+        let values = (0..shape.iter().product())
+            .map(|_| 1.0 + self.below(1 << 23) as f64 / f64::from(1 << 23));
         Tensor::collect(dtype, shape, values.collect::<Vec<_>>())
     }
 
@@ -132,6 +152,18 @@ impl Case {
         self.op(Opcode::Reshape, &[], &[x, shape])
     }
 
+    /// What the default plan gives.
+    pub fn results(mut self, outputs: &[Value]) -> Vec<Tensor> {
+        self.add_outputs(outputs);
+        Plan::new(&self.graph).unwrap().run(&self.inputs, &mut Context::default()).unwrap()
+    }
+
+    fn add_outputs(&mut self, outputs: &[Value]) {
+        for (index, &output) in outputs.iter().enumerate() {
+            self.graph.add_output(format!("y{index}"), output);
+        }
+    }
+
     /// The results must be the reference's, but for the sign of a zero and the bits of a NaN.
     pub fn check(self, outputs: &[Value]) {
         self.check_within(outputs, 0.0);
@@ -140,9 +172,7 @@ impl Case {
     /// A float may also be off by this fraction of its size, or of the smallest normal f32. The
     /// number of threads may not change a bit, and no step may fall back to the reference.
     pub fn check_within(mut self, outputs: &[Value], tolerance: f64) {
-        for (index, &output) in outputs.iter().enumerate() {
-            self.graph.add_output(format!("y{index}"), output);
-        }
+        self.add_outputs(outputs);
         let (graph, inputs) = (&self.graph, &self.inputs);
         let text = Text(graph, Constants::Digests);
         let violations = verify_tosa(graph, Target::ANY).violations;
@@ -152,7 +182,11 @@ impl Case {
         let fused = Isa::available().into_iter().map(|isa| Options { fuse: true, isa });
         for options in fused.chain([Options { fuse: false, ..Options::default() }]) {
             let mut plan = POOLS[0].install(|| Plan::with_options(graph, options)).unwrap();
-            assert!(!plan.to_string().contains("reference"), "{text}\n{plan}");
+            let printed = plan.to_string();
+            assert!(!printed.contains("reference"), "{text}\n{plan}");
+            for wanted in self.expected_in_plan.iter().filter(|_| options.fuse) {
+                assert!(printed.contains(wanted), "no {wanted:?} in the plan of\n{text}\n{plan}");
+            }
             let [alone, shared] = POOLS
                 .each_ref()
                 .map(|pool| pool.install(|| plan.run(inputs, &mut Context::default())).unwrap());

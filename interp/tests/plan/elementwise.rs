@@ -61,7 +61,7 @@ fn arithmetic_on_floats_is_exactly_rounded() {
         for mode in [choice::NAN_PROPAGATE, choice::NAN_IGNORE] {
             let [min, max] = [-1.0, 2.0].map(|bound| Attr::Element(Scalar::Float(bound)));
             let attrs = [("nan_mode", Attr::Choice(mode)), ("min_val", min), ("max_val", max)];
-            outputs.extend([Maximum, Minimum].map(|code| case.op(code, &attrs, &[a, b])));
+            outputs.extend([Maximum, Minimum].map(|code| case.op(code, &attrs[..1], &[a, b])));
             outputs.push(case.op(Clamp, &attrs, &[a]));
         }
         for code in [Equal, Greater, GreaterEqual] {

@@ -2,6 +2,9 @@
 
 mod case;
 mod elementwise;
+mod gather;
+mod loop_state;
+mod precision;
 mod products;
 mod random_graphs;
 mod runs;

@@ -2,7 +2,10 @@ use tosalize_dialects::DType::{self, *};
 use tosalize_dialects::tosa::{Attr, Opcode};
 use tosalize_dialects::{Tensor, Value};
 
-use crate::case::{Case, axis, ints};
+use crate::case::{Case, axis, ints, taken_by};
+
+pub const WINOGRAD: &str = "or winograd by";
+pub const ATTENTION: &str = "in bands of";
 
 /// The types of the input, the result and the accumulator.
 fn types(case: &mut Case) -> [DType; 3] {
@@ -129,7 +132,7 @@ fn convolution(
         case.zero_point(dtype),
         case.zero_point(dtype),
     ];
-    let sums = case.typed(result, code, &attrs, &operands);
+    let sums = case.typed(result, code, &taken_by(code, &attrs), &operands);
     let result = epilogue(&mut case, sums);
     case.check(&[result]);
 }
@@ -186,6 +189,7 @@ fn convolutions_by_winograd() {
             [7 + case.below(4), case.pick(&[7, 8, 33])],
             [case.pick(&[64, 67]), case.pick(&[32, 37, 80])],
         );
+        case.expect_in_plan(WINOGRAD);
         convolution(case, Opcode::Conv2d, &[3, 3], &outputs, sizes, true);
     }
 }
@@ -219,13 +223,18 @@ fn an_infinite_input_gives_infinite_sums() {
     );
     let weights = Tensor::collect(F32, &[32, 3, 3, 32], (0..9 * 32 * 32).map(|i| 1 + i % 3));
     let sums = plain_convolution(&mut case, x, weights, F32, 0);
+    case.expect_in_plan(WINOGRAD);
     case.check(&[sums]);
 }
 
 #[test]
 fn the_largest_integer_sums_are_exact() {
+    // The most channels that Winograd's scaled sums have room for, and the fewest that are too many.
     for channels in [916, 918] {
         let mut case = Case::new(0);
+        if channels == 916 {
+            case.expect_in_plan(WINOGRAD);
+        }
         let [x, weights] = [[1, 9, 9, channels], [32, 3, 3, channels]]
             .map(|shape| Tensor::filled(I8, &shape, |bytes| bytes.fill(127)));
         let sums = plain_convolution(&mut case, x, weights, I32, -128);
@@ -240,7 +249,7 @@ fn attention_runs_in_bands() {
         let (heads, queries, keys, depth) = (
             1 + case.below(3),
             case.pick(&[1, 7, 101]),
-            case.pick(&[1, 30, 197, 530]),
+            case.pick(&[2, 30, 197, 530]),
             case.pick(&[3, 20]),
         );
         let [q, k, v] = [[queries, depth], [depth, keys], [keys, depth]].map(|[rows, columns]| {
@@ -254,6 +263,7 @@ fn attention_runs_in_bands() {
         let shares = case.op(Opcode::Sub, &[], &[scores, greatest]);
         let mixed = case.op(Opcode::MatMul, &[], &[shares, v, zero, zero]);
         let result = epilogue(&mut case, mixed);
+        case.expect_in_plan(ATTENTION);
         case.check(&[result]);
     }
 }

@@ -2,7 +2,7 @@ use tosalize_dialects::DType::*;
 use tosalize_dialects::Tensor;
 use tosalize_dialects::tosa::{Attr, Opcode, choice};
 
-use crate::case::{Case, axis, ints};
+use crate::case::{Case, axis, ints, taken_by};
 use crate::products::epilogue;
 
 #[test]
@@ -29,7 +29,7 @@ fn pools() {
             ("pad", ints(&pad)),
             ("acc_type", accumulator),
         ];
-        let pooled = case.op(code, &attrs, &operands);
+        let pooled = case.op(code, &taken_by(code, &attrs), &operands);
         let result = epilogue(&mut case, pooled);
         case.check(&[result]);
     }
