@@ -1,18 +1,12 @@
 //! Builds a graph with seeded inputs, and compares the plan's results with the reference's.
 
-use std::sync::LazyLock;
-
-use rayon::{ThreadPool, ThreadPoolBuilder};
 use tosalize_dialects::text::{Constants, Text};
-use tosalize_dialects::tosa::{Attr, Opcode, Operand, Target, TosaOp};
-use tosalize_dialects::verify::verify_tosa;
+use tosalize_dialects::tosa::{Attr, Opcode, Operand, TosaOp};
 use tosalize_dialects::{DType, Dim, Graph, Guards, Node, Op, Scalar, Tensor, Type, Value};
-use tosalize_interp::plan::{Isa, Options, Plan};
+use tosalize_interp::plan::Plan;
 use tosalize_interp::{Context, reference};
 
-static POOLS: LazyLock<[ThreadPool; 2]> = LazyLock::new(|| {
-    [1, 3].map(|threads| ThreadPoolBuilder::new().num_threads(threads).build().unwrap())
-});
+use crate::comparison::{Expected, compare};
 
 pub struct Case {
     pub graph: Graph,
@@ -164,46 +158,25 @@ impl Case {
         }
     }
 
-    /// The results must be the reference's, but for the sign of a zero and the bits of a NaN.
+    /// The results must be the reference's, and no step may fall back to the reference.
     pub fn check(self, outputs: &[Value]) {
         self.check_within(outputs, 0.0);
     }
 
-    /// A float may also be off by this fraction of its size, or of the smallest normal f32. The
-    /// number of threads may not change a bit, and no step may fall back to the reference.
+    /// As [`Case::check`], with the tolerance of [`Expected`].
     pub fn check_within(mut self, outputs: &[Value], tolerance: f64) {
         self.add_outputs(outputs);
-        let (graph, inputs) = (&self.graph, &self.inputs);
-        let text = Text(graph, Constants::Digests);
-        let violations = verify_tosa(graph, Target::ANY).violations;
-        assert!(violations.is_empty(), "{violations:?} in\n{text}");
-        let expected = reference::run(graph, inputs, &mut Context::default())
-            .unwrap_or_else(|e| panic!("{e:?} in\n{text}"));
-        let fused = Isa::available().into_iter().map(|isa| Options { fuse: true, isa });
-        for options in fused.chain([Options { fuse: false, ..Options::default() }]) {
-            let mut plan = POOLS[0].install(|| Plan::with_options(graph, options)).unwrap();
-            let printed = plan.to_string();
-            assert!(!printed.contains("reference"), "{text}\n{plan}");
-            for wanted in self.expected_in_plan.iter().filter(|_| options.fuse) {
-                assert!(printed.contains(wanted), "no {wanted:?} in the plan of\n{text}\n{plan}");
-            }
-            let [alone, shared] = POOLS
-                .each_ref()
-                .map(|pool| pool.install(|| plan.run(inputs, &mut Context::default())).unwrap());
-            assert!(alone == shared, "the threads change the result of\n{text}\n{plan}");
-            for (found, expected) in alone.iter().zip(&expected) {
-                assert_eq!(found.ty(), expected.ty());
-                for (index, (a, b)) in found.floats().into_iter().zip(expected.floats()).enumerate()
-                {
-                    let is_near = b.is_finite()
-                        && (a - b).abs() <= tolerance * b.abs().max(f32::MIN_POSITIVE.into());
-                    let agree = a == b || is_near || a.is_nan() && b.is_nan();
-                    assert!(
-                        agree,
-                        "element {index} is {a:e}, not {b:e}, with {options:?} in\n{text}\n{plan}"
-                    );
-                }
-            }
+        let text = Text(&self.graph, Constants::Digests);
+        let results = reference::run(&self.graph, &self.inputs, &mut Context::default())
+            .unwrap_or_else(|problem| panic!("{problem} in\n{text}"));
+        let expected: Vec<_> =
+            results.into_iter().map(|tensor| Expected { tensor, tolerance }).collect();
+        let [fused, unfused] = compare(&self.graph, &self.inputs, &expected);
+        for plan in [&fused, &unfused] {
+            assert!(!plan.contains("reference"), "{text}\n{plan}");
+        }
+        for wanted in &self.expected_in_plan {
+            assert!(fused.contains(wanted), "no {wanted:?} in the plan of\n{text}\n{fused}");
         }
     }
 }

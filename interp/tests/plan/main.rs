@@ -1,8 +1,11 @@
 //! Tests the plan against the reference kernels, on every instruction set that the machine has.
 
 mod case;
+mod comparison;
 mod elementwise;
 mod gather;
+mod generated;
+mod generator;
 mod loop_state;
 mod precision;
 mod products;
