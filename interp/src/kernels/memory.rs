@@ -4,7 +4,9 @@ use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::ptr::NonNull;
+use std::sync::Arc;
 
+use bytes::Bytes;
 use tosalize_dialects::strided::View;
 use tosalize_dialects::{DType, Result, Tensor, bail, problem};
 
@@ -80,6 +82,17 @@ impl Block {
             unsafe { libc::madvise(block.start().cast(), length, libc::MADV_HUGEPAGE) };
         }
         Ok(block)
+    }
+
+    /// Bytes for a tensor, which keep the block alive.
+    pub fn shared_bytes(block: &Arc<Block>) -> Bytes {
+        struct Owner(Arc<Block>);
+        impl AsRef<[u8]> for Owner {
+            fn as_ref(&self) -> &[u8] {
+                (*self.0).as_ref()
+            }
+        }
+        Bytes::from_owner(Owner(block.clone()))
     }
 
     fn start(&self) -> *mut u8 {

@@ -2,8 +2,8 @@
 
 use tosalize_dialects::{DType, Origin};
 
-use super::layout::{Layout, count};
-use super::schedule::{Head, Loop, Schedule, Step, Storage, Work};
+use super::schedule::{Head, Loop, Schedule, Step, StepKind, Storage, Work};
+use super::symbolic_place::{SymbolicPlace, count};
 
 /// Finds each product that feeds only a loop over its rows, which feeds only another product. Both
 /// right sides must be computed at run time: weights are too large to be read again for each band.
@@ -12,7 +12,7 @@ pub fn join_attention(schedule: &mut Schedule) {
         (vec![0; schedule.buffers.len()], vec![0; schedule.buffers.len()]);
     for (index, step) in schedule.steps.iter().enumerate() {
         step.work.buffers().for_each(|buffer| uses[buffer] += 1);
-        step.work.writes().iter().for_each(|layout| writers[layout.buffer] = index);
+        step.work.writes().iter().for_each(|place| writers[place.buffer] = index);
     }
     let mut steps: Vec<_> = std::mem::take(&mut schedule.steps).into_iter().map(Some).collect();
     for last in 0..steps.len() {
@@ -31,7 +31,7 @@ pub fn join_attention(schedule: &mut Schedule) {
             input.buffer = band;
         }
         let work = Work::Attention(Box::new([scores.0, softmax.0, mix.0]));
-        steps[last] = Some(Step { work, kind: "attention", origin: softmax.1 });
+        steps[last] = Some(Step { work, kind: StepKind::Attention, origin: softmax.1 });
     }
     schedule.steps = steps.into_iter().flatten().collect();
 }
@@ -71,23 +71,23 @@ impl Finder<'_> {
     }
 
     /// Of a matrix product without weights.
-    fn left_side(&self, index: usize) -> Option<&Layout> {
+    fn left_side(&self, index: usize) -> Option<&SymbolicPlace> {
         let Some(Head::Product { input, weights, .. }) = &self.fused(index)?.head else {
             return None;
         };
-        let is_matmul = self.steps[index].as_ref()?.kind == "matmul";
+        let is_matmul = self.steps[index].as_ref()?.kind == StepKind::MatMul;
         (is_matmul && self.is_temporary(weights)).then_some(input)
     }
 
-    fn is_temporary(&self, layout: &Layout) -> bool {
-        self.schedule.buffers[layout.buffer].storage == Storage::Temporary
+    fn is_temporary(&self, place: &SymbolicPlace) -> bool {
+        self.schedule.buffers[place.buffer].storage == Storage::Temporary
     }
 
     /// The loop that writes a whole buffer of floats for this one reader, in the same rows.
-    fn sole_source(&self, read: &Layout) -> Option<usize> {
-        let is_whole = |layout: &Layout| {
-            layout.is_contiguous()
-                && count(&layout.shape) == self.schedule.buffers[read.buffer].ty.count()
+    fn sole_source(&self, read: &SymbolicPlace) -> Option<usize> {
+        let is_whole = |place: &SymbolicPlace| {
+            place.is_contiguous()
+                && count(&place.shape) == self.schedule.buffers[read.buffer].ty.count()
         };
         let is_private =
             self.uses[read.buffer] == 2 && self.is_temporary(read) && read.dtype == DType::F32;

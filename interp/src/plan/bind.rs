@@ -1,11 +1,11 @@
 //! Gives symbols their values, which turns steps into kernels.
 
 use tosalize_dialects::strided::View;
-use tosalize_dialects::{Dim, DimForm, Guard, Node, Op, Result, Tensor, Type};
-use tosalize_dialects::{bail, element_count, problem};
+use tosalize_dialects::{Node, Op, Result, bail};
 
-use super::layout::Layout;
-use super::schedule::{Buffer, Call, Callee, Head, Loop, Schedule, Sweep, Work};
+use super::schedule::{Call, Callee, Head, Loop, SymbolicSlide, Work};
+use super::symbolic_place::SymbolicPlace;
+use super::symbols::SymbolValues;
 use crate::kernels::Kernel;
 use crate::kernels::attention::Attention;
 use crate::kernels::copy::Transfer;
@@ -19,71 +19,6 @@ use crate::kernels::simd::Isa;
 use crate::kernels::slide::Slide;
 use crate::kernels::window::{Combine, Window};
 
-/// The value of each symbol.
-#[derive(Clone, Default, PartialEq)]
-pub struct Sizes(Vec<(&'static str, Dim)>);
-
-impl Sizes {
-    /// Takes the symbols from the inputs, and checks that those fit the plan.
-    pub fn of(schedule: &Schedule, inputs: &[Tensor]) -> Result<Sizes> {
-        let expected = schedule.inputs().count();
-        if inputs.len() != expected {
-            bail!(Argument, "the graph takes {expected} inputs, not {}", inputs.len());
-        }
-        let mut sizes = Sizes::default();
-        for (ty, input) in schedule.inputs().zip(inputs) {
-            for (dim, &size) in ty.shape.iter().zip(input.shape()) {
-                if let (DimForm::Symbol(name), 1..) = (dim.form(), size) {
-                    sizes.0.push((name, size.into()));
-                }
-            }
-        }
-        for (ty, input) in schedule.inputs().zip(inputs) {
-            if sizes.ty(ty) != input.ty() {
-                bail!(Argument, "an input is {}, and must be {}", input.ty(), sizes.ty(ty));
-            }
-        }
-        Ok(sizes)
-    }
-
-    pub fn check(&self, guard: &Guard) -> Result<()> {
-        let (left, right) = (self.int(guard.left)?, self.int(guard.right)?);
-        match left == right || guard.or_less && left < right {
-            true => Ok(()),
-            false => Err(problem!(Argument, "the sizes must satisfy {guard}").at(&guard.origin)),
-        }
-    }
-
-    fn dim(&self, dim: Dim) -> Dim {
-        dim.substitute(&|name| self.0.iter().find(|known| known.0 == name).map(|known| known.1))
-    }
-
-    fn ty(&self, ty: &Type) -> Type {
-        Type::new(ty.dtype, ty.shape.iter().map(|&dim| self.dim(dim)))
-    }
-
-    fn int(&self, dim: Dim) -> Result<isize> {
-        let bound = self.dim(dim);
-        bound.int().and_then(|int| int.try_into().ok()).ok_or_else(|| match bound.symbols()[..] {
-            [] => problem!(Limit, "a size is too large"),
-            _ => problem!(NotStatic, "the inputs do not determine the size {bound}"),
-        })
-    }
-
-    fn size(&self, dim: Dim) -> Result<usize> {
-        self.int(dim)?.try_into().map_err(|_| problem!(Argument, "the size {dim} is negative"))
-    }
-
-    pub fn shape(&self, dims: &[Dim]) -> Result<Vec<usize>> {
-        let shape = dims.iter().map(|&dim| self.size(dim)).collect::<Result<Vec<_>>>()?;
-        element_count(&shape).map(|_| shape)
-    }
-
-    pub fn bytes(&self, buffer: &Buffer) -> Result<usize> {
-        Ok(element_count(&self.shape(&buffer.ty.shape)?)? * buffer.ty.dtype.size())
-    }
-}
-
 /// A step whose sizes are numbers.
 pub enum Action {
     Nothing,
@@ -92,7 +27,7 @@ pub enum Action {
 }
 
 pub struct Binder<'a> {
-    pub sizes: &'a Sizes,
+    pub symbols: &'a SymbolValues,
     pub isa: Isa,
     /// The number that a buffer has in the memory on which the action will run.
     pub renumber: &'a dyn Fn(usize) -> usize,
@@ -100,7 +35,8 @@ pub struct Binder<'a> {
 
 impl Binder<'_> {
     pub fn action(&self, work: &Work) -> Result<Action> {
-        let is_empty = |layout: &Layout| layout.shape.iter().any(|&dim| self.sizes.dim(dim) == 0);
+        let is_empty =
+            |each: &SymbolicPlace| each.shape.iter().any(|&dim| self.symbols.dim(dim) == 0);
         Ok(Action::Kernel(match work {
             Work::Call(call) => return self.call(call),
             _ if work.writes().iter().any(is_empty) => return Ok(Action::Nothing),
@@ -136,18 +72,18 @@ impl Binder<'_> {
         }))
     }
 
-    fn place(&self, layout: &Layout) -> Result<Place> {
-        let strides = layout.strides.iter().map(|&stride| self.sizes.int(stride));
+    fn place(&self, symbolic: &SymbolicPlace) -> Result<Place> {
+        let strides = symbolic.strides.iter().map(|&stride| self.symbols.int(stride));
         let view = View {
-            offset: self.sizes.size(layout.offset)?,
-            shape: self.sizes.shape(&layout.shape)?,
+            offset: self.symbols.size(symbolic.offset)?,
+            shape: self.symbols.shape(&symbolic.shape)?,
             strides: strides.collect::<Result<_>>()?,
         };
-        Ok(Place { buffer: (self.renumber)(layout.buffer), dtype: layout.dtype, view })
+        Ok(Place { buffer: (self.renumber)(symbolic.buffer), dtype: symbolic.dtype, view })
     }
 
-    fn places(&self, layouts: &[Layout]) -> Result<Vec<Place>> {
-        layouts.iter().map(|layout| self.place(layout)).collect()
+    fn places(&self, symbolic: &[SymbolicPlace]) -> Result<Vec<Place>> {
+        symbolic.iter().map(|each| self.place(each)).collect()
     }
 
     fn call(&self, call: &Call) -> Result<Action> {
@@ -156,11 +92,11 @@ impl Binder<'_> {
             Callee::Reference(node) => {
                 let op = match &node.op {
                     Op::Dims(dims) => {
-                        Op::Dims(dims.iter().map(|&dim| self.sizes.dim(dim)).collect())
+                        Op::Dims(dims.iter().map(|&dim| self.symbols.dim(dim)).collect())
                     }
                     op => op.clone(),
                 };
-                let results = node.results.iter().map(|ty| self.sizes.ty(ty)).collect();
+                let results = node.results.iter().map(|ty| self.symbols.ty(ty)).collect();
                 Callee::Reference(Box::new(Node { op, results, ..Node::clone(node) }))
             }
         };
@@ -202,11 +138,17 @@ impl Binder<'_> {
         })
     }
 
-    fn slides<const N: usize>(&self, window: &[Sweep; N], input: &Place) -> Result<[Slide; N]> {
+    fn slides<const N: usize>(
+        &self,
+        window: &[SymbolicSlide; N],
+        input: &Place,
+    ) -> Result<[Slide; N]> {
         let mut slides = [Slide::default(); N];
-        for ((slide, sweep), &inputs) in slides.iter_mut().zip(window).zip(&input.shape()[1..]) {
-            let (taps, outputs) = (self.sizes.size(sweep.taps)?, self.sizes.size(sweep.outputs)?);
-            let (before, Sweep { stride, dilation, .. }) = (self.sizes.int(sweep.before)?, *sweep);
+        for ((slide, symbolic), &inputs) in slides.iter_mut().zip(window).zip(&input.shape()[1..]) {
+            let (taps, outputs) =
+                (self.symbols.size(symbolic.taps)?, self.symbols.size(symbolic.outputs)?);
+            let (before, SymbolicSlide { stride, dilation, .. }) =
+                (self.symbols.int(symbolic.before)?, *symbolic);
             *slide = Slide { taps, stride, dilation, before, inputs, outputs };
         }
         Ok(slides)

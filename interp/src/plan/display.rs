@@ -8,14 +8,36 @@ use std::fmt;
 use tosalize_dialects::{Dim, Listed, Op};
 
 use super::Plan;
-use super::layout::{Layout, count, row_major};
 use super::lifetimes::events;
-use super::schedule::{Call, Callee, Head, Loop, Step, Storage, Sweep, Work};
+use super::schedule::{Call, Callee, Head, Loop, Step, StepKind, Storage, SymbolicSlide, Work};
+use super::symbolic_place::{SymbolicPlace, count, row_major};
 use crate::kernels::operation::Operation;
 use crate::kernels::program::{Instruction, Source};
 use crate::kernels::window::Combine;
 
-impl fmt::Display for Layout {
+impl StepKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            StepKind::ArgMax => "argmax",
+            StepKind::Attention => "attention",
+            StepKind::ControlFlow => "control flow",
+            StepKind::Conv2d => "conv2d",
+            StepKind::Conv3d => "conv3d",
+            StepKind::Copy => "copy",
+            StepKind::Depthwise => "depthwise",
+            StepKind::Gather => "gather",
+            StepKind::Loop => "loop",
+            StepKind::MatMul => "matmul",
+            StepKind::Pack => "pack",
+            StepKind::Pool => "pool",
+            StepKind::Reduce => "reduce",
+            StepKind::Reference => "reference",
+            StepKind::TransposeConv2d => "transpose_conv2d",
+        }
+    }
+}
+
+impl fmt::Display for SymbolicPlace {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let dense = row_major(&self.shape, Dim::ONE);
         let axis = |(axis, &size): (usize, &Dim)| match self.strides[axis] {
@@ -62,7 +84,7 @@ impl Plan {
                 };
                 lines.push(format!("b{index} = {how} {}", buffers[index].ty));
             }
-            lines.push(format!("{} {}", step.kind, heading(&step.work)));
+            lines.push(format!("{} {}", step.kind.name(), heading(&step.work)));
             lines.extend(indented(self.body(&step.work)));
             let freed =
                 events.last.iter().filter(|&&index| buffers[index].storage == Storage::Temporary);
@@ -75,11 +97,15 @@ impl Plan {
         match work {
             Work::Loop(fused) => loop_body(fused),
             Work::Attention(loops) => {
-                let lines = |(fused, kind)| {
-                    std::iter::once(format!("{kind} {}", loop_heading(fused)))
+                let lines = |(fused, kind): (&Loop, StepKind)| {
+                    std::iter::once(format!("{} {}", kind.name(), loop_heading(fused)))
                         .chain(indented(loop_body(fused)))
                 };
-                loops.iter().zip(["matmul", "loop", "matmul"]).flat_map(lines).collect()
+                loops
+                    .iter()
+                    .zip([StepKind::MatMul, StepKind::Loop, StepKind::MatMul])
+                    .flat_map(lines)
+                    .collect()
             }
             Work::Call(call) => match call.callee {
                 Callee::Conditional(first) | Callee::Loop(first, _) => {
@@ -117,19 +143,19 @@ fn loop_heading(fused: &Loop) -> String {
     match (&fused.head, &fused.output.shape[..]) {
         (Some(Head::Product { input, window, weights, winograd }), [rows @ .., columns]) => {
             let (sizes, flat) =
-                ([count(rows), weights.shape[1], *columns], Sweep::pointwise(Dim::ONE));
-            let window = sweeps(&window[usize::from(window[0] == flat)..]);
+                ([count(rows), weights.shape[1], *columns], SymbolicSlide::pointwise(Dim::ONE));
+            let window = slides(&window[usize::from(window[0] == flat)..]);
             let other =
                 winograd.iter().map(|weights| format!(" or winograd by b{}", weights.buffer));
             let other: String = other.collect();
             format!("{} of {input}{window} by b{}{other}", extent(&sizes), weights.buffer)
         }
         (Some(Head::Window { input, window, combine, .. }), _) => match combine {
-            Combine::Weighted(weights) => format!("{input}{} by {weights}", sweeps(window)),
+            Combine::Weighted(weights) => format!("{input}{} by {weights}", slides(window)),
             Combine::Reduce(reducer) => {
-                format!("{input}{} {}", sweeps(window), lower_case(reducer))
+                format!("{input}{} {}", slides(window), lower_case(reducer))
             }
-            Combine::Average => format!("{input}{} average", sweeps(window)),
+            Combine::Average => format!("{input}{} average", slides(window)),
         },
         (_, []) => "1".into(),
         (_, shape) => extent(shape),
@@ -158,17 +184,17 @@ fn call(call: &Call) -> String {
 }
 
 /// ` window 3x3 stride 2x2`, without what has no effect.
-fn sweeps(window: &[Sweep]) -> String {
-    let part = |name: &str, plain: i64, field: fn(&Sweep) -> Dim| {
+fn slides(window: &[SymbolicSlide]) -> String {
+    let part = |name: &str, plain: i64, field: fn(&SymbolicSlide) -> Dim| {
         let values: Vec<_> = window.iter().map(field).collect();
         (!values.iter().all(|&value| value == plain))
             .then(|| format!(" {name} {}", extent(&values)))
     };
     let parts = [
-        part("window", 1, |sweep| sweep.taps),
-        part("stride", 1, |sweep| sweep.stride.into()),
-        part("dilation", 1, |sweep| sweep.dilation.into()),
-        part("pad", 0, |sweep| sweep.before),
+        part("window", 1, |slide| slide.taps),
+        part("stride", 1, |slide| slide.stride.into()),
+        part("dilation", 1, |slide| slide.dilation.into()),
+        part("pad", 0, |slide| slide.before),
     ];
     parts.into_iter().flatten().collect()
 }

@@ -1,90 +1,71 @@
 //! Runs a plan.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-use tosalize_dialects::{Result, Tensor};
+use tosalize_dialects::{Origin, Result, Tensor};
 
-use super::bind::{Action, Binder, Sizes};
-use super::layout::Layout;
-use super::lifetimes::place_temporaries;
+use super::bind::Action;
+use super::instance::Instance;
 use super::schedule::{Callee, Storage};
-use super::{Plan, loop_state};
+use super::symbolic_place::SymbolicPlace;
+use super::symbols::SymbolValues;
+use super::{Plan, display, loop_state};
 use crate::Context;
 use crate::kernels::memory::{Block, Memory, Place};
 use crate::kernels::team::Team;
 use crate::reference::{self, Rules};
 
-/// A plan's kernels and memory for one choice of sizes.
-pub struct Instance {
-    sizes: Sizes,
-    actions: Vec<Action>,
-    temporaries: Block,
-    /// By buffer: its bytes within the block or the tensor that holds it.
-    ranges: Vec<Range<usize>>,
-    /// By buffer. A result's block is used again once the caller has let go of it.
-    results: Vec<Option<Arc<Block>>>,
-}
-
-struct Shared(Arc<Block>);
-
-impl AsRef<[u8]> for Shared {
-    fn as_ref(&self) -> &[u8] {
-        (*self.0).as_ref()
-    }
-}
-
-pub fn shared_bytes(block: &Arc<Block>) -> Bytes {
-    Bytes::from_owner(Shared(block.clone()))
+/// How long one step of a run took.
+#[derive(Clone, Debug)]
+pub struct StepTime {
+    /// The kernel, such as `conv2d` or `loop`.
+    pub kind: &'static str,
+    /// The step's sizes, and the operators fused into it.
+    pub detail: String,
+    pub origin: Origin,
+    pub time: Duration,
 }
 
 /// What a run shares with the runs of its regions.
-pub struct Run<'a> {
-    pub sizes: &'a Sizes,
-    pub team: &'a Team<'a>,
-    pub context: &'a mut Context,
-}
-
-impl Instance {
-    fn new(plan: &Plan, sizes: &Sizes) -> Result<Instance> {
-        let (schedule, buffers) = (&plan.schedule, &plan.schedule.buffers);
-        schedule.guards.iter().try_for_each(|guard| sizes.check(guard))?;
-        let mut offsets = plan.weights.offsets.clone();
-        let length =
-            place_temporaries(&schedule.steps, buffers, |each| sizes.bytes(each), &mut offsets)?;
-        let mut ranges = vec![0..0; buffers.len()];
-        let outputs = schedule.outputs.iter().map(|output| output.buffer);
-        for buffer in schedule.steps.iter().flat_map(|step| step.work.buffers()).chain(outputs) {
-            if buffers[buffer].storage != Storage::Band {
-                ranges[buffer] =
-                    offsets[buffer]..offsets[buffer] + sizes.bytes(&buffers[buffer])?;
-            }
-        }
-        let binder = Binder { sizes, isa: plan.isa, renumber: &|buffer| buffer };
-        let actions = schedule
-            .steps
-            .iter()
-            .map(|step| binder.action(&step.work).map_err(|e| e.at(&step.origin)));
-        let (actions, temporaries) = (actions.collect::<Result<_>>()?, Block::new(length)?);
-        let results = vec![None; buffers.len()];
-        Ok(Instance { sizes: sizes.clone(), actions, temporaries, ranges, results })
-    }
+struct Run<'a> {
+    symbols: &'a SymbolValues,
+    team: &'a Team<'a>,
+    context: &'a mut Context,
 }
 
 impl Plan {
+    /// Runs on the current rayon pool.
+    pub fn run(&mut self, inputs: &[Tensor], context: &mut Context) -> Result<Vec<Tensor>> {
+        let symbols = &SymbolValues::of(&self.schedule, inputs)?;
+        Team::with(|team| self.execute(inputs, &mut Run { symbols, team, context }, None))
+    }
+
+    /// Runs once, and gives the time of each step.
+    pub fn profile(&mut self, inputs: &[Tensor], context: &mut Context) -> Result<Vec<StepTime>> {
+        let (symbols, mut times) = (&SymbolValues::of(&self.schedule, inputs)?, vec![]);
+        Team::with(|team| {
+            self.execute(inputs, &mut Run { symbols, team, context }, Some(&mut times))
+        })?;
+        let steps = self.schedule.steps.iter().zip(times).map(|(step, time)| {
+            let (detail, origin) = (display::summary(&step.work), step.origin.clone());
+            StepTime { kind: step.kind.name(), detail, origin, time }
+        });
+        Ok(steps.collect())
+    }
+
     /// Adds the time of each step to `times`, if that is given.
-    pub(super) fn execute(
+    fn execute(
         &mut self,
         inputs: &[Tensor],
         run: &mut Run,
         mut times: Option<&mut Vec<Duration>>,
     ) -> Result<Vec<Tensor>> {
-        let instance = match self.instance.take().filter(|instance| instance.sizes == *run.sizes) {
-            Some(instance) => instance,
-            None => Instance::new(self, run.sizes)?,
-        };
+        let instance =
+            match self.instance.take().filter(|instance| instance.symbols == *run.symbols) {
+                Some(instance) => instance,
+                None => Instance::new(&self.schedule, &self.weights, self.isa, run.symbols)?,
+            };
         let Instance { actions, temporaries, ranges, results, .. } = self.instance.insert(instance);
         let (schedule, weights) = (&self.schedule, &self.weights);
 
@@ -131,12 +112,12 @@ impl Plan {
             times.iter_mut().zip(start).for_each(|(times, start)| times.push(start.elapsed()));
         }
 
-        let output = |layout: &Layout| {
-            let bytes = match (&results[layout.buffer], given(layout.buffer)) {
-                (Some(block), _) => shared_bytes(block),
+        let output = |place: &SymbolicPlace| {
+            let bytes = match (&results[place.buffer], given(place.buffer)) {
+                (Some(block), _) => Block::shared_bytes(block),
                 (None, whole) => whole.map(|whole| whole.bytes().clone()).unwrap_or_default(),
             };
-            Tensor::from_bytes(layout.dtype, &run.sizes.shape(&layout.shape)?, bytes)
+            Tensor::from_bytes(place.dtype, &run.symbols.shape(&place.shape)?, bytes)
         };
         schedule.outputs.iter().map(output).collect()
     }

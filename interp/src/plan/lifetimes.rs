@@ -35,9 +35,9 @@ pub fn hoist_constant_steps(schedule: &mut Schedule) {
 }
 
 fn is_static(work: &Work, buffers: &[Buffer]) -> bool {
-    work.reads().into_iter().chain(work.writes()).all(|layout| {
-        let whole = &buffers[layout.buffer].ty.shape;
-        layout.shape.iter().chain(whole).chain([&layout.offset]).all(|dim| dim.int().is_some())
+    work.reads().into_iter().chain(work.writes()).all(|place| {
+        let whole = &buffers[place.buffer].ty.shape;
+        place.shape.iter().chain(whole).chain([&place.offset]).all(|dim| dim.int().is_some())
     })
 }
 

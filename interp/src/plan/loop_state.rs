@@ -7,19 +7,11 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use tosalize_dialects::tosa::Opcode;
-use tosalize_dialects::{Graph, Node, Op, Origin, Result, Tensor, Value};
+use tosalize_dialects::{Graph, Node, Op, Result, Tensor, Value};
 
-use super::execute::shared_bytes;
+use super::schedule::Scattered;
 use crate::kernels::memory::Block;
 use crate::reference::layout::scatter_into;
-
-/// A tensor of a loop's state that is updated in place.
-#[derive(Clone)]
-pub struct Scattered {
-    /// Its position in the state.
-    position: usize,
-    origin: Origin,
-}
 
 /// The body with those tensors passed through unchanged, and with the indices and the updates of
 /// each as further outputs.
@@ -70,7 +62,7 @@ pub fn run(
             let mut block = exclusive(slot.take(), old)?;
             scatter_into(block.as_mut(), &change[0], &change[1])
                 .map_err(|problem| problem.about(Opcode::Scatter).at(&each.origin))?;
-            let bytes = shared_bytes(slot.insert(Arc::new(block)));
+            let bytes = Block::shared_bytes(slot.insert(Arc::new(block)));
             state.insert(each.position, Tensor::from_bytes(dtype, &shape, bytes)?);
         }
     }

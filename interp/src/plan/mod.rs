@@ -8,22 +8,21 @@ mod attention;
 mod bind;
 mod display;
 mod execute;
-mod layout;
+mod instance;
 mod lifetimes;
 mod loop_state;
 mod planner;
 mod schedule;
+mod symbolic_place;
+mod symbols;
 mod weights;
 
-use std::time::Duration;
+use tosalize_dialects::{Graph, Result};
 
-use tosalize_dialects::{Graph, Origin, Result, Tensor};
-
-use crate::Context;
 pub use crate::kernels::simd::Isa;
 use crate::kernels::team::Team;
-use bind::Sizes;
-use execute::{Instance, Run};
+pub use execute::StepTime;
+use instance::Instance;
 use schedule::Schedule;
 use weights::Weights;
 
@@ -51,17 +50,6 @@ impl Default for Options {
     }
 }
 
-/// How long one step of a run took.
-#[derive(Clone, Debug)]
-pub struct StepTime {
-    /// The kernel, such as `conv2d` or `loop`.
-    pub kind: &'static str,
-    /// The step's sizes, and the operators fused into it.
-    pub detail: String,
-    pub origin: Origin,
-    pub time: Duration,
-}
-
 impl Plan {
     /// The graph must be verified TOSA. Each symbol in it must be a size of an input.
     pub fn new(graph: &Graph) -> Result<Plan> {
@@ -78,24 +66,5 @@ impl Plan {
         let regions = regions.into_iter().map(|region| Plan::with_options(&region, options));
         let regions = regions.collect::<Result<_>>()?;
         Ok(Plan { schedule, isa: options.isa, weights, regions, instance: None })
-    }
-
-    /// Runs on the current rayon pool.
-    pub fn run(&mut self, inputs: &[Tensor], context: &mut Context) -> Result<Vec<Tensor>> {
-        let sizes = &Sizes::of(&self.schedule, inputs)?;
-        Team::with(|team| self.execute(inputs, &mut Run { sizes, team, context }, None))
-    }
-
-    /// Runs once, and gives the time of each step.
-    pub fn profile(&mut self, inputs: &[Tensor], context: &mut Context) -> Result<Vec<StepTime>> {
-        let (sizes, mut times) = (&Sizes::of(&self.schedule, inputs)?, vec![]);
-        Team::with(|team| {
-            self.execute(inputs, &mut Run { sizes, team, context }, Some(&mut times))
-        })?;
-        let steps = self.schedule.steps.iter().zip(times).map(|(step, time)| {
-            let (detail, origin) = (display::summary(&step.work), step.origin.clone());
-            StepTime { kind: step.kind, detail, origin, time }
-        });
-        Ok(steps.collect())
     }
 }

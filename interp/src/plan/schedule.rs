@@ -4,8 +4,7 @@
 
 use tosalize_dialects::{Constant, Dim, Guard, Node, Origin, Type};
 
-use super::layout::Layout;
-use super::loop_state::Scattered;
+use super::symbolic_place::SymbolicPlace;
 use crate::kernels::program::Program;
 use crate::kernels::window::Combine;
 
@@ -17,7 +16,7 @@ pub struct Schedule {
     pub setup: Vec<Step>,
     pub steps: Vec<Step>,
     /// Each is all of a buffer, in order.
-    pub outputs: Vec<Layout>,
+    pub outputs: Vec<SymbolicPlace>,
     pub guards: Vec<Guard>,
 }
 
@@ -42,25 +41,44 @@ pub enum Storage {
 
 pub struct Step {
     pub work: Work,
-    /// The operator or the kernel that takes most of the time.
-    pub kind: &'static str,
+    pub kind: StepKind,
     pub origin: Origin,
+}
+
+/// The operator or the kernel that takes most of a step's time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StepKind {
+    ArgMax,
+    Attention,
+    ControlFlow,
+    Conv2d,
+    Conv3d,
+    Copy,
+    Depthwise,
+    Gather,
+    Loop,
+    MatMul,
+    Pack,
+    Pool,
+    Reduce,
+    Reference,
+    TransposeConv2d,
 }
 
 pub enum Work {
     Copy {
-        from: Layout,
-        to: Layout,
+        from: SymbolicPlace,
+        to: SymbolicPlace,
     },
     Gather {
-        values: Layout,
-        indices: Layout,
-        output: Layout,
+        values: SymbolicPlace,
+        indices: SymbolicPlace,
+        output: SymbolicPlace,
     },
     /// Lays `[batch, depth, columns]` out as the right side of a product.
     Pack {
-        from: Layout,
-        to: Layout,
+        from: SymbolicPlace,
+        to: SymbolicPlace,
     },
     Loop(Box<Loop>),
     /// A product, a loop and a product, which pass their rows on through a [`Storage::Band`].
@@ -71,8 +89,8 @@ pub enum Work {
 /// A fused program. Its inputs and its output all have the shape of the loops.
 pub struct Loop {
     pub head: Option<Head>,
-    pub program: Program<Layout>,
-    pub output: Layout,
+    pub program: Program<SymbolicPlace>,
+    pub output: SymbolicPlace,
     /// Whether the last axis has to stay as it is, for the head or for a reduction.
     pub by_rows: bool,
 }
@@ -80,23 +98,23 @@ pub struct Loop {
 /// Computes the tile that a program starts from, with a row for each pixel.
 pub enum Head {
     Product {
-        input: Layout,
-        window: [Sweep; 3],
-        weights: Layout,
+        input: SymbolicPlace,
+        window: [SymbolicSlide; 3],
+        weights: SymbolicPlace,
         /// The weights again, for Winograd's algorithm.
-        winograd: Option<Layout>,
+        winograd: Option<SymbolicPlace>,
     },
     Window {
-        input: Layout,
-        window: [Sweep; 2],
+        input: SymbolicPlace,
+        window: [SymbolicSlide; 2],
         zero_point: i32,
-        combine: Combine<Layout>,
+        combine: Combine<SymbolicPlace>,
     },
 }
 
-/// How a window moves along one axis.
+/// A [`Slide`](crate::kernels::slide::Slide) before the symbols have values.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Sweep {
+pub struct SymbolicSlide {
     pub taps: Dim,
     pub stride: usize,
     pub dilation: usize,
@@ -108,8 +126,8 @@ pub struct Sweep {
 /// An operator that takes and returns whole tensors.
 pub struct Call {
     pub callee: Callee,
-    pub operands: Vec<Layout>,
-    pub results: Vec<Layout>,
+    pub operands: Vec<SymbolicPlace>,
+    pub results: Vec<SymbolicPlace>,
 }
 
 #[derive(Clone)]
@@ -120,20 +138,28 @@ pub enum Callee {
     Loop(usize, Vec<Scattered>),
 }
 
+/// A tensor of a loop's state that is updated in place.
+#[derive(Clone)]
+pub struct Scattered {
+    /// Its position in the state.
+    pub position: usize,
+    pub origin: Origin,
+}
+
 impl Schedule {
     pub fn inputs(&self) -> impl Iterator<Item = &Type> {
         self.buffers.iter().take_while(|each| each.storage == Storage::Input).map(|each| &each.ty)
     }
 }
 
-impl Sweep {
-    pub fn pointwise(outputs: Dim) -> Sweep {
-        Sweep { taps: Dim::ONE, stride: 1, dilation: 1, before: Dim::ZERO, outputs }
+impl SymbolicSlide {
+    pub fn pointwise(outputs: Dim) -> SymbolicSlide {
+        SymbolicSlide { taps: Dim::ONE, stride: 1, dilation: 1, before: Dim::ZERO, outputs }
     }
 }
 
 impl Loop {
-    fn reads(&self) -> impl Iterator<Item = &Layout> {
+    fn reads(&self) -> impl Iterator<Item = &SymbolicPlace> {
         let head = match &self.head {
             Some(Head::Product { input, weights, winograd, .. }) => {
                 [input, weights].into_iter().chain(winograd).collect()
@@ -149,7 +175,7 @@ impl Loop {
 }
 
 impl Work {
-    pub fn reads(&self) -> Vec<&Layout> {
+    pub fn reads(&self) -> Vec<&SymbolicPlace> {
         match self {
             Work::Copy { from, .. } | Work::Pack { from, .. } => vec![from],
             Work::Gather { values, indices, .. } => vec![values, indices],
@@ -159,7 +185,7 @@ impl Work {
         }
     }
 
-    pub fn writes(&self) -> &[Layout] {
+    pub fn writes(&self) -> &[SymbolicPlace] {
         std::slice::from_ref(match self {
             Work::Copy { to, .. } | Work::Pack { to, .. } => to,
             Work::Gather { output, .. } => output,
@@ -170,6 +196,6 @@ impl Work {
     }
 
     pub fn buffers(&self) -> impl Iterator<Item = usize> {
-        self.reads().into_iter().chain(self.writes()).map(|layout| layout.buffer)
+        self.reads().into_iter().chain(self.writes()).map(|place| place.buffer)
     }
 }

@@ -2,9 +2,10 @@
 
 use tosalize_dialects::{Result, Tensor, check_memory};
 
-use super::bind::{Action, Binder, Sizes};
+use super::bind::{Action, Binder};
 use super::lifetimes::{Arena, events, place_temporaries};
 use super::schedule::{Schedule, Storage};
+use super::symbols::SymbolValues;
 use crate::kernels::memory::{Block, Memory};
 use crate::kernels::simd::Isa;
 use crate::kernels::team::Team;
@@ -20,14 +21,15 @@ pub struct Weights {
 
 impl Weights {
     pub fn new(schedule: &Schedule, isa: Isa, team: &Team) -> Result<Weights> {
-        let (Schedule { buffers, setup, .. }, sizes) = (schedule, &Sizes::default());
+        let (Schedule { buffers, setup, .. }, symbols) = (schedule, &SymbolValues::default());
         let (mut offsets, mut kept) = (vec![0; buffers.len()], Arena::default());
         for (buffer, offset) in buffers.iter().zip(&mut offsets) {
             if buffer.storage == Storage::Prepared {
-                *offset = kept.allocate(sizes.bytes(buffer)?)?;
+                *offset = kept.allocate(symbols.bytes(buffer)?)?;
             }
         }
-        let spare = place_temporaries(setup, buffers, |buffer| sizes.bytes(buffer), &mut offsets)?;
+        let spare =
+            place_temporaries(setup, buffers, |buffer| symbols.bytes(buffer), &mut offsets)?;
         let (mut prepared, mut spare) = (Block::new(kept.length)?, Block::new(spare)?);
 
         let force = |constants: &mut [Option<Tensor>], buffer: usize| {
@@ -58,11 +60,13 @@ impl Weights {
                 };
                 parts.push((
                     whole,
-                    offsets[buffer]..offsets[buffer] + sizes.bytes(&buffers[buffer])?,
+                    offsets[buffer]..offsets[buffer] + symbols.bytes(&buffers[buffer])?,
                 ));
             }
             let renumber = &|buffer| used.partition_point(|&other| other < buffer);
-            if let Action::Kernel(kernel) = (Binder { sizes, isa, renumber }).action(&step.work)? {
+            if let Action::Kernel(kernel) =
+                (Binder { symbols, isa, renumber }).action(&step.work)?
+            {
                 kernel.run(isa, &memory.divided(parts.into_iter()), team)?;
             }
             events.last.iter().for_each(|&buffer| constants[buffer] = None);

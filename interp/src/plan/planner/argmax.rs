@@ -3,30 +3,31 @@
 use tosalize_dialects::tosa::TosaOp;
 use tosalize_dialects::{DType, Node, Tensor};
 
-use super::Planner;
-use super::elementwise::{Program, is_lane};
-use super::windows::reducers;
+use super::elementwise::SymbolicProgram;
+use super::operator::{is_lane, reducers};
+use super::state::Planner;
 use crate::kernels::operation::Operation::{Equal, IntEqual, Select};
 use crate::kernels::program::Source;
 use crate::kernels::reduce::Reducer;
-use crate::plan::layout::Layout;
-use crate::plan::schedule::Loop;
+use crate::plan::schedule::{Loop, StepKind};
+use crate::plan::symbolic_place::SymbolicPlace;
 
 /// The loop keeps several copies of a row, where the reference kernel keeps none.
 const LONGEST_ROW: usize = 1 << 20;
 
 impl Planner<'_> {
-    pub(super) fn argmax(&mut self, node: &Node, op: &TosaOp) -> Option<Layout> {
+    pub(super) fn argmax(&mut self, node: &Node, op: &TosaOp) -> Option<SymbolicPlace> {
         let (ty, axis) = (self.graph.ty(node.operands[0]), op.axis());
         let length =
             ty.shape[axis].size().filter(|&length| length <= LONGEST_ROW && is_lane(ty.dtype))?;
-        let axis_last: Vec<_> = (0..ty.rank()).filter(|&own| own != axis).chain([axis]).collect();
-        let rows = self.layout(node.operands[0]).transposed(&axis_last);
+        let axis_last: Vec<_> =
+            (0..ty.rank()).filter(|&other| other != axis).chain([axis]).collect();
+        let rows = self.place(node.operands[0]).transposed(&axis_last);
         let positions = self.constant(Tensor::collect(DType::I32, &[length], 0..length));
 
-        let mut program = Program::default();
+        let mut program = SymbolicProgram::default();
         let [x, position] = [rows.clone(), positions.broadcast(&rows.shape)]
-            .map(|layout| self.load(&mut program, layout));
+            .map(|place| self.load(&mut program, place));
         let x = program.decode(ty.dtype, x);
         let [_, max, _] = reducers(op, ty.dtype);
         let maximum = program.push(Source::Reduce(max), &[x]);
@@ -49,7 +50,7 @@ impl Planner<'_> {
         let result = self.fresh(DType::I32, &node.results[0].shape);
         let each_row = result.collapsed();
         let output = each_row.clone().repeated(each_row.rank(), length.into());
-        self.fused("argmax", Loop { head: None, program, output, by_rows: true });
+        self.fused(StepKind::ArgMax, Loop { head: None, program, output, by_rows: true });
         Some(result)
     }
 }

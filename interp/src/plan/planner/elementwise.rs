@@ -6,28 +6,17 @@
 use tosalize_dialects::tosa::{Opcode, TosaOp, choice};
 use tosalize_dialects::{DType, Graph, Node, Op, Scalar};
 
-use super::windows::reducer;
+use super::operator::{reducer, setting};
 use crate::kernels::operation::Operation::{self, *};
 use crate::kernels::program::{Id, Source};
 use crate::kernels::reduce::Reducer;
-use crate::plan::layout::Layout;
+use crate::plan::symbolic_place::SymbolicPlace;
 use crate::reference::scale::with_flag;
 
-pub type Program = crate::kernels::program::Program<Layout>;
-
-/// Whether loops can compute on the type.
-pub fn is_lane(dtype: DType) -> bool {
-    use DType::*;
-    matches!(dtype, Bool | I8 | I16 | I32 | F16 | BF16 | F32)
-}
+pub type SymbolicProgram = crate::kernels::program::Program<SymbolicPlace>;
 
 pub fn lane_of(value: Scalar, dtype: DType) -> i32 {
     if dtype.is_float() { value.to_bits(dtype) as i32 } else { value.int() as i32 }
-}
-
-/// The first element of an operand that is a constant.
-pub fn setting(graph: &Graph, node: &Node, position: usize) -> Option<Scalar> {
-    graph.constant(node.operands[position])?.first()
 }
 
 /// How many of a node's first operands it is elementwise in, if there are instructions for it.
@@ -41,12 +30,12 @@ pub fn data_operands(graph: &Graph, node: &Node) -> Option<usize> {
         Opcode::Cast => 1,
         _ => return None,
     };
-    let mut trial = Program::default();
+    let mut trial = SymbolicProgram::default();
     let operands = vec![trial.constant(0); count];
     trial.operator(graph, node, &operands).map(|_| count)
 }
 
-impl Program {
+impl SymbolicProgram {
     pub fn with_constant(&mut self, operation: Operation, x: Id, lane: i32) -> Id {
         let constant = self.constant(lane);
         self.apply(operation, &[x, constant])

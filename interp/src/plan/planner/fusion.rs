@@ -8,9 +8,9 @@
 use tosalize_dialects::tosa::Opcode;
 use tosalize_dialects::{DType, Dim, Graph, Node, NodeId, Op, Value};
 
-use super::elementwise::{data_operands, is_lane};
-use super::{products, windows};
-use crate::plan::layout::count;
+use super::elementwise::data_operands;
+use super::operator::{is_lane, reducer, zero_points};
+use crate::plan::symbolic_place::count;
 
 /// Bounds a program's registers, and the time that optimizing it takes.
 const MOST_MEMBERS: usize = 96;
@@ -24,11 +24,12 @@ pub enum Role {
     Reduce(Dim),
     Head,
     /// Has no place in a loop.
-    Apart,
+    Unfused,
 }
 
+/// What a member has one value for.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Scope {
+pub enum Granularity {
     Element,
     /// One value for each row of this length.
     Row(Dim),
@@ -37,7 +38,7 @@ pub enum Scope {
 pub struct Member {
     pub node: NodeId,
     pub role: Role,
-    pub scope: Scope,
+    pub granularity: Granularity,
 }
 
 #[derive(Default)]
@@ -50,18 +51,25 @@ pub struct Group {
 
 /// What a node's readers have asked of it.
 #[derive(Clone, Copy, PartialEq)]
-enum Wish {
+enum Request {
     None,
-    Join(usize, Scope),
+    /// All are in this group, and can compute it there.
+    Join(usize, Granularity),
+    /// One needs it in memory.
     Stored,
 }
 
 impl Group {
-    fn admits(&self, role: Role, scope: Scope, reduced: Option<Dim>) -> bool {
-        let fits = match (role, scope) {
-            (Role::Map(_) | Role::Reshape, Scope::Element) => true,
-            (Role::Head, Scope::Element) => !self.has_head && self.columns.is_none(),
-            (Role::Map(_) | Role::Reshape | Role::Reduce(_), Scope::Row(length)) => {
+    /// Such a group computes nothing, and its members are views.
+    pub fn only_reshapes(&self) -> bool {
+        self.members.iter().all(|member| member.role == Role::Reshape)
+    }
+
+    fn admits(&self, role: Role, granularity: Granularity, reduced: Option<Dim>) -> bool {
+        let fits = match (role, granularity) {
+            (Role::Map(_) | Role::Reshape, Granularity::Element) => true,
+            (Role::Head, Granularity::Element) => !self.has_head && self.columns.is_none(),
+            (Role::Map(_) | Role::Reshape | Role::Reduce(_), Granularity::Row(length)) => {
                 let has_room =
                     !self.has_head && self.columns.is_none_or(|columns| columns == length);
                 has_room && reduced == Some(length)
@@ -73,75 +81,81 @@ impl Group {
 
     fn add(&mut self, member: Member) {
         self.has_head |= member.role == Role::Head;
-        if let Scope::Row(length) = member.scope {
+        if let Granularity::Row(length) = member.granularity {
             self.columns = Some(length);
         }
         self.members.push(member);
     }
 }
 
-/// The groups of the live nodes that are not [`Role::Apart`], the last in the graph first.
+/// The groups of the live nodes that are not [`Role::Unfused`], the last in the graph first.
 pub fn groups(graph: &Graph, is_live: impl Fn(NodeId) -> bool, fuse: bool) -> Vec<Group> {
     let roles: Vec<_> = graph.nodes().map(|(_, node)| role(graph, node)).collect();
     let reduced = reduced_lengths(graph, &roles);
-    let (mut groups, mut wishes) = (Vec::<Group>::new(), vec![Wish::None; roles.len()]);
-    graph.outputs.iter().for_each(|port| wishes[port.value.node.index()] = Wish::Stored);
+    let (mut groups, mut requests) = (Vec::<Group>::new(), vec![Request::None; roles.len()]);
+    graph.outputs.iter().for_each(|port| requests[port.value.node.index()] = Request::Stored);
     for (id, node) in graph.nodes().rev().filter(|&(id, _)| is_live(id)) {
         let (role, reduced) = (roles[id.index()], reduced[id.index()]);
-        let seat = match wishes[id.index()] {
-            _ if role == Role::Apart => None,
-            Wish::Join(group, scope) if fuse && groups[group].admits(role, scope, reduced) => {
-                Some((group, scope))
+        let membership = match requests[id.index()] {
+            _ if role == Role::Unfused => None,
+            Request::Join(group, granularity)
+                if fuse && groups[group].admits(role, granularity, reduced) =>
+            {
+                Some((group, granularity))
             }
             _ => {
                 groups.push(Group::default());
-                Some((groups.len() - 1, reduced.map_or(Scope::Element, Scope::Row)))
+                Some((groups.len() - 1, reduced.map_or(Granularity::Element, Granularity::Row)))
             }
         };
-        if let Some((group, scope)) = seat {
-            groups[group].add(Member { node: id, role, scope });
+        if let Some((group, granularity)) = membership {
+            groups[group].add(Member { node: id, role, granularity });
         }
         for (position, &operand) in node.operands.iter().enumerate() {
-            let wish = seat.and_then(|(group, scope)| {
-                Some(Wish::Join(group, operand_scope(graph, node, role, scope, position)?))
+            let request = membership.and_then(|(group, granularity)| {
+                Some(Request::Join(
+                    group,
+                    operand_granularity(graph, node, role, granularity, position)?,
+                ))
             });
-            let known = &mut wishes[operand.node.index()];
-            *known =
-                wish.filter(|wish| [Wish::None, *wish].contains(known)).unwrap_or(Wish::Stored);
+            let known = &mut requests[operand.node.index()];
+            *known = request
+                .filter(|request| [Request::None, *request].contains(known))
+                .unwrap_or(Request::Stored);
         }
     }
     // Where the reduction stayed outside, what was to be a row is only an element.
     for group in &mut groups {
         let is_plain = |member: &Member| {
-            member.scope != Scope::Element && !matches!(member.role, Role::Reduce(_))
+            member.granularity != Granularity::Element && !matches!(member.role, Role::Reduce(_))
         };
         if group.members.iter().all(is_plain) {
             group.columns = None;
-            group.members.iter_mut().for_each(|member| member.scope = Scope::Element);
+            group.members.iter_mut().for_each(|member| member.granularity = Granularity::Element);
         }
     }
     groups
 }
 
-/// The scope that an operand would have in the group of its reader, if it can be in it.
-fn operand_scope(
+/// The granularity that an operand would have in the group of its reader, if it can be in it.
+fn operand_granularity(
     graph: &Graph,
     reader: &Node,
     role: Role,
-    scope: Scope,
+    granularity: Granularity,
     position: usize,
-) -> Option<Scope> {
+) -> Option<Granularity> {
     match (role, position) {
-        (Role::Reshape, 0) => Some(scope),
-        (Role::Reduce(_), 0) => Some(Scope::Element),
+        (Role::Reshape, 0) => Some(granularity),
+        (Role::Reduce(_), 0) => Some(Granularity::Element),
         (Role::Map(operands), _) if position < operands => {
-            let (own, whole) =
+            let (operand, result) =
                 (&graph.ty(reader.operands[position]).shape, &reader.results[0].shape);
-            let shared = own.iter().zip(whole).take_while(|(own, whole)| own == whole).count();
-            match scope {
-                _ if own == whole => Some(scope),
-                Scope::Element if count(&own[shared..]) == 1 => {
-                    Some(Scope::Row(count(&whole[shared..])))
+            let shared = operand.iter().zip(result).take_while(|(a, b)| a == b).count();
+            match granularity {
+                _ if operand == result => Some(granularity),
+                Granularity::Element if count(&operand[shared..]) == 1 => {
+                    Some(Granularity::Row(count(&result[shared..])))
                 }
                 _ => None,
             }
@@ -162,7 +176,7 @@ fn reduced_lengths(graph: &Graph, roles: &[Role]) -> Vec<Option<Dim>> {
             Role::Reduce(length) => Some(length),
             Role::Reshape => inherited(&node.operands[0]),
             Role::Map(operands) => node.operands[..operands].iter().find_map(inherited),
-            Role::Head | Role::Apart => None,
+            Role::Head | Role::Unfused => None,
         });
     }
     lengths
@@ -174,27 +188,23 @@ fn role(graph: &Graph, node: &Node) -> Role {
     };
     let (Op::Tosa(op), [input, ..], [result]) = (&node.op, &node.operands[..], &node.results[..])
     else {
-        return Role::Apart;
+        return Role::Unfused;
     };
     let input = graph.ty(*input);
     match op.code {
-        _ if !is_lane(input.dtype) || !is_lane(result.dtype) || result.is_empty() => Role::Apart,
+        _ if !is_lane(input.dtype) || !is_lane(result.dtype) || result.is_empty() => Role::Unfused,
         Reshape | Identity => Role::Reshape,
-        Conv2d | Conv3d | DepthwiseConv2d | MatMul
-            if products::zero_points(graph, node).is_some() =>
-        {
+        Conv2d | Conv3d | DepthwiseConv2d | MatMul if zero_points(graph, node).is_some() => {
             Role::Head
         }
-        AvgPool2d if input.dtype != DType::I16 && products::zero_points(graph, node).is_some() => {
-            Role::Head
-        }
+        AvgPool2d if input.dtype != DType::I16 && zero_points(graph, node).is_some() => Role::Head,
         MaxPool2d => Role::Head,
-        _ if windows::reducer(op, input.dtype).is_some() && op.attr("axis").is_some() => {
+        _ if reducer(op, input.dtype).is_some() && op.attr("axis").is_some() => {
             match count(&input.shape[op.axis() + 1..]) {
                 Dim::ONE => Role::Reduce(input.shape[op.axis()]),
                 _ => Role::Head,
             }
         }
-        _ => data_operands(graph, node).map_or(Role::Apart, Role::Map),
+        _ => data_operands(graph, node).map_or(Role::Unfused, Role::Map),
     }
 }

@@ -4,16 +4,16 @@
 //! products are exact, and in which padding is zero.
 
 use tosalize_dialects::tosa::TosaOp;
-use tosalize_dialects::{DType, Dim, Graph, Node, Op, Tensor};
+use tosalize_dialects::{DType, Dim, Node, Tensor};
 
-use super::Planner;
-use super::elementwise::{Program, is_lane, setting};
-use super::windows::sweeps;
+use super::elementwise::SymbolicProgram;
+use super::operator::{is_lane, slides, zero_points};
+use super::state::{Planner, Staging};
 use crate::kernels::operation::Operation;
 use crate::kernels::program::{Id, Source};
 use crate::kernels::simd::MOST_LANES;
-use crate::plan::layout::{Layout, count};
-use crate::plan::schedule::{Head, Loop, Sweep, Work};
+use crate::plan::schedule::{Head, Loop, StepKind, SymbolicSlide, Work};
+use crate::plan::symbolic_place::{SymbolicPlace, count};
 
 /// With fewer channels than this, a line of the window is read as one long pixel.
 const FEW_CHANNELS: i64 = 16;
@@ -22,17 +22,8 @@ const MOST_WINOGRAD_PAIRS: i64 = i32::MAX as i64 / (4 * 9 * 2 * 255 * 255);
 /// The most convolutions that one transposed convolution becomes.
 const MOST_PHASES: usize = 1024;
 
-/// The form in which a kernel needs an operand. Rows are always dense.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Staging {
-    pub dtype: DType,
-    pub zero_point: i32,
-    /// The zeros around each of the last axes.
-    pub pads: Vec<[Dim; 2]>,
-}
-
 impl Staging {
-    fn for_product(operand: &Layout, zero_point: i32) -> Staging {
+    fn for_product(operand: &SymbolicPlace, zero_point: i32) -> Staging {
         let channels = operand.shape[operand.rank() - 1];
         match operand.dtype.is_float() {
             true => Staging { dtype: DType::F32, zero_point, pads: vec![[Dim::ZERO; 2]] },
@@ -44,46 +35,48 @@ impl Staging {
 }
 
 /// Sees all of a buffer of `i16` as pairs, and leaves floats as they are.
-fn as_lanes(staged: Layout) -> Layout {
+fn as_lanes(staged: SymbolicPlace) -> SymbolicPlace {
     match staged.shape.split_last() {
         Some((&last, outer)) if staged.dtype == DType::I16 => {
-            Layout::dense(staged.buffer, DType::I32, &[outer, &[last / 2]].concat())
+            SymbolicPlace::dense(staged.buffer, DType::I32, &[outer, &[last / 2]].concat())
         }
         _ => staged,
     }
 }
 
 /// Whether Winograd's algorithm applies, and has enough work to make up for its transforms.
-fn suits_winograd(input: &Layout, window: &[Sweep; 3], filters: &Layout) -> bool {
-    let is_plain = |sweep: &Sweep| sweep.taps == 3 && (sweep.stride, sweep.dilation) == (1, 1);
+fn suits_winograd(
+    input: &SymbolicPlace,
+    window: &[SymbolicSlide; 3],
+    filters: &SymbolicPlace,
+) -> bool {
+    let is_plain =
+        |slide: &SymbolicSlide| slide.taps == 3 && (slide.stride, slide.dilation) == (1, 1);
     let (lanes, columns) = (input.shape[4], filters.shape[1]);
     let is_small = (input.shape[0] * window[1].outputs * window[2].outputs).below(49)
-        || window[1..].iter().any(|sweep| sweep.outputs.below(4))
+        || window[1..].iter().any(|slide| slide.outputs.below(4))
         || lanes.min(columns).below(32);
     let fits = input.dtype.is_float() || lanes.at_most(MOST_WINOGRAD_PAIRS);
     filters.rank() == 5 && window[1..].iter().all(is_plain) && !is_small && fits
 }
 
-/// An operator's two zero points, if it has them and they are constants.
-pub fn zero_points(graph: &Graph, node: &Node) -> Option<[i32; 2]> {
-    let Op::Tosa(op) = &node.op else { return None };
-    let first = op.code.spec().operands.iter().position(|each| each.name.ends_with("_zp"))?;
-    let zero_point = |position| setting(graph, node, position).map(|value| value.float() as i32);
-    Some([zero_point(first)?, zero_point(first + 1)?])
-}
-
 /// Adds axes after the first until there are `rank`.
-fn with_rank(layout: &Layout, rank: usize) -> Layout {
-    (layout.rank()..rank).fold(layout.clone(), |layout, _| layout.repeated(1, Dim::ONE))
+fn with_rank(place: &SymbolicPlace, rank: usize) -> SymbolicPlace {
+    (place.rank()..rank).fold(place.clone(), |place, _| place.repeated(1, Dim::ONE))
 }
 
 impl Planner<'_> {
-    pub(super) fn matmul(&mut self, node: &Node, left: &Layout, zero_points: [i32; 2]) -> Head {
-        let mut right = self.layout(node.operands[1]).transposed(&[0, 2, 1]);
+    pub(super) fn matmul(
+        &mut self,
+        node: &Node,
+        left: &SymbolicPlace,
+        zero_points: [i32; 2],
+    ) -> Head {
+        let mut right = self.place(node.operands[1]).transposed(&[0, 2, 1]);
         if right.strides[0] == 0 {
             right.shape[0] = Dim::ONE;
         }
-        let window = [Dim::ONE, Dim::ONE, left.shape[1]].map(Sweep::pointwise);
+        let window = [Dim::ONE, Dim::ONE, left.shape[1]].map(SymbolicSlide::pointwise);
         self.product(&with_rank(left, 5), window, &right.repeated(2, Dim::ONE), zero_points)
     }
 
@@ -91,11 +84,11 @@ impl Planner<'_> {
         &mut self,
         node: &Node,
         op: &TosaOp,
-        input: &Layout,
+        input: &SymbolicPlace,
         zero_points: [i32; 2],
     ) -> Head {
-        let filters = self.layout(node.operands[1]);
-        let window = sweeps(op, &filters.shape[1..filters.rank() - 1], &node.results[0].shape);
+        let filters = self.place(node.operands[1]);
+        let window = slides(op, &filters.shape[1..filters.rank() - 1], &node.results[0].shape);
         let filters = filters.repeated(0, Dim::ONE);
         let mut head = self.product(&with_rank(input, 5), window, &filters, zero_points);
         if let Head::Product { input, window, winograd, .. } = &mut head
@@ -108,7 +101,7 @@ impl Planner<'_> {
     }
 
     /// `G·g·Gᵀ` for each 3×3 filter `g`, where `G` is doubled for integers.
-    fn winograd_weights(&mut self, filters: &Layout, zero_point: i32) -> Layout {
+    fn winograd_weights(&mut self, filters: &SymbolicPlace, zero_point: i32) -> SymbolicPlace {
         const G: [[f64; 3]; 4] =
             [[1.0, 0.0, 0.0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0.0, 0.0, 1.0]];
         let filters = self.staged_filters(filters, zero_point);
@@ -122,8 +115,10 @@ impl Planner<'_> {
         let factors = (0..9 * 16)
             .map(|index| G[index % 16 / 4][index / 48] * G[index % 4][index / 16 % 3] * scale);
         let factors = self.constant(Tensor::collect(dtype, &[9 * 16, 1, 1], factors));
-        let (transformed, mut program) =
-            (self.fresh(filters.dtype, &[16.into(), columns, channels]), Program::default());
+        let (transformed, mut program) = (
+            self.fresh(filters.dtype, &[16.into(), columns, channels]),
+            SymbolicProgram::default(),
+        );
         let mut total = None;
         for tap in (0..9).map(Dim::from) {
             let parts = [
@@ -140,7 +135,11 @@ impl Planner<'_> {
 
     /// The outputs whose position leaves the same remainder by the stride meet the same taps, and
     /// are a plain convolution with those taps reversed.
-    pub(super) fn transposed_convolution(&mut self, node: &Node, op: &TosaOp) -> Option<Layout> {
+    pub(super) fn transposed_convolution(
+        &mut self,
+        node: &Node,
+        op: &TosaOp,
+    ) -> Option<SymbolicPlace> {
         let (ty, strides, zero_points) =
             (&node.results[0], op.sizes("stride"), zero_points(self.graph, node)?);
         let is_tuned = is_lane(self.graph.ty(node.operands[0]).dtype) && is_lane(ty.dtype);
@@ -148,11 +147,11 @@ impl Planner<'_> {
         if !is_tuned || strides[0].checked_mul(strides[1])? > MOST_PHASES {
             return None;
         }
-        let (input, weights) = (self.layout(node.operands[0]), self.layout(node.operands[1]));
+        let (input, weights) = (self.place(node.operands[0]), self.place(node.operands[1]));
         let whole = self.fresh(ty.dtype, &ty.shape);
         for phase in 0..strides[0] * strides[1] {
             let (mut output, mut filters) = (whole.clone(), weights.clone());
-            let mut window = [Sweep::pointwise(Dim::ONE); 3];
+            let mut window = [SymbolicSlide::pointwise(Dim::ONE); 3];
             for (axis, first) in [(1, phase / strides[1]), (2, phase % strides[1])] {
                 let (first, stride) = (first as i64, strides[axis - 1] as i64);
                 let shifted = first - i64::from(op.ints("out_pad")[2 * axis - 2]);
@@ -161,8 +160,11 @@ impl Planner<'_> {
                 let outputs = (ty.shape[axis] - first).div_ceil(stride);
                 output = output.sliced(axis, first.into(), outputs, stride);
                 filters = filters.sliced(axis, (taps - 1) * stride + tap, taps, -stride);
-                window[axis] =
-                    Sweep { taps, before: taps - 1 - nearest, ..Sweep::pointwise(outputs) };
+                window[axis] = SymbolicSlide {
+                    taps,
+                    before: taps - 1 - nearest,
+                    ..SymbolicSlide::pointwise(outputs)
+                };
             }
             if output.shape.contains(&Dim::ZERO) {
                 continue;
@@ -175,12 +177,12 @@ impl Planner<'_> {
                     zero_points,
                 )
             });
-            let mut program = Program::default();
+            let mut program = SymbolicProgram::default();
             let sums =
                 program.push(if head.is_some() { Source::Tile } else { Source::Constant(0) }, &[]);
             let sums = self.add_bias(node, &output.shape, &mut program, sums);
             program.encode(ty.dtype, sums);
-            self.fused("transpose_conv2d", Loop { head, program, output, by_rows: true });
+            self.fused(StepKind::TransposeConv2d, Loop { head, program, output, by_rows: true });
         }
         Some(whole)
     }
@@ -189,10 +191,10 @@ impl Planner<'_> {
         &mut self,
         node: &Node,
         shape: &[Dim],
-        program: &mut Program,
+        program: &mut SymbolicProgram,
         sums: Id,
     ) -> Id {
-        let bias = self.layout(node.operands[2]);
+        let bias = self.place(node.operands[2]);
         if self.splat(&bias) == Some(0) {
             return sums;
         }
@@ -206,9 +208,9 @@ impl Planner<'_> {
     /// taps..., channels]`.
     fn product(
         &mut self,
-        input: &Layout,
-        mut window: [Sweep; 3],
-        filters: &Layout,
+        input: &SymbolicPlace,
+        mut window: [SymbolicSlide; 3],
+        filters: &SymbolicPlace,
         zero_points: [i32; 2],
     ) -> Head {
         let (staging, across) = (Staging::for_product(input, zero_points[0]), window[2]);
@@ -230,14 +232,14 @@ impl Planner<'_> {
             input = if input.strides[3] == lanes { input } else { self.dense_copy(&input) };
             input = input.sliced(3, Dim::ZERO, across.outputs, across.stride as i64);
             (input.shape[4], input.strides[4]) = (lanes * across.taps, Dim::ONE);
-            window[2] = Sweep::pointwise(across.outputs);
+            window[2] = SymbolicSlide::pointwise(across.outputs);
         }
 
         let filters = as_lanes(self.staged_filters(filters, zero_points[1]));
         Head::Product { input, window, weights: self.pack(&filters), winograd: None }
     }
 
-    fn staged_filters(&mut self, filters: &Layout, zero_point: i32) -> Layout {
+    fn staged_filters(&mut self, filters: &SymbolicPlace, zero_point: i32) -> SymbolicPlace {
         match filters.dtype {
             // Packing can read any view.
             DType::F32 => filters.clone(),
@@ -245,53 +247,16 @@ impl Planner<'_> {
         }
     }
 
-    fn pack(&mut self, filters: &Layout) -> Layout {
+    fn pack(&mut self, filters: &SymbolicPlace) -> SymbolicPlace {
         if !self.packed.contains_key(filters) {
             let (batch, columns, depth) =
                 (filters.shape[0], filters.shape[1], count(&filters.shape[2..]));
             let from = self.reshaped(filters, &[batch, columns, depth]).transposed(&[0, 2, 1]);
             let to = self
                 .fresh(filters.dtype, &[batch, depth, columns.div_ceil(MOST_LANES) * MOST_LANES]);
-            self.step("pack", Work::Pack { from, to: to.clone() });
+            self.step(StepKind::Pack, Work::Pack { from, to: to.clone() });
             self.packed.insert(filters.clone(), to);
         }
         self.packed[filters].clone()
-    }
-
-    /// The operand itself if it is in that form already, and otherwise a dense copy that is.
-    pub(super) fn stage(&mut self, operand: &Layout, staging: Staging) -> Layout {
-        let is_padded = staging.pads.as_flattened().iter().any(|&pad| pad != 0);
-        if operand.dtype == staging.dtype && operand.has_dense_rows() && !is_padded {
-            return operand.clone();
-        }
-        let key = (operand.clone(), staging);
-        if let Some(staged) = self.staged.get(&key) {
-            return staged.clone();
-        }
-        let Staging { dtype, zero_point, pads } = &key.1;
-        let pads = [&vec![[Dim::ZERO; 2]; operand.rank() - pads.len()], &pads[..]].concat();
-        let shape: Vec<_> =
-            operand.shape.iter().zip(&pads).map(|(&size, pad)| pad[0] + size + pad[1]).collect();
-        let whole = self.fresh(*dtype, &shape);
-        let mut inside = whole.clone();
-        if is_padded {
-            let zero = self.constant(Tensor::scalar(*dtype, 0));
-            inside = self.fill_border(&whole, &pads, &operand.shape, &zero);
-        }
-        match operand.dtype == *dtype {
-            true => self.copy(operand, inside),
-            false => self.map(self.centred(operand, *zero_point), &inside),
-        }
-        self.staged.insert(key, whole.clone());
-        whole
-    }
-
-    /// A program that gives the elements less the zero point, as f32 or i32.
-    pub(super) fn centred(&self, operand: &Layout, zero_point: i32) -> Program {
-        let mut program = Program::default();
-        let x = self.load(&mut program, operand.clone());
-        let x = program.decode(operand.dtype, x);
-        program.plus(x, -zero_point);
-        program
     }
 }

@@ -3,15 +3,16 @@
 use tosalize_dialects::tosa::{TosaOp, choice};
 use tosalize_dialects::{DType, Dim, Node, Tensor};
 
-use super::Planner;
-use super::elementwise::{Program, is_lane};
+use super::elementwise::SymbolicProgram;
+use super::operator::is_lane;
+use super::state::Planner;
 use crate::kernels::operation::Operation;
-use crate::plan::layout::{Layout, count};
-use crate::plan::schedule::Work;
+use crate::plan::schedule::{StepKind, Work};
+use crate::plan::symbolic_place::{SymbolicPlace, count};
 use crate::reference::resample::Sample;
 
 impl Planner<'_> {
-    pub(super) fn resize(&mut self, node: &Node, op: &TosaOp) -> Option<Layout> {
+    pub(super) fn resize(&mut self, node: &Node, op: &TosaOp) -> Option<SymbolicPlace> {
         let (graph, ty) = (self.graph, &node.results[0]);
         let numbers = |dims: &[Dim]| dims.iter().map(|dim| dim.int()).collect::<Option<Vec<_>>>();
         let (scale, offset) =
@@ -22,7 +23,7 @@ impl Planner<'_> {
             return None;
         }
         let [rows, columns] = Sample::grid(&scale, &offset, &from, &to);
-        let input = self.layout(node.operands[0]);
+        let input = self.place(node.operands[0]);
         Some(if op.choice("mode") == choice::RESIZE_NEAREST {
             let wide = self.pick(&input, 2, &columns, Sample::nearest);
             self.pick(&wide, 1, &rows, Sample::nearest)
@@ -39,11 +40,11 @@ impl Planner<'_> {
 
     fn pick(
         &mut self,
-        input: &Layout,
+        input: &SymbolicPlace,
         axis: usize,
         samples: &[Sample],
         index: fn(Sample) -> usize,
-    ) -> Layout {
+    ) -> SymbolicPlace {
         let (outer, inner) = (count(&input.shape[..axis]), count(&input.shape[axis + 1..]));
         let values = self.reshaped(input, &[outer, input.shape[axis], inner]);
         let indices = Tensor::collect(
@@ -56,17 +57,23 @@ impl Planner<'_> {
         shape[axis] = samples.len().into();
         let picked = self.fresh(input.dtype, &shape);
         let output = picked.dense_as(&[outer, shape[axis], inner], Dim::ONE);
-        self.step("gather", Work::Gather { values, indices, output });
+        self.step(StepKind::Gather, Work::Gather { values, indices, output });
         picked
     }
 
     /// Integer results stay multiplied by the scale's numerator.
-    fn blend(&mut self, input: &Layout, axis: usize, samples: &[Sample], dtype: DType) -> Layout {
+    fn blend(
+        &mut self,
+        input: &SymbolicPlace,
+        axis: usize,
+        samples: &[Sample],
+        dtype: DType,
+    ) -> SymbolicPlace {
         let (lanes, multiply, add) = match dtype.is_float() {
             true => (DType::F32, Operation::Mul, Operation::Add),
             false => (DType::I32, Operation::IntMul, Operation::IntAdd),
         };
-        let mut program = Program::default();
+        let mut program = SymbolicProgram::default();
         let mut term = |index: fn(Sample) -> usize, share: fn(&Sample) -> i64| {
             let weight = |sample: &Sample| {
                 share(sample) as f64 / if dtype.is_float() { sample.unit as f64 } else { 1.0 }

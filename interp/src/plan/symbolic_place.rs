@@ -5,9 +5,11 @@
 use tosalize_dialects::nn::permuted;
 use tosalize_dialects::{DType, Dim};
 
+/// A [`Place`](crate::kernels::memory::Place) before the symbols have values.
+///
 /// Element `index` of a tensor is element `offset + Σ index·strides` of a buffer.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Layout {
+pub struct SymbolicPlace {
     pub buffer: usize,
     pub dtype: DType,
     pub offset: Dim,
@@ -31,14 +33,14 @@ pub fn row_major(shape: &[Dim], innermost: Dim) -> Vec<Dim> {
     strides
 }
 
-impl Layout {
-    pub fn dense(buffer: usize, dtype: DType, shape: &[Dim]) -> Layout {
+impl SymbolicPlace {
+    pub fn dense(buffer: usize, dtype: DType, shape: &[Dim]) -> SymbolicPlace {
         let strides = row_major(shape, Dim::ONE);
-        Layout { buffer, dtype, offset: Dim::ZERO, shape: shape.to_vec(), strides }
+        SymbolicPlace { buffer, dtype, offset: Dim::ZERO, shape: shape.to_vec(), strides }
     }
 
-    fn with_axes(&self, shape: Vec<Dim>, strides: Vec<Dim>) -> Layout {
-        Layout { shape, strides, ..*self }
+    fn with_axes(&self, shape: Vec<Dim>, strides: Vec<Dim>) -> SymbolicPlace {
+        SymbolicPlace { shape, strides, ..*self }
     }
 
     pub fn rank(&self) -> usize {
@@ -60,13 +62,13 @@ impl Layout {
     }
 
     #[must_use]
-    pub fn transposed(&self, perm: &[usize]) -> Layout {
+    pub fn transposed(&self, perm: &[usize]) -> SymbolicPlace {
         self.with_axes(permuted(&self.shape, perm), permuted(&self.strides, perm))
     }
 
     /// `count` elements along an axis, from `start`, `step` apart.
     #[must_use]
-    pub fn sliced(mut self, axis: usize, start: Dim, count: Dim, step: i64) -> Layout {
+    pub fn sliced(mut self, axis: usize, start: Dim, count: Dim, step: i64) -> SymbolicPlace {
         self.offset = self.offset + start * self.strides[axis];
         (self.shape[axis], self.strides[axis]) = (count, self.strides[axis] * step);
         self
@@ -74,10 +76,10 @@ impl Layout {
 
     /// Stretches axes of size one, and adds leading axes.
     #[must_use]
-    pub fn broadcast(&self, shape: &[Dim]) -> Layout {
-        let own = self.shape.iter().zip(&self.strides).rev();
-        let own = own.map(|(&size, &stride)| if size == 1 { Dim::ZERO } else { stride });
-        let mut strides: Vec<_> = own.collect();
+    pub fn broadcast(&self, shape: &[Dim]) -> SymbolicPlace {
+        let axes = self.shape.iter().zip(&self.strides).rev();
+        let stretched = axes.map(|(&size, &stride)| if size == 1 { Dim::ZERO } else { stride });
+        let mut strides: Vec<_> = stretched.collect();
         strides.resize(shape.len(), Dim::ZERO);
         strides.reverse();
         self.with_axes(shape.to_vec(), strides)
@@ -85,7 +87,7 @@ impl Layout {
 
     /// With a new axis along which the elements repeat.
     #[must_use]
-    pub fn repeated(mut self, axis: usize, size: Dim) -> Layout {
+    pub fn repeated(mut self, axis: usize, size: Dim) -> SymbolicPlace {
         self.shape.insert(axis, size);
         self.strides.insert(axis, Dim::ZERO);
         self
@@ -93,7 +95,7 @@ impl Layout {
 
     /// Drops axes of size one, and joins neighbours that run together.
     #[must_use]
-    pub fn collapsed(&self) -> Layout {
+    pub fn collapsed(&self) -> SymbolicPlace {
         let (mut shape, mut strides) = (vec![], Vec::<Dim>::new());
         for (&size, &stride) in self.shape.iter().zip(&self.strides).filter(|axis| *axis.0 != 1) {
             let joins = strides.pop_if(|outer| outer.is_defined() && *outer == stride * size);
@@ -105,11 +107,11 @@ impl Layout {
     }
 
     /// The same elements in the same order under another shape, if strides can express that.
-    pub fn reshaped(&self, shape: &[Dim]) -> Option<Layout> {
+    pub fn reshaped(&self, shape: &[Dim]) -> Option<SymbolicPlace> {
         if self.shape == shape {
             return Some(self.clone());
         }
-        let Layout { shape: mut runs, strides: mut steps, .. } = self.collapsed();
+        let SymbolicPlace { shape: mut runs, strides: mut steps, .. } = self.collapsed();
         if steps.len() <= 1 {
             return Some(self.dense_as(shape, steps.pop().unwrap_or(Dim::ONE)));
         }
@@ -126,12 +128,12 @@ impl Layout {
     }
 
     /// Evenly spaced elements under any shape.
-    pub fn dense_as(&self, shape: &[Dim], step: Dim) -> Layout {
+    pub fn dense_as(&self, shape: &[Dim], step: Dim) -> SymbolicPlace {
         self.with_axes(shape.to_vec(), row_major(shape, step))
     }
 
     /// With as few axes as it can have when the last is `columns` long.
-    pub fn in_rows(&self, columns: Dim) -> Option<Layout> {
+    pub fn in_rows(&self, columns: Dim) -> Option<SymbolicPlace> {
         let mut shape = self.collapsed().shape;
         let run = shape.pop().unwrap_or(Dim::ONE);
         shape.push(if shape.is_empty() { run / columns } else { exact_quotient(run, columns)? });

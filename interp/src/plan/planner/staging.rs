@@ -1,0 +1,46 @@
+//! Copies an operand into the form that a kernel needs.
+
+use tosalize_dialects::{Dim, Tensor};
+
+use super::elementwise::SymbolicProgram;
+use super::state::{Planner, Staging};
+use crate::plan::symbolic_place::SymbolicPlace;
+
+impl Planner<'_> {
+    /// The operand itself if it is in that form already, and otherwise a dense copy that is.
+    pub(super) fn stage(&mut self, operand: &SymbolicPlace, staging: Staging) -> SymbolicPlace {
+        let is_padded = staging.pads.as_flattened().iter().any(|&pad| pad != 0);
+        if operand.dtype == staging.dtype && operand.has_dense_rows() && !is_padded {
+            return operand.clone();
+        }
+        let key = (operand.clone(), staging);
+        if let Some(staged) = self.staged.get(&key) {
+            return staged.clone();
+        }
+        let Staging { dtype, zero_point, pads } = &key.1;
+        let pads = [&vec![[Dim::ZERO; 2]; operand.rank() - pads.len()], &pads[..]].concat();
+        let shape: Vec<_> =
+            operand.shape.iter().zip(&pads).map(|(&size, pad)| pad[0] + size + pad[1]).collect();
+        let whole = self.fresh(*dtype, &shape);
+        let mut inside = whole.clone();
+        if is_padded {
+            let zero = self.constant(Tensor::scalar(*dtype, 0));
+            inside = self.fill_border(&whole, &pads, &operand.shape, &zero);
+        }
+        match operand.dtype == *dtype {
+            true => self.copy(operand, inside),
+            false => self.map(self.centred(operand, *zero_point), &inside),
+        }
+        self.staged.insert(key, whole.clone());
+        whole
+    }
+
+    /// A program that gives the elements less the zero point, as f32 or i32.
+    pub(super) fn centred(&self, operand: &SymbolicPlace, zero_point: i32) -> SymbolicProgram {
+        let mut program = SymbolicProgram::default();
+        let x = self.load(&mut program, operand.clone());
+        let x = program.decode(operand.dtype, x);
+        program.plus(x, -zero_point);
+        program
+    }
+}
