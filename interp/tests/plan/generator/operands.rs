@@ -49,9 +49,10 @@ impl Builder<'_> {
 
     /// One of the operator's combinations of types, if possible one that takes `x` as it is.
     pub fn any_mode(&mut self, code: Opcode, x: Value) -> &'static [DType] {
-        let fitting: Vec<_> = code.modes().filter(|mode| mode[0] == self.dtype(x)).collect();
+        let modes = || code.modes().map(|mode| mode.types);
+        let fitting: Vec<_> = modes().filter(|types| types[0] == self.dtype(x)).collect();
         match fitting.is_empty() || self.choices.one_in(8) {
-            true => self.choices.pick(&code.modes().collect::<Vec<_>>()),
+            true => self.choices.pick(&modes().collect::<Vec<_>>()),
             false => self.choices.pick(&fitting),
         }
     }
