@@ -6,18 +6,14 @@ use tosalize_dialects::{Node, Op, Result, bail};
 use super::schedule::{Call, Callee, Head, Loop, SymbolicSlide, Work};
 use super::symbolic_place::SymbolicPlace;
 use super::symbols::SymbolValues;
-use crate::kernels::Kernel;
-use crate::kernels::attention::Attention;
-use crate::kernels::copy::Transfer;
-use crate::kernels::epilogue::Epilogue;
-use crate::kernels::gather::Gather;
+use crate::kernels::fused::{Epilogue, Nest};
 use crate::kernels::memory::Place;
-use crate::kernels::nest::Nest;
-use crate::kernels::pack::{Pack, Panels};
-use crate::kernels::product::Product;
+use crate::kernels::movement::{Gather, StridedCopy};
+use crate::kernels::product::{Attention, Pack, PackedMatrices, Product, Winograd};
 use crate::kernels::simd::Isa;
 use crate::kernels::slide::Slide;
 use crate::kernels::window::{Combine, Window};
+use crate::kernels::{Kernel, KernelKind};
 
 /// A step whose sizes are numbers.
 pub enum Action {
@@ -37,7 +33,7 @@ impl Binder<'_> {
     pub fn action(&self, work: &Work) -> Result<Action> {
         let is_empty =
             |each: &SymbolicPlace| each.shape.iter().any(|&dim| self.symbols.dim(dim) == 0);
-        Ok(Action::Kernel(match work {
+        let kind = match work {
             Work::Call(call) => return self.call(call),
             _ if work.writes().iter().any(is_empty) => return Ok(Action::Nothing),
             _ if work.reads().into_iter().any(is_empty) => {
@@ -45,31 +41,34 @@ impl Binder<'_> {
             }
             Work::Copy { from, to } => match (self.place(from)?, self.place(to)?) {
                 (from, to) if from.coincides(&to) => return Ok(Action::Nothing),
-                (from, to) => Kernel::Copy(Transfer::new(&from, &to)),
+                (from, to) => KernelKind::Copy(StridedCopy::new(&from, &to)?),
             },
             Work::Gather { values, indices, output } => {
                 let (values, indices) = (self.place(values)?, self.place(indices)?);
-                Kernel::Gather(Gather { values, indices, output: self.place(output)? })
+                KernelKind::Gather(Gather::new(values, indices, self.place(output)?)?.into())
             }
             Work::Pack { from, to } => {
                 let from = self.place(from)?;
-                let panels = Panels::new(self.isa, from.shape()[1], from.shape()[2]);
-                Kernel::Pack(Pack { from, to: self.place(to)?, panels })
+                let [_, _, columns] = from.sizes()?;
+                KernelKind::Pack(Pack::new(from, self.packed(to, columns)?)?)
             }
             Work::Loop(fused) => self.fused(fused)?,
             Work::Attention(loops) => {
                 match [self.fused(&loops[0])?, self.fused(&loops[1])?, self.fused(&loops[2])?] {
-                    [Kernel::Product(scores), Kernel::Loop(softmax), Kernel::Product(mix)] => {
-                        Kernel::Attention(Box::new(Attention {
-                            scores: *scores,
-                            softmax,
-                            mix: *mix,
-                        }))
-                    }
+                    [
+                        KernelKind::Product(scores),
+                        KernelKind::Loop(softmax),
+                        KernelKind::Product(mix),
+                    ] => KernelKind::Attention(Attention::new(*scores, softmax, *mix)?.into()),
                     _ => unreachable!("attention is a loop between two products"),
                 }
             }
-        }))
+        };
+        Kernel::new(self.isa, kind).map(Action::Kernel)
+    }
+
+    fn packed(&self, symbolic: &SymbolicPlace, columns: usize) -> Result<PackedMatrices> {
+        PackedMatrices::new(self.isa, self.place(symbolic)?, columns)
     }
 
     fn place(&self, symbolic: &SymbolicPlace) -> Result<Place> {
@@ -79,7 +78,7 @@ impl Binder<'_> {
             shape: self.symbols.shape(&symbolic.shape)?,
             strides: strides.collect::<Result<_>>()?,
         };
-        Ok(Place { buffer: (self.renumber)(symbolic.buffer), dtype: symbolic.dtype, view })
+        Place::new((self.renumber)(symbolic.buffer), symbolic.dtype, view)
     }
 
     fn places(&self, symbolic: &[SymbolicPlace]) -> Result<Vec<Place>> {
@@ -104,25 +103,25 @@ impl Binder<'_> {
         Ok(Action::Call { callee, operands, results })
     }
 
-    fn fused(&self, fused: &Loop) -> Result<Kernel> {
+    fn fused(&self, fused: &Loop) -> Result<KernelKind> {
         let program = fused.program.with_inputs(self.places(&fused.program.inputs)?);
         let output = self.place(&fused.output)?;
         Ok(match &fused.head {
-            None => Kernel::Loop(Nest::new(program.combined(), output, fused.by_rows)),
+            None => KernelKind::Loop(Nest::new(program, output, fused.by_rows)?),
             Some(Head::Product { input, window, weights, winograd }) => {
-                let winograd = winograd.as_ref().map(|weights| self.place(weights)).transpose()?;
-                let (input, weights) = (self.place(input)?, self.place(weights)?);
-                let epilogue = Epilogue::new(program, output, input.dtype.is_float());
-                let panels = Panels::new(self.isa, weights.shape()[1], epilogue.nest.columns());
-                let slides = self.slides(window, &input)?;
-                Kernel::Product(Box::new(Product {
-                    input,
-                    slides,
-                    weights,
-                    winograd,
-                    panels,
-                    epilogue,
-                }))
+                let input = self.place(input)?;
+                let epilogue = Epilogue::new(program, output, input.dtype().is_float())?;
+                let (slides, [_, columns]) =
+                    (self.slides(window, &input)?, epilogue.matrix_shape());
+                let product =
+                    Product::new(input, slides, self.packed(weights, columns)?, epilogue)?;
+                match winograd {
+                    None => KernelKind::Product(product.into()),
+                    Some(weights) => {
+                        let weights = self.packed(weights, columns)?;
+                        KernelKind::Winograd(Winograd::new(product, weights)?.into())
+                    }
+                }
             }
             Some(Head::Window { input, window, zero_point, combine }) => {
                 let input = self.place(input)?;
@@ -131,9 +130,11 @@ impl Binder<'_> {
                     &Combine::Reduce(reducer) => Combine::Reduce(reducer),
                     Combine::Average => Combine::Average,
                 };
-                let epilogue = Epilogue::new(program, output, input.dtype.is_float());
-                let (slides, zero_point) = (self.slides(window, &input)?, *zero_point);
-                Kernel::Window(Box::new(Window { input, zero_point, slides, combine, epilogue }))
+                let epilogue = Epilogue::new(program, output, input.dtype().is_float())?;
+                let slides = self.slides(window, &input)?;
+                KernelKind::Window(
+                    Window::new(input, *zero_point, slides, combine, epilogue)?.into(),
+                )
             }
         })
     }

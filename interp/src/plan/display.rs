@@ -11,8 +11,7 @@ use super::Plan;
 use super::lifetimes::events;
 use super::schedule::{Call, Callee, Head, Loop, Step, StepKind, Storage, SymbolicSlide, Work};
 use super::symbolic_place::{SymbolicPlace, count, row_major};
-use crate::kernels::operation::Operation;
-use crate::kernels::program::{Instruction, Source};
+use crate::kernels::fused::{Instruction, InstructionKind, Operation};
 use crate::kernels::window::Combine;
 
 impl StepKind {
@@ -121,7 +120,7 @@ impl Plan {
 /// A step on one line: its sizes, and what is fused into it.
 pub fn summary(work: &Work) -> String {
     let Work::Loop(fused) = work else { return heading(work) };
-    let names = fused.program.instructions.iter().filter_map(|each| operation(&each.source));
+    let names = fused.program.instructions.iter().filter_map(|each| operation(&each.kind));
     let names =
         names.map(|name| format!(", {}", name.split(['(', '{']).next().unwrap_or("").trim()));
     heading(work) + &joined(names, "")
@@ -200,28 +199,30 @@ fn slides(window: &[SymbolicSlide]) -> String {
 }
 
 fn instruction(instruction: &Instruction, fused: &Loop) -> String {
-    match &instruction.source {
-        Source::Tile => "tile".into(),
-        &Source::Load(input) => format!("load {}", fused.program.inputs[input]),
+    match &instruction.kind {
+        InstructionKind::Tile => "tile".into(),
+        &InstructionKind::Load(input) => format!("load {}", fused.program.inputs[input]),
         // A constant has no type, but no small integer has the bits of a normal float.
-        &Source::Constant(lane) => match f32::from_bits(lane as u32) {
+        &InstructionKind::Constant(lane) => match f32::from_bits(lane as u32) {
             float if float.is_normal() || float.is_infinite() => format!("{float:?}"),
             _ => lane.to_string(),
         },
-        source => {
+        kind => {
             let operands = joined(instruction.operands.iter().map(|id| format!("%{id}")), ", ");
-            format!("{} {operands}", operation(source).unwrap_or_default())
+            format!("{} {operands}", operation(kind).unwrap_or_default())
         }
     }
 }
 
-fn operation(source: &Source) -> Option<String> {
-    Some(match source {
-        Source::Tile | Source::Load(_) | Source::Constant(_) => return None,
-        Source::Apply(Operation::Join(reducer)) => lower_case(reducer),
-        Source::Apply(operation) => lower_case(operation),
-        Source::Reduce(reducer) => format!("row {}", lower_case(reducer)),
-        Source::Lookup(_) => "lookup".into(),
+fn operation(kind: &InstructionKind) -> Option<String> {
+    Some(match kind {
+        InstructionKind::Tile | InstructionKind::Load(_) | InstructionKind::Constant(_) => {
+            return None;
+        }
+        InstructionKind::Apply(Operation::Join(reducer)) => lower_case(reducer),
+        InstructionKind::Apply(operation) => lower_case(operation),
+        InstructionKind::Reduce(reducer) => format!("row {}", lower_case(reducer)),
+        InstructionKind::Lookup(_) => "lookup".into(),
     })
 }
 

@@ -12,7 +12,7 @@ use super::symbolic_place::SymbolicPlace;
 use super::symbols::SymbolValues;
 use super::{Plan, display, loop_state};
 use crate::Context;
-use crate::kernels::memory::{Block, Memory, Place};
+use crate::kernels::memory::{Allocation, Memory, Place};
 use crate::kernels::team::Team;
 use crate::reference::{self, Rules};
 
@@ -90,22 +90,22 @@ impl Plan {
                 Action::Nothing => {}
                 Action::Kernel(kernel) => {
                     kernel
-                        .run(self.isa, &memory, run.team)
+                        .run(&mut memory, run.team)
                         .map_err(|problem| problem.at(&step.origin))?;
                 }
                 Action::Call { callee, operands, results } => {
-                    let operand = |place: &Place| match given(place.buffer) {
+                    let operand = |place: &Place| match given(place.buffer()) {
                         Some(whole)
-                            if place.view.len() == whole.len() && place.view.is_contiguous() =>
+                            if place.len() == whole.len() && place.view().is_contiguous() =>
                         {
-                            whole.reshaped(place.shape())
+                            Ok(whole.reshaped(place.shape()))
                         }
                         _ => memory.read(place),
                     };
-                    let operands = operands.iter().map(operand).collect();
+                    let operands = operands.iter().map(operand).collect::<Result<_>>()?;
                     let values = call(callee, operands, &mut self.regions, run)?;
                     for (place, value) in results.iter().zip(values) {
-                        memory.write(place, &value.cast(place.dtype))?;
+                        memory.write(place, &value.cast(place.dtype()))?;
                     }
                 }
             }
@@ -114,7 +114,7 @@ impl Plan {
 
         let output = |place: &SymbolicPlace| {
             let bytes = match (&results[place.buffer], given(place.buffer)) {
-                (Some(block), _) => Block::shared_bytes(block),
+                (Some(block), _) => Allocation::shared_bytes(block),
                 (None, whole) => whole.map(|whole| whole.bytes().clone()).unwrap_or_default(),
             };
             Tensor::from_bytes(place.dtype, &run.symbols.shape(&place.shape)?, bytes)
@@ -123,10 +123,10 @@ impl Plan {
     }
 }
 
-fn unshared(slot: &mut Option<Arc<Block>>, length: usize) -> Result<&mut [u8]> {
+fn unshared(slot: &mut Option<Arc<Allocation>>, length: usize) -> Result<&mut [u8]> {
     let block = match slot.take().and_then(Arc::into_inner) {
         Some(block) => block,
-        None => Block::new(length)?,
+        None => Allocation::new(length)?,
     };
     Ok(Arc::get_mut(slot.insert(Arc::new(block))).expect("it is new").as_mut())
 }

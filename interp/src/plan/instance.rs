@@ -10,18 +10,18 @@ use super::lifetimes::place_temporaries;
 use super::schedule::{Schedule, Storage};
 use super::symbols::SymbolValues;
 use super::weights::Weights;
-use crate::kernels::memory::Block;
+use crate::kernels::memory::Allocation;
 use crate::kernels::simd::Isa;
 
 /// A plan's kernels and memory for one choice of sizes.
 pub struct Instance {
     pub symbols: SymbolValues,
     pub actions: Vec<Action>,
-    pub temporaries: Block,
+    pub temporaries: Allocation,
     /// By buffer: its bytes within the block or the tensor that holds it.
     pub ranges: Vec<Range<usize>>,
     /// By buffer. A result's block is used again once the caller has let go of it.
-    pub results: Vec<Option<Arc<Block>>>,
+    pub results: Vec<Option<Arc<Allocation>>>,
 }
 
 impl Instance {
@@ -49,7 +49,7 @@ impl Instance {
             .steps
             .iter()
             .map(|step| binder.action(&step.work).map_err(|e| e.at(&step.origin)));
-        let (actions, temporaries) = (actions.collect::<Result<_>>()?, Block::new(length)?);
+        let (actions, temporaries) = (actions.collect::<Result<_>>()?, Allocation::new(length)?);
         let results = vec![None; buffers.len()];
         Ok(Instance { symbols: symbols.clone(), actions, temporaries, ranges, results })
     }

@@ -10,7 +10,7 @@ use tosalize_dialects::tosa::Opcode;
 use tosalize_dialects::{Graph, Node, Op, Result, Tensor, Value};
 
 use super::schedule::Scattered;
-use crate::kernels::memory::Block;
+use crate::kernels::memory::Allocation;
 use crate::reference::layout::scatter_into;
 
 /// The body with those tensors passed through unchanged, and with the indices and the updates of
@@ -51,7 +51,7 @@ pub fn run(
     scattered: &[Scattered],
     mut region: impl FnMut(usize, &[Tensor]) -> Result<Vec<Tensor>>,
 ) -> Result<Vec<Tensor>> {
-    let mut blocks: Vec<Option<Arc<Block>>> = vec![None; scattered.len()];
+    let mut blocks: Vec<Option<Arc<Allocation>>> = vec![None; scattered.len()];
     while region(0, &state)?[0].get(0).int() != 0 {
         let count = state.len();
         state = region(1, &state)?;
@@ -62,7 +62,7 @@ pub fn run(
             let mut block = exclusive(slot.take(), old)?;
             scatter_into(block.as_mut(), &change[0], &change[1])
                 .map_err(|problem| problem.about(Opcode::Scatter).at(&each.origin))?;
-            let bytes = Block::shared_bytes(slot.insert(Arc::new(block)));
+            let bytes = Allocation::shared_bytes(slot.insert(Arc::new(block)));
             state.insert(each.position, Tensor::from_bytes(dtype, &shape, bytes)?);
         }
     }
@@ -71,9 +71,9 @@ pub fn run(
 
 /// Memory with the contents of `tensor` that nothing else sees. After the first turn that is
 /// `block`, which holds them, unless the body has also passed them on elsewhere.
-fn exclusive(block: Option<Arc<Block>>, tensor: Tensor) -> Result<Block> {
+fn exclusive(block: Option<Arc<Allocation>>, tensor: Tensor) -> Result<Allocation> {
     let copy = |bytes: &[u8]| {
-        let mut block = Block::new(bytes.len())?;
+        let mut block = Allocation::new(bytes.len())?;
         block.as_mut().copy_from_slice(bytes);
         Ok(block)
     };

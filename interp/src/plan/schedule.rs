@@ -5,7 +5,7 @@
 use tosalize_dialects::{Constant, Dim, Guard, Node, Origin, Type};
 
 use super::symbolic_place::SymbolicPlace;
-use crate::kernels::program::Program;
+use crate::kernels::fused::FusedProgram;
 use crate::kernels::window::Combine;
 
 #[derive(Default)]
@@ -89,7 +89,7 @@ pub enum Work {
 /// A fused program. Its inputs and its output all have the shape of the loops.
 pub struct Loop {
     pub head: Option<Head>,
-    pub program: Program<SymbolicPlace>,
+    pub program: FusedProgram<SymbolicPlace>,
     pub output: SymbolicPlace,
     /// Whether the last axis has to stay as it is, for the head or for a reduction.
     pub by_rows: bool,

@@ -6,13 +6,13 @@ use super::bind::{Action, Binder};
 use super::lifetimes::{Arena, events, place_temporaries};
 use super::schedule::{Schedule, Storage};
 use super::symbols::SymbolValues;
-use crate::kernels::memory::{Block, Memory};
+use crate::kernels::memory::{Allocation, Memory};
 use crate::kernels::simd::Isa;
 use crate::kernels::team::Team;
 
 pub struct Weights {
     /// All the prepared buffers.
-    pub prepared: Block,
+    pub prepared: Allocation,
     /// By buffer: where a prepared one starts.
     pub offsets: Vec<usize>,
     /// By buffer: the constants that the runs read as they are.
@@ -30,7 +30,7 @@ impl Weights {
         }
         let spare =
             place_temporaries(setup, buffers, |buffer| symbols.bytes(buffer), &mut offsets)?;
-        let (mut prepared, mut spare) = (Block::new(kept.length)?, Block::new(spare)?);
+        let (mut prepared, mut spare) = (Allocation::new(kept.length)?, Allocation::new(spare)?);
 
         let force = |constants: &mut [Option<Tensor>], buffer: usize| {
             if let (Storage::Constant(constant), None) =
@@ -67,7 +67,7 @@ impl Weights {
             if let Action::Kernel(kernel) =
                 (Binder { symbols, isa, renumber }).action(&step.work)?
             {
-                kernel.run(isa, &memory.divided(parts.into_iter()), team)?;
+                kernel.run(&mut memory.divided(parts.into_iter()), team)?;
             }
             events.last.iter().for_each(|&buffer| constants[buffer] = None);
         }

@@ -2,7 +2,8 @@
 
 use std::arch::aarch64::*;
 
-use super::{Vector, methods};
+use super::methods::methods;
+use super::vector::Vector;
 
 #[derive(Clone, Copy)]
 pub struct Neon(float32x4_t);

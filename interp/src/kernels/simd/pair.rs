@@ -6,7 +6,8 @@
 //! A pair is for arithmetic. It may have more than [`MOST_LANES`](super::MOST_LANES), and then what
 //! works lane by lane, such as a partial load, does not compile.
 
-use super::Vector;
+use super::methods::methods;
+use super::vector::Vector;
 
 #[derive(Clone, Copy)]
 pub struct Pair<V>(V, V);
@@ -31,7 +32,7 @@ impl<V: Vector> Vector for Pair<V> {
         V::enter(work)
     }
 
-    super::methods! {
+    methods! {
         int(value: i32) -> Self = Pair(V::int(value), V::int(value));
         @unsafe load(from: *const i32) -> Self = Pair(V::load(from), V::load(from.add(V::LANES)));
         @unsafe load_i8(from: *const i8) -> Self = Pair(V::load_i8(from), V::load_i8(from.add(V::LANES)));

@@ -2,7 +2,8 @@
 
 use std::array::from_fn;
 
-use super::{Vector, methods};
+use super::methods::methods;
+use super::vector::Vector;
 
 #[derive(Clone, Copy)]
 pub struct Portable([f32; 4]);

@@ -2,7 +2,8 @@
 
 use std::arch::x86_64::*;
 
-use super::{Vector, methods, scatter};
+use super::methods::methods;
+use super::vector::{Vector, store_by_lane};
 
 pub fn has_avx2() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
@@ -33,6 +34,8 @@ impl Avx512 {
     /// [`Vector::fixed_point`] of the even lanes, with `nudge` added to each product.
     #[inline(always)]
     fn even_fixed_point(self, multiplier: Self, shift_less_one: Self, nudge: Option<Self>) -> Self {
+        // SAFETY: a value of this type shows that the processor has these instructions, which touch
+        // no memory.
         unsafe {
             let mut product = _mm512_mul_epi32(self.bits(), multiplier.bits());
             if let Some(nudge) = nudge {
@@ -59,6 +62,7 @@ impl Vector for Avx512 {
         fn enabled<R>(work: impl FnOnce() -> R) -> R {
             work()
         }
+        // SAFETY: this type is dispatched to only if `has_avx512`, which tests these features.
         unsafe { enabled(work) }
     }
 
@@ -165,6 +169,8 @@ impl Avx2 {
     #[inline(always)]
     fn wide_mul(self, other: Self) -> [Self; 2] {
         const ODD: i32 = 0b1010_1010;
+        // SAFETY: a value of this type shows that the processor has these instructions, which touch
+        // no memory.
         unsafe {
             let even = _mm256_mul_epi32(self.bits(), other.bits());
             let odd = _mm256_mul_epi32(self.odd_lanes(), other.odd_lanes());
@@ -187,6 +193,7 @@ impl Vector for Avx2 {
         fn enabled<R>(work: impl FnOnce() -> R) -> R {
             work()
         }
+        // SAFETY: this type is dispatched to only if `has_avx2`, which tests these features.
         unsafe { enabled(work) }
     }
 
@@ -206,11 +213,11 @@ impl Vector for Avx2 {
         };
         @unsafe store_first_i8(self, to: *mut i8, count: usize) = match count {
             8 => _mm_storeu_si64(to.cast(), self.low_bytes()),
-            _ => scatter(self, to, count),
+            _ => store_by_lane(self, to, count),
         };
         @unsafe store_first_i16(self, to: *mut i16, count: usize) = match count {
             8 => _mm_storeu_si128(to.cast(), self.low_halves()),
-            _ => scatter(self, to, count),
+            _ => store_by_lane(self, to, count),
         };
         prefetch(address: *const u8) = _mm_prefetch::<_MM_HINT_T1>(address.cast());
 

@@ -6,9 +6,8 @@ use tosalize_dialects::{DType, Node, Tensor};
 use super::elementwise::SymbolicProgram;
 use super::operator::{is_lane, reducers};
 use super::state::Planner;
-use crate::kernels::operation::Operation::{Equal, IntEqual, Select};
-use crate::kernels::program::Source;
-use crate::kernels::reduce::Reducer;
+use crate::kernels::fused::Operation::{Equal, IntEqual, Select};
+use crate::kernels::fused::{InstructionKind, Reducer};
 use crate::plan::schedule::{Loop, StepKind};
 use crate::plan::symbolic_place::SymbolicPlace;
 
@@ -30,7 +29,7 @@ impl Planner<'_> {
             .map(|place| self.load(&mut program, place));
         let x = program.decode(ty.dtype, x);
         let [_, max, _] = reducers(op, ty.dtype);
-        let maximum = program.push(Source::Reduce(max), &[x]);
+        let maximum = program.push(InstructionKind::Reduce(max), &[x]);
         let equal = if ty.dtype.is_float() { Equal } else { IntEqual };
         let (is_maximum, nowhere) =
             (program.apply(equal, &[x, maximum]), program.constant(i32::MAX));
@@ -39,7 +38,7 @@ impl Planner<'_> {
             let is_number = program.apply(Equal, &[x, x]);
             candidate = program.apply(Select, &[is_number, candidate, position]);
         }
-        let first = program.push(Source::Reduce(Reducer::IntMin), &[candidate]);
+        let first = program.push(InstructionKind::Reduce(Reducer::IntMin), &[candidate]);
         if op.ignores_nan() {
             // A row of nothing but NaN has no maximum.
             let (has_none, zero) =

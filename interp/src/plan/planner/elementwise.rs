@@ -7,13 +7,12 @@ use tosalize_dialects::tosa::{Opcode, TosaOp, choice};
 use tosalize_dialects::{DType, Graph, Node, Op, Scalar};
 
 use super::operator::{reducer, setting};
-use crate::kernels::operation::Operation::{self, *};
-use crate::kernels::program::{Id, Source};
-use crate::kernels::reduce::Reducer;
+use crate::kernels::fused::Operation::{self, *};
+use crate::kernels::fused::{Id, InstructionKind, Reducer};
 use crate::plan::symbolic_place::SymbolicPlace;
 use crate::reference::scale::with_flag;
 
-pub type SymbolicProgram = crate::kernels::program::Program<SymbolicPlace>;
+pub type SymbolicProgram = crate::kernels::fused::FusedProgram<SymbolicPlace>;
 
 pub fn lane_of(value: Scalar, dtype: DType) -> i32 {
     if dtype.is_float() { value.to_bits(dtype) as i32 } else { value.int() as i32 }
@@ -98,7 +97,9 @@ impl SymbolicProgram {
                 let entries = graph.constant(node.operands[1])?.tensor().ints();
                 let entries: &[i64; 256] = entries.first_chunk()?;
                 self.push(
-                    Source::Lookup(Box::new(std::array::from_fn(|i| entries[i ^ 128] as i32))),
+                    InstructionKind::Lookup(Box::new(std::array::from_fn(|i| {
+                        entries[i ^ 128] as i32
+                    }))),
                     &[x],
                 )
             }

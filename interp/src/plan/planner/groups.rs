@@ -8,7 +8,7 @@ use super::elementwise::SymbolicProgram;
 use super::fusion::{Granularity, Group, Member, Role};
 use super::operator::reducer;
 use super::state::Planner;
-use crate::kernels::program::{Id, Source};
+use crate::kernels::fused::{Id, InstructionKind};
 use crate::plan::schedule::{Loop, StepKind};
 use crate::plan::symbolic_place::SymbolicPlace;
 
@@ -89,7 +89,7 @@ impl Planner<'_> {
                 let reducer = reducer(op, result.dtype).expect("its role says that it reduces");
                 let row = operand(first, &graph.ty(first).shape, Granularity::Element);
                 let row = program.decode(result.dtype, row);
-                let total = program.push(Source::Reduce(reducer), &[row]);
+                let total = program.push(InstructionKind::Reduce(reducer), &[row]);
                 program.encode(result.dtype, total)
             }
             _ => operand(first, &graph.ty(first).shape, member.granularity),

@@ -6,7 +6,7 @@ use tosalize_dialects::{Dim, Node, Op};
 use super::elementwise::SymbolicProgram;
 use super::operator::{reducer, slides, zero_points};
 use super::state::Planner;
-use crate::kernels::program::{Id, Source};
+use crate::kernels::fused::{Id, InstructionKind};
 use crate::kernels::window::Combine;
 use crate::plan::schedule::{Head, StepKind, SymbolicSlide};
 use crate::plan::symbolic_place::count;
@@ -25,7 +25,8 @@ impl Planner<'_> {
         let Op::Tosa(op) = &node.op else { unreachable!("a head is a TOSA operator") };
         let (input, ty) = (self.place(node.operands[0]), &node.results[0]);
         let [input_zp, second_zp] = zero_points(self.graph, node).unwrap_or_default();
-        let (mut columns, mut result) = (ty.shape[ty.rank() - 1], program.push(Source::Tile, &[]));
+        let (mut columns, mut result) =
+            (ty.shape[ty.rank() - 1], program.push(InstructionKind::Tile, &[]));
         let pool = || {
             slides(
                 op,

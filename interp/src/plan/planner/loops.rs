@@ -2,7 +2,7 @@
 
 use super::elementwise::{SymbolicProgram, lane_of};
 use super::state::Planner;
-use crate::kernels::program::{Id, Source};
+use crate::kernels::fused::{Id, InstructionKind};
 use crate::plan::schedule::{Loop, StepKind, Storage, Work};
 use crate::plan::symbolic_place::{SymbolicPlace, common_refinement};
 
@@ -12,8 +12,8 @@ impl Planner<'_> {
         if let Some(lane) = self.splat(&place) {
             return program.constant(lane);
         }
-        let is_same = |source: &Source| matches!(*source, Source::Load(input) if program.inputs[input] == place);
-        let earlier = program.instructions.iter().position(|each| is_same(&each.source));
+        let is_same = |kind: &InstructionKind| matches!(*kind, InstructionKind::Load(input) if program.inputs[input] == place);
+        let earlier = program.instructions.iter().position(|each| is_same(&each.kind));
         earlier.unwrap_or_else(|| program.load(place))
     }
 

@@ -3,7 +3,7 @@
 use tosalize_dialects::tosa::{Opcode, TosaOp};
 use tosalize_dialects::{DType, Dim, Graph, Node, Op, Scalar};
 
-use crate::kernels::reduce::Reducer;
+use crate::kernels::fused::Reducer;
 use crate::plan::schedule::SymbolicSlide;
 
 /// Whether loops can compute on the type.

@@ -9,8 +9,7 @@ use tosalize_dialects::{DType, Dim, Node, Tensor};
 use super::elementwise::SymbolicProgram;
 use super::operator::{is_lane, slides, zero_points};
 use super::state::{Planner, Staging};
-use crate::kernels::operation::Operation;
-use crate::kernels::program::{Id, Source};
+use crate::kernels::fused::{Id, InstructionKind, Operation};
 use crate::kernels::simd::MOST_LANES;
 use crate::plan::schedule::{Head, Loop, StepKind, SymbolicSlide, Work};
 use crate::plan::symbolic_place::{SymbolicPlace, count};
@@ -178,8 +177,10 @@ impl Planner<'_> {
                 )
             });
             let mut program = SymbolicProgram::default();
-            let sums =
-                program.push(if head.is_some() { Source::Tile } else { Source::Constant(0) }, &[]);
+            let sums = program.push(
+                if head.is_some() { InstructionKind::Tile } else { InstructionKind::Constant(0) },
+                &[],
+            );
             let sums = self.add_bias(node, &output.shape, &mut program, sums);
             program.encode(ty.dtype, sums);
             self.fused(StepKind::TransposeConv2d, Loop { head, program, output, by_rows: true });

@@ -6,7 +6,7 @@ use tosalize_dialects::{DType, Dim, Node, Tensor};
 use super::elementwise::SymbolicProgram;
 use super::operator::is_lane;
 use super::state::Planner;
-use crate::kernels::operation::Operation;
+use crate::kernels::fused::Operation;
 use crate::plan::schedule::{StepKind, Work};
 use crate::plan::symbolic_place::{SymbolicPlace, count};
 use crate::reference::resample::Sample;

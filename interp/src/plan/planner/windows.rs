@@ -5,7 +5,7 @@ use tosalize_dialects::{DType, Node};
 
 use super::operator::slides;
 use super::state::{Planner, Staging};
-use crate::kernels::operation::Operation;
+use crate::kernels::fused::Operation;
 use crate::kernels::window::Combine;
 use crate::plan::schedule::{Head, SymbolicSlide};
 use crate::plan::symbolic_place::SymbolicPlace;

@@ -1,7 +1,7 @@
 //! Joins many values into one.
 
-use super::machine::Stream;
-use super::simd::Vector;
+use crate::kernels::memory::LaneRows;
+use crate::kernels::simd::Vector;
 
 /// A way to join two values that can also join many.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +18,7 @@ pub enum Reducer {
 }
 
 impl Reducer {
-    pub(super) fn identity(self) -> i32 {
+    pub fn identity(self) -> i32 {
         let float = |value: f32| value.to_bits() as i32;
         match self {
             Reducer::Sum => float(-0.0),
@@ -32,8 +32,12 @@ impl Reducer {
         }
     }
 
+    pub fn takes_floats(self) -> bool {
+        !matches!(self, Reducer::IntSum | Reducer::IntMax | Reducer::IntMin)
+    }
+
     #[inline(always)]
-    pub(super) fn join<V: Vector>(self, a: V, b: V) -> V {
+    pub fn join<V: Vector>(self, a: V, b: V) -> V {
         match self {
             Reducer::Sum => a.add(b),
             Reducer::Product => a.mul(b),
@@ -48,15 +52,20 @@ impl Reducer {
     }
 
     /// Joins the dense lanes of each row of a tile, and writes the results side by side.
+    ///
+    /// # Safety
+    ///
+    /// `from` must be valid for reading `shape`, and `to` for writing a lane for each row.
     pub(super) unsafe fn reduce_rows<V: Vector>(
         self,
-        from: Stream,
+        from: LaneRows,
         shape: [usize; 2],
         to: *mut i32,
     ) {
         macro_rules! choose {
             ($($name:ident)+) => {
                 match self {$(
+                    // SAFETY: the contracts are the same.
                     Reducer::$name => V::enter(#[inline(always)] move || unsafe { Reducer::$name.rows::<V>(from, shape, to) }),
                 )+}
             };
@@ -64,14 +73,19 @@ impl Reducer {
         choose!(Sum Product Max Min MaxIgnoringNan MinIgnoringNan IntSum IntMax IntMin);
     }
 
+    /// # Safety
+    ///
+    /// As for [`Reducer::reduce_rows`].
     #[inline(always)]
-    unsafe fn rows<V: Vector>(self, from: Stream, [rows, length]: [usize; 2], to: *mut i32) {
+    unsafe fn rows<V: Vector>(self, from: LaneRows, [rows, length]: [usize; 2], to: *mut i32) {
         const CHAINS: usize = 4;
         let (identity, tail) = (V::int(self.identity()), length % V::LANES);
         let in_tail = V::from_fn(|lane| lane as i32).int_less(V::int(tail as i32));
         for row in 0..rows {
+            // SAFETY: a whole vector is loaded only where it ends within `length`, and the last
+            // load takes just the `tail`. One lane is written for each row.
             unsafe {
-                let start = from.start.cast::<i32>().offset(row as isize * from.pitch);
+                let start = from.start.offset(row as isize * from.pitch);
                 let (mut totals, mut column) = ([identity; CHAINS], 0);
                 while column + CHAINS * V::LANES <= length {
                     for total in &mut totals {

@@ -1,31 +1,52 @@
 //! GATHER, which reads only the rows that it needs.
 
-use tosalize_dialects::Result;
+use tosalize_dialects::{DType, Result};
 
-use super::copy::Matrix;
-use super::memory::{Memory, Place, distance};
-use super::simd::Vector;
-use super::team::Team;
+use super::matrix::Matrix;
+use crate::kernels::check::{require, require_sizes};
+use crate::kernels::memory::{Memory, Place};
+use crate::kernels::simd::Vector;
+use crate::kernels::team::Team;
 use crate::reference::layout::checked_index;
 
 const TASK_ELEMENTS: usize = 1 << 13;
 
 pub struct Gather {
-    pub values: Place,
-    pub indices: Place,
-    pub output: Place,
+    /// `[batch, rows, width]`.
+    values: Place,
+    /// `[batch, count]` of i32.
+    indices: Place,
+    /// `[batch, count, width]`.
+    output: Place,
 }
 
 impl Gather {
-    /// Whether the sizes of the operands fit one another.
-    pub(super) fn is_consistent(&self) -> bool {
-        let (values, indices) = (self.values.shape(), self.indices.shape());
-        values[0] == indices[0] && self.output.shape() == [indices[0], indices[1], values[2]]
+    pub fn new(values: Place, indices: Place, output: Place) -> Result<Gather> {
+        let ([batch, _, width], [index_batch, count]) = (values.sizes()?, indices.sizes()?);
+        require_sizes(batch == index_batch && output.shape() == [batch, count, width])?;
+        require(indices.dtype() == DType::I32, "indices of i32")?;
+        require(values.dtype() == output.dtype(), "one element type on both sides of a copy")?;
+        require(output.has_distinct_elements(), "an output without repeated elements")?;
+        Ok(Gather { values, indices, output })
     }
 
-    pub(super) unsafe fn run<V: Vector>(&self, memory: &Memory, team: &Team) -> Result<()> {
-        let (values, indices) = (&self.values.view, &self.indices.view);
+    pub fn reads(&self) -> [&Place; 2] {
+        [&self.values, &self.indices]
+    }
+
+    pub fn output(&self) -> &Place {
+        &self.output
+    }
+
+    /// Fails, before it writes anything, if an index is out of range.
+    ///
+    /// # Safety
+    ///
+    /// The memory must admit this kernel.
+    pub unsafe fn run<V: Vector>(&self, memory: &Memory, team: &Team) -> Result<()> {
+        let (values, indices) = (self.values.view(), self.indices.view());
         let (batches, rows, width) = (indices.shape[0], indices.shape[1], self.output.shape()[2]);
+        // SAFETY: it is called only with a batch and a row of the indices, which are i32.
         let index = |batch: usize, row: usize| unsafe {
             let skipped = batch as isize * indices.strides[0] + row as isize * indices.strides[1];
             memory.start::<i32>(&self.indices).offset(skipped).read()
@@ -35,9 +56,9 @@ impl Gather {
                 .try_for_each(|row| checked_index(index(batch, row), values.shape[1]).map(drop))?;
         }
         if width == 1 {
-            // SAFETY: the caller has checked the places, and the indices are in range.
+            // SAFETY: the values have the type of the output, and the indices were just checked.
             unsafe {
-                match self.output.dtype.size() {
+                match self.output.dtype().size() {
                     1 => self.pick_elements::<u8>(memory, team),
                     2 => self.pick_elements::<u16>(memory, team),
                     4 => self.pick_elements::<u32>(memory, team),
@@ -46,14 +67,14 @@ impl Gather {
             }
             return Ok(());
         }
-        let (size, together) = (self.output.dtype.size(), TASK_ELEMENTS.div_ceil(width));
+        let (size, together) = (self.output.dtype().size(), TASK_ELEMENTS.div_ceil(width));
         team.for_each((batches * rows).div_ceil(together), &|task, _| {
             let (mut batch, mut row) = (task * together / rows, task * together % rows);
             for _ in 0..together.min(batches * rows - task * together) {
                 let line = |place: &Place, row: usize| {
-                    let strides = [place.view.strides[1], place.view.strides[2]];
+                    let strides = [place.strides()[1], place.strides()[2]];
                     Matrix { start: memory.start(place), strides }.at(
-                        distance(&place.view, 1, batch),
+                        place.distance(1, batch),
                         row,
                         0,
                         size,
@@ -61,6 +82,9 @@ impl Gather {
                 };
                 let (from, to) =
                     (line(&self.values, index(batch, row) as usize), line(&self.output, row));
+                // SAFETY: the index was checked, and cannot have changed since the output lies
+                // apart. Both rows have `width` elements of one type, and only this task has this
+                // row of the output.
                 unsafe { from.copy_to::<V>(to, [1, width], size) };
                 (batch, row) = if row + 1 == rows { (batch + 1, 0) } else { (batch, row + 1) };
             }
@@ -72,23 +96,24 @@ impl Gather {
     ///
     /// # Safety
     ///
-    /// The places must lie inside `memory`, with elements of the size of `T`, and each index must
-    /// be in range.
+    /// The memory must admit this kernel, whose elements must have the size of `T`, and each index
+    /// must be in range.
     unsafe fn pick_elements<T>(&self, memory: &Memory, team: &Team) {
         let (batches, rows) = (self.indices.shape()[0], self.indices.shape()[1]);
         let [values, indices, output] =
-            [&self.values, &self.indices, &self.output].map(|place| &place.view.strides[..2]);
+            [&self.values, &self.indices, &self.output].map(|place| &place.strides()[..2]);
         team.for_each((batches * rows).div_ceil(TASK_ELEMENTS), &|task, _| {
             let (from, to) = (memory.start::<T>(&self.values), memory.start::<T>(&self.output));
             let positions = memory.start::<i32>(&self.indices);
             let elements = task * TASK_ELEMENTS..(batches * rows).min((task + 1) * TASK_ELEMENTS);
             for batch in elements.start / rows..elements.end.div_ceil(rows) {
                 let first = batch * rows;
-                let own_rows = elements.start.max(first) - first..rows.min(elements.end - first);
+                let task_rows = elements.start.max(first) - first..rows.min(elements.end - first);
                 let at =
                     |strides: &[isize], row: isize| batch as isize * strides[0] + row * strides[1];
-                for row in own_rows.map(|row| row as isize) {
-                    // SAFETY: each offset is that of an element of its place.
+                for row in task_rows.map(|row| row as isize) {
+                    // SAFETY: the batch, the row and the index are inside their places, and only
+                    // this task has this element of the output.
                     unsafe {
                         let index = positions.offset(at(indices, row)).read() as isize;
                         to.offset(at(output, row)).write(from.offset(at(values, index)).read());

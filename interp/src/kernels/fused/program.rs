@@ -1,14 +1,17 @@
 //! Fused elementwise programs: straight-line code in which each instruction defines one value.
 #![deny(unsafe_code)]
 
+use tosalize_dialects::Result;
+
 use super::operation::Operation;
-use super::reduce::Reducer;
+use super::reducer::Reducer;
+use crate::kernels::check::require;
 
 /// The position of an instruction, which stands for its value.
 pub type Id = usize;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Source {
+pub enum InstructionKind {
     /// The sums of the kernel whose epilogue this is.
     Tile,
     /// One of the program's inputs.
@@ -23,48 +26,74 @@ pub enum Source {
 
 #[derive(Clone, Debug)]
 pub struct Instruction {
-    pub source: Source,
+    pub kind: InstructionKind,
     pub operands: Vec<Id>,
+}
+
+impl Instruction {
+    pub fn constant(&self) -> Option<i32> {
+        if let InstructionKind::Constant(lane) = self.kind { Some(lane) } else { None }
+    }
 }
 
 /// Every input has as many elements as the loops around the program have iterations.
 #[derive(Clone, Debug)]
-pub struct Program<Input> {
+pub struct FusedProgram<Input> {
     pub instructions: Vec<Instruction>,
     pub inputs: Vec<Input>,
 }
 
-impl<Input> Default for Program<Input> {
+impl<Input> Default for FusedProgram<Input> {
     fn default() -> Self {
-        Program { instructions: vec![], inputs: vec![] }
+        FusedProgram { instructions: vec![], inputs: vec![] }
     }
 }
 
-impl<Input: Clone> Program<Input> {
-    pub fn with_inputs<Other>(&self, inputs: Vec<Other>) -> Program<Other> {
-        Program { instructions: self.instructions.clone(), inputs }
+impl<Input: Clone> FusedProgram<Input> {
+    pub fn with_inputs<Other>(&self, inputs: Vec<Other>) -> FusedProgram<Other> {
+        FusedProgram { instructions: self.instructions.clone(), inputs }
     }
 
-    pub fn push(&mut self, source: Source, operands: &[Id]) -> Id {
-        self.instructions.push(Instruction { source, operands: operands.to_vec() });
+    pub fn push(&mut self, kind: InstructionKind, operands: &[Id]) -> Id {
+        self.instructions.push(Instruction { kind, operands: operands.to_vec() });
         self.instructions.len() - 1
     }
 
     pub fn load(&mut self, place: Input) -> Id {
         self.inputs.push(place);
-        self.push(Source::Load(self.inputs.len() - 1), &[])
+        self.push(InstructionKind::Load(self.inputs.len() - 1), &[])
     }
 
     pub fn constant(&mut self, lane: i32) -> Id {
-        self.push(Source::Constant(lane), &[])
+        self.push(InstructionKind::Constant(lane), &[])
     }
 
     pub fn apply(&mut self, operation: Operation, operands: &[Id]) -> Id {
-        self.push(Source::Apply(operation), operands)
+        self.push(InstructionKind::Apply(operation), operands)
+    }
+
+    /// Checks that there is a result, and that each instruction reads only what exists before it.
+    pub(super) fn check(&self) -> Result<()> {
+        let is_well_formed = |(id, Instruction { kind, operands }): (Id, &Instruction)| {
+            let has_its_operands = match *kind {
+                InstructionKind::Tile | InstructionKind::Constant(_) => operands.is_empty(),
+                InstructionKind::Load(input) => operands.is_empty() && input < self.inputs.len(),
+                InstructionKind::Reduce(_) | InstructionKind::Lookup(_) => operands.len() == 1,
+                InstructionKind::Apply(_) => (1..=3).contains(&operands.len()),
+            };
+            has_its_operands && operands.iter().all(|&operand| operand < id)
+        };
+        let holds = self.instructions.iter().enumerate().all(is_well_formed);
+        require(holds && !self.instructions.is_empty(), "a well-formed program")
+    }
+
+    /// The instruction that gives the sums of another kernel, if there is one.
+    pub(super) fn tile(&self) -> Option<Id> {
+        self.instructions.iter().position(|each| each.kind == InstructionKind::Tile)
     }
 
     pub fn reduces(&self) -> bool {
-        self.instructions.iter().any(|each| matches!(each.source, Source::Reduce(_)))
+        self.instructions.iter().any(|each| matches!(each.kind, InstructionKind::Reduce(_)))
     }
 
     /// The instructions that read a value, once for each operand.
@@ -90,11 +119,11 @@ impl<Input: Clone> Program<Input> {
         }
         let (mut kept, mut moved) = (Self::default(), vec![0; result + 1]);
         for id in (0..=result).filter(|&id| needed[id]) {
-            let Instruction { source, operands } = &self.instructions[id];
+            let Instruction { kind, operands } = &self.instructions[id];
             let operands: Vec<_> = operands.iter().map(|&operand| moved[operand]).collect();
-            moved[id] = match source {
-                &Source::Load(input) => kept.load(self.inputs[input].clone()),
-                _ => kept.push(source.clone(), &operands),
+            moved[id] = match kind {
+                &InstructionKind::Load(input) => kept.load(self.inputs[input].clone()),
+                _ => kept.push(kind.clone(), &operands),
             };
         }
         kept
@@ -102,14 +131,15 @@ impl<Input: Clone> Program<Input> {
 
     /// Moves each clamp of a RESCALE into the saturation that that does anyway.
     #[must_use]
-    pub fn combined(mut self) -> Self {
+    pub(super) fn combined(mut self) -> Self {
         let last = self.instructions.len() - 1;
         for id in 0..=last {
-            if let Source::Apply(Operation::IntClamp(low, high)) = self.instructions[id].source
+            if let InstructionKind::Apply(Operation::IntClamp(low, high)) =
+                self.instructions[id].kind
                 && let operand = self.instructions[id].operands[0]
                 && let mut scaling = self.instructions[operand].clone()
-                && let Source::Apply(Operation::Rescale { min, max, zero_point, .. }) =
-                    &mut scaling.source
+                && let InstructionKind::Apply(Operation::Rescale { min, max, zero_point, .. }) =
+                    &mut scaling.kind
                 && self.readers(operand).len() == 1
             {
                 [*min, *max] =

@@ -1,14 +1,9 @@
-//! Copies one strided view to another.
+//! Copies and transposes elements that lie in rows and columns.
 
-use tosalize_dialects::strided::collapse_together;
+use crate::kernels::simd::{MOST_LANES, Vector};
 
-use super::memory::{Memory, Place, distance};
-use super::simd::{MOST_LANES, Vector};
-use super::team::Team;
-
-const TASK_ELEMENTS: usize = 1 << 14;
 /// The side of the squares in which a matrix is transposed.
-const SQUARE: usize = 16;
+pub const SQUARE: usize = 16;
 
 /// Longer rows of lanes are left to the system's copy.
 const SHORT_ROW: usize = 256;
@@ -16,63 +11,9 @@ const SHORT_ROW: usize = 256;
 /// With fewer rows or columns, single elements are moved faster than vectors.
 const NARROW: usize = 8;
 
-pub struct Transfer {
-    /// Both have the same shape, with two axes or more.
-    pub from: Place,
-    pub to: Place,
-}
-
-impl Transfer {
-    /// The places must have the same shape.
-    pub fn new(from: &Place, to: &Place) -> Transfer {
-        let mut views = collapse_together(&[from.view.clone(), to.view.clone()]);
-        for view in &mut views {
-            while view.shape.len() < 2 {
-                view.shape.insert(0, 1);
-                view.strides.insert(0, 0);
-            }
-        }
-        // The last two axes should be those along which the two sides are dense.
-        let mut order: Vec<_> = (0..views[0].shape.len()).collect();
-        let last = order.len() - 1;
-        if let Some(dense) =
-            views.iter().find_map(|view| view.strides[..last].iter().position(|&s| s == 1))
-        {
-            order[dense..last].rotate_left(1);
-        }
-        Transfer {
-            from: from.with_view(views[0].transposed(&order)),
-            to: to.with_view(views[1].transposed(&order)),
-        }
-    }
-
-    pub(super) unsafe fn run<V: Vector>(&self, memory: &Memory, team: &Team) {
-        let (to, size) = (&self.to.view, self.to.dtype.size());
-        let outer = to.shape.len() - 2;
-        let [rows, columns] = [to.shape[outer], to.shape[outer + 1]];
-        let width = columns.min(TASK_ELEMENTS / rows.min(SQUARE));
-        let height = rows.min((TASK_ELEMENTS / width).next_multiple_of(SQUARE));
-        let (down, across) = (rows.div_ceil(height), columns.div_ceil(width));
-        let (parts, together) =
-            (to.len() / (rows * columns) * down * across, TASK_ELEMENTS.div_ceil(height * width));
-        team.for_each(parts.div_ceil(together), &|task, _| {
-            for part in task * together..parts.min((task + 1) * together) {
-                let (row, column) = (part / across % down * height, part % across * width);
-                let matrix = |place: &Place| {
-                    let strides = [place.view.strides[outer], place.view.strides[outer + 1]];
-                    let whole = Matrix { start: memory.start(place), strides };
-                    whole.at(distance(&place.view, outer, part / across / down), row, column, size)
-                };
-                let shape = [height.min(rows - row), width.min(columns - column)];
-                unsafe { matrix(&self.from).copy_to::<V>(matrix(&self.to), shape, size) };
-            }
-        });
-    }
-}
-
 /// Elements in rows and columns.
 #[derive(Clone, Copy)]
-pub(super) struct Matrix {
+pub struct Matrix {
     pub start: *mut u8,
     pub strides: [isize; 2],
 }
@@ -84,7 +25,14 @@ impl Matrix {
         Matrix { start: self.start.wrapping_offset(elements * size as isize), ..self }
     }
 
+    /// # Safety
+    ///
+    /// `size` must be 1, 2, 4 or 8. Both sides must have `shape` aligned elements of that size,
+    /// those of `to` writable. The sides may not overlap, and no other thread may use `to` or write
+    /// this side.
     pub unsafe fn copy_to<V: Vector>(self, to: Matrix, shape: [usize; 2], size: usize) {
+        // SAFETY: each arm takes elements of `size` bytes, and has tested the strides that it
+        // needs. Transposing both sides and the shape names the same elements.
         unsafe {
             match size {
                 1 => self.copy_as::<u8>(to, shape),
@@ -117,10 +65,13 @@ impl Matrix {
         self.at(0, row, column, 4).start.cast()
     }
 
-    /// The rows of both sides are dense.
+    /// # Safety
+    ///
+    /// As for [`Matrix::copy_to`] of lanes, and the rows of both sides must be dense.
     unsafe fn copy_lanes<V: Vector>(self, to: Matrix, [rows, columns]: [usize; 2]) {
         V::enter(
             #[inline(always)]
+            // SAFETY: `count` ends each vector with its row, which is dense.
             move || unsafe {
                 for row in 0..rows {
                     for column in (0..columns).step_by(V::LANES) {
@@ -133,10 +84,15 @@ impl Matrix {
         );
     }
 
-    /// The columns of this side and the rows of the other are dense.
+    /// # Safety
+    ///
+    /// As for [`Matrix::copy_to`] of lanes, and the columns of this side and the rows of the other
+    /// must be dense.
     unsafe fn transpose<V: Vector>(self, to: Matrix, [rows, columns]: [usize; 2]) {
         V::enter(
             #[inline(always)]
+            // SAFETY: `height` and `width` end each vector with the matrix. Past the last column,
+            // that one is read again and is not stored.
             move || unsafe {
                 for column in (0..columns).step_by(V::LANES) {
                     for row in (0..rows).step_by(V::LANES) {
@@ -164,10 +120,15 @@ impl Matrix {
         );
     }
 
+    /// # Safety
+    ///
+    /// As for [`Matrix::copy_to`], with the size of `T`.
     unsafe fn copy_as<T: Copy>(self, to: Matrix, [rows, columns]: [usize; 2]) {
         let at = |matrix: Matrix, row, column| {
             matrix.at(0, row, column, size_of::<T>()).start.cast::<T>()
         };
+        // SAFETY: every arm stays below `rows` and `columns`, and takes a row as a whole only where
+        // its stride is one.
         unsafe {
             match [self.strides[1], to.strides[1]] {
                 _ if columns < NARROW && rows > columns => {

@@ -5,11 +5,17 @@
 
 use std::ops::Range;
 
-use super::epilogue::{Rows, Sink};
-
-use super::simd::Vector;
+use crate::kernels::fused::Sink;
+use crate::kernels::memory::LaneRows;
+use crate::kernels::simd::Vector;
 
 /// Some rows of the left side, by part of one panel.
+///
+/// It is *valid* if all of this holds:
+///
+/// - `addresses` has a multiple of `rows` entries, and each can be read at every lane of `depth`.
+/// - `weights` has a row for each tap and lane of depth: the columns, filled up to whole vectors.
+/// - `earlier` has `rows` such rows, and the sink is valid for the rows and the columns.
 pub struct Strip<'a> {
     /// For each tap, the address of each row.
     pub addresses: &'a [*const i32],
@@ -19,7 +25,7 @@ pub struct Strip<'a> {
     pub weights: *const i32,
     pub columns: usize,
     /// The sums over the earlier parts of the panel.
-    pub earlier: Option<Rows>,
+    pub earlier: Option<LaneRows>,
     pub sink: &'a Sink,
     /// Bytes that the next strip needs, to be fetched during this one.
     pub upcoming: Range<*const u8>,
@@ -32,6 +38,10 @@ pub fn block_rows<V: Vector>(vectors: usize) -> usize {
 
 impl Strip<'_> {
     /// Lanes are floats if `FLOAT`, and otherwise pairs of `i16`.
+    ///
+    /// # Safety
+    ///
+    /// The strip must be valid for vectors of `V`.
     pub unsafe fn multiply<V: Vector, const FLOAT: bool>(&self) {
         let vectors = self.columns.div_ceil(V::LANES);
         // Blocks of nearly equal height are faster than full ones and a small remainder.
@@ -46,9 +56,10 @@ impl Strip<'_> {
                 ($($vectors:literal: $($height:literal)+;)+) => {
                     match (vectors, height) {
                         _ if rows.is_empty() => ahead,
-                        $($(($vectors, $height) if const { $vectors <= V::PANEL } => unsafe {
-                            self.blocks::<V, FLOAT, $height, $vectors>(rows, ahead, step)
-                        },)+)+
+                        $($(($vectors, $height) if const { $vectors <= V::PANEL } => {
+                            // SAFETY: the rows are whole blocks of this height and these vectors.
+                            unsafe { self.blocks::<V, FLOAT, $height, $vectors>(rows, ahead, step) }
+                        })+)+
                         _ => unreachable!("no block has {height} rows of {vectors} vectors"),
                     }
                 };
@@ -63,6 +74,11 @@ impl Strip<'_> {
     }
 
     /// Prefetches from `ahead` on, `step` bytes a turn, and returns how far that got.
+    ///
+    /// # Safety
+    ///
+    /// The strip must be valid, and its columns must take `C` vectors. `rows` must be a multiple of
+    /// `R` of its rows.
     unsafe fn blocks<V: Vector, const FLOAT: bool, const R: usize, const C: usize>(
         &self,
         rows: Range<usize>,
@@ -71,6 +87,9 @@ impl Strip<'_> {
     ) -> *const u8 {
         V::enter(
             #[inline(always)]
+            // SAFETY: each block is `R` of the strip's rows, so each tap has that many addresses from
+            // `tap` on. `weights` moves by one of its rows for each tap and lane. A prefetch may
+            // have any address.
             move || unsafe {
                 let (first, length) = (self.depth.start, self.depth.len());
                 for row in rows.step_by(R) {

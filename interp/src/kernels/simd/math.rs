@@ -5,7 +5,7 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
-use super::simd::Vector;
+use super::vector::Vector;
 
 /// ln 2 in two parts, the first short enough that its product with an exponent is exact.
 const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];

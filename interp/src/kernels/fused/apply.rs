@@ -1,80 +1,10 @@
-//! What a fused program can do to lanes. A lane holds an `f32`, an integer with its sign extended,
-//! a bool as 0 or 1, or the bits of an f16 or a bf16.
+//! Computes each operation on a block of vectors.
 
-use super::machine::{BLOCK, HalfBlock, Operand, Operands, block, load};
-use super::math;
-use super::reduce::Reducer;
-use super::simd::Vector;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Operation {
-    Add,
-    Sub,
-    Mul,
-    /// The second operand less the first.
-    SubFrom,
-    Join(Reducer),
-    /// Keeps NaN.
-    Clamp(f32, f32),
-    Equal,
-    Greater,
-    GreaterEqual,
-    Ceil,
-    Floor,
-    Reciprocal,
-    Rsqrt,
-    Exp,
-    Log,
-    Sigmoid,
-    Tanh,
-    Erf,
-    Sin,
-    Cos,
-    Pow,
-    IntAdd,
-    IntSub,
-    IntMul,
-    IntAbs,
-    IntClamp(i32, i32),
-    IntEqual,
-    IntGreater,
-    IntGreaterEqual,
-    And,
-    Or,
-    Xor,
-    Clz,
-    /// An amount outside 0 to 31 shifts every bit out, here and in the next two.
-    ShiftLeft,
-    ShiftRight,
-    ShiftRightLogical,
-    /// Extends the sign of this many low bits.
-    Wrap(u32),
-    /// Takes a value, a multiplier and a shift. The bounds apply before the zero point is added.
-    Rescale {
-        double_round: bool,
-        min: i32,
-        max: i32,
-        zero_point: i32,
-    },
-    Select,
-    ToFloat,
-    ToInt,
-    FromF16,
-    ToF16,
-    ToBf16,
-}
-
-impl Operation {
-    /// The operation that does the same with its two operands exchanged, if there is one.
-    pub(super) fn swapped(self) -> Option<Operation> {
-        use Operation::*;
-        match self {
-            Add | Mul | Equal | IntAdd | IntMul | IntEqual | And | Or | Xor => Some(self),
-            Sub => Some(SubFrom),
-            _ => None,
-        }
-    }
-}
+use super::block::{Arguments, BLOCK, HalfBlock, block, load};
+use super::code::Argument;
+use super::operation::Operation;
+use super::reducer::Reducer;
+use crate::kernels::simd::{Vector, math};
 
 #[inline(always)]
 pub(super) fn clamp<V: Vector>(x: V, min: f32, max: f32) -> V {
@@ -96,11 +26,15 @@ fn on_floats(each: fn(f32, f32) -> f32) -> impl Fn(i32, i32) -> i32 {
 }
 
 /// The first operand is `block`.
+///
+/// # Safety
+///
+/// The arguments must be valid for blocks of `V`.
 #[inline(always)]
 pub(super) unsafe fn apply<V: Vector>(
     operation: &Operation,
     block: [V; BLOCK],
-    operands: &Operands,
+    arguments: &Arguments,
 ) -> [V; BLOCK] {
     macro_rules! map {
         (|$a:ident| $result:expr) => {
@@ -110,13 +44,14 @@ pub(super) unsafe fn apply<V: Vector>(
             })
         };
         (|$a:ident, $b:ident| $result:expr) => {
-            match operands.others[0] {
-                Operand::Constant(lane) => {
+            match arguments.others[0] {
+                Argument::Constant(lane) => {
                     let $b = V::int(lane);
                     map!(|$a| $result)
                 }
-                Operand::Slot(slot) => {
-                    let second: [V; BLOCK] = unsafe { load(operands.address(slot)) };
+                Argument::Slot(slot) => {
+                    // SAFETY: the slot of a valid argument holds a block.
+                    let second: [V; BLOCK] = unsafe { load(arguments.address(slot)) };
                     block!(|index| {
                         let ($a, $b) = (block[index], second[index]);
                         $result
@@ -125,8 +60,10 @@ pub(super) unsafe fn apply<V: Vector>(
             }
         };
         (|$a:ident, $b:ident, $c:ident| $result:expr) => {{
-            let [second, third]: [[V; BLOCK]; 2] =
-                unsafe { [operands.read(operands.others[0]), operands.read(operands.others[1])] };
+            // SAFETY: the slot of a valid argument holds a block.
+            let [second, third]: [[V; BLOCK]; 2] = unsafe {
+                [arguments.read(arguments.others[0]), arguments.read(arguments.others[1])]
+            };
             block!(|index| {
                 let ($a, $b, $c) = (block[index], second[index], third[index]);
                 $result
@@ -135,14 +72,22 @@ pub(super) unsafe fn apply<V: Vector>(
     }
     macro_rules! long {
         (|$x:ident, $index:pat_param| $result:expr) => {
+            // SAFETY: the arguments are valid, and `$result` reads them only at the index of a half.
             unsafe {
-                operands.by_half(
+                arguments.by_half(
                     block,
                     #[cfg_attr(not(debug_assertions), inline(always))]
                     |$x: HalfBlock<V>, $index| $result,
                 )
             }
         };
+    }
+    macro_rules! scalar {
+        ($each:expr) => {{
+            let each = $each;
+            // SAFETY: the arguments are valid.
+            unsafe { arguments.by_lane(block, each) }
+        }};
     }
     use Operation::*;
     match *operation {
@@ -169,9 +114,9 @@ pub(super) unsafe fn apply<V: Vector>(
         Sigmoid => long!(|x, _| math::sigmoid(x)),
         Tanh => long!(|x, _| math::tanh(x)),
         Erf => long!(|x, _| math::erf(x)),
-        Sin => unsafe { operands.by_lane(block, on_floats(|x, _| libm::sinf(x))) },
-        Cos => unsafe { operands.by_lane(block, on_floats(|x, _| libm::cosf(x))) },
-        Pow => unsafe { operands.by_lane(block, on_floats(libm::powf)) },
+        Sin => scalar!(on_floats(|x, _| libm::sinf(x))),
+        Cos => scalar!(on_floats(|x, _| libm::cosf(x))),
+        Pow => scalar!(on_floats(libm::powf)),
         IntAdd | Join(Reducer::IntSum) => map!(|a, b| a.int_add(b)),
         IntSub => map!(|a, b| a.int_sub(b)),
         IntMul => map!(|a, b| a.int_mul(b)),
@@ -183,21 +128,19 @@ pub(super) unsafe fn apply<V: Vector>(
         And => map!(|a, b| a.and(b)),
         Or => map!(|a, b| a.or(b)),
         Xor => map!(|a, b| a.xor(b)),
-        Clz => unsafe { operands.by_lane(block, |x, _| x.leading_zeros() as i32) },
+        Clz => scalar!(|x: i32, _| x.leading_zeros() as i32),
         ShiftLeft => {
             map!(|a, b| V::select(is_shift(b), a.shift_left(b.and(V::int(31))), V::int(0)))
         }
         ShiftRight => map!(|a, b| a.shift_right(V::select(is_shift(b), b, V::int(31)))),
-        ShiftRightLogical => unsafe {
-            operands.by_lane(block, |a, b| (a as u32).unbounded_shr(b as u32) as i32)
-        },
+        ShiftRightLogical => scalar!(|a, b| (a as u32).unbounded_shr(b as u32) as i32),
         Wrap(bits) => {
             let spare = V::int(32 - bits as i32);
             map!(|x| x.shift_left(spare).shift_right(spare))
         }
         Rescale { double_round, min, max, zero_point } => long!(|x, index| {
-            let multiplier = operands.vector(operands.others[0], index);
-            let shift: HalfBlock<V> = operands.vector(operands.others[1], index);
+            let multiplier = arguments.vector(arguments.others[0], index);
+            let shift: HalfBlock<V> = arguments.vector(arguments.others[1], index);
             let int = HalfBlock::<V>::int;
             // The lanes past the end of a row are zero, which is no shift.
             let scaled = x.fixed_point(multiplier, shift.int_max(int(1)), double_round);

@@ -1,0 +1,114 @@
+//! Interprets fused elementwise code on a block of vectors that stays in registers.
+//!
+//! Each operation replaces the block, and takes its other operands from constants or from slots in
+//! the first-level cache. So a chain of operators costs little more than their arithmetic, and no
+//! machine code has to be generated.
+
+use super::apply::apply;
+use super::block::{Arguments, BLOCK, store};
+use super::code::{Argument, Code, Stage};
+use super::stream::{BlockPosition, Stream, VectorPosition};
+use crate::kernels::memory::LaneBuffer;
+use crate::kernels::simd::Vector;
+
+#[derive(Default)]
+pub struct Machine {
+    streams: Vec<Stream>,
+    /// The vectors of a tile in order. They are kept for the next tile with the same `row_shape`.
+    positions: Vec<VectorPosition>,
+    /// The columns of that tile, and the lanes of its vectors.
+    row_shape: [usize; 2],
+    /// Where each slot's vectors are: in its part of `slot_storage`, or in a stream.
+    slots: Vec<*const i32>,
+    slot_storage: LaneBuffer,
+}
+
+impl Machine {
+    /// Runs the stage's code for each element of a tile.
+    ///
+    /// # Safety
+    ///
+    /// The stage must come from `compile`. `streams` must give one stream for each of the stage's,
+    /// which is valid for the tile, and for writing where the code stores.
+    pub unsafe fn run<V: Vector>(
+        &mut self,
+        stage: &Stage,
+        streams: impl Iterator<Item = Stream>,
+        [rows, columns]: [usize; 2],
+    ) {
+        self.streams.clear();
+        self.streams.extend(streams);
+        let vectors = self.list_positions::<V>(rows, columns);
+        let (blocks, rest) = self.positions[..vectors].as_chunks();
+        let mut last = [VectorPosition::default(); BLOCK];
+        last[..rest.len()].copy_from_slice(rest);
+        let (last, count) = (&last, vectors.div_ceil(BLOCK));
+
+        self.slots.resize(stage.slots, std::ptr::null());
+        let storage = self.slot_storage.reserve((stage.slots + 1) * BLOCK * V::LANES);
+        let storage_of = move |slot: usize| storage.wrapping_add(slot * BLOCK * V::LANES);
+        let (spare, slots) = (storage_of(stage.slots), self.slots.as_mut_ptr());
+        let (code, streams) = (&stage.code[..], self.streams.as_ptr());
+        V::enter(
+            #[inline(always)]
+            // SAFETY: the assembler numbers streams and slots below the stage's counts, and fills a
+            // slot before it is read. Each slot, and `spare`, has one block of the storage. The
+            // positions are inside the tile, for which the streams are valid.
+            move || unsafe {
+                const NONE: &[Argument; 2] = &[Argument::Constant(0); 2];
+                for index in 0..count {
+                    let position =
+                        BlockPosition::new::<V>(blocks.get(index).unwrap_or(last), columns);
+                    let mut block = [V::int(0); BLOCK];
+                    for code in code {
+                        match *code {
+                            Code::Fetch { stream, slot } => {
+                                let lanes =
+                                    position.fetch::<V>(&*streams.add(stream), storage_of(slot));
+                                slots.add(slot).write(lanes);
+                            }
+                            Code::Take(argument) => {
+                                block = Arguments { others: NONE, slots, spare }.read(argument)
+                            }
+                            Code::Spill { slot } => {
+                                store(block, storage_of(slot));
+                                slots.add(slot).write(storage_of(slot));
+                            }
+                            Code::Store { stream } => {
+                                position.store(block, &*streams.add(stream), spare)
+                            }
+                            Code::Apply(ref operation, ref others) => {
+                                block =
+                                    apply(operation, block, &Arguments { others, slots, spare });
+                            }
+                            Code::Lookup(ref table) => {
+                                let arguments = Arguments { others: NONE, slots, spare };
+                                block = arguments
+                                    .by_lane(block, |index, _| table[index as u8 as usize]);
+                            }
+                        }
+                    }
+                }
+            },
+        );
+    }
+
+    /// Makes `positions` start with those of the tile's vectors, and gives their number.
+    #[inline(always)]
+    fn list_positions<V: Vector>(&mut self, rows: usize, columns: usize) -> usize {
+        let across = columns.div_ceil(V::LANES);
+        if self.row_shape != [columns, V::LANES] || self.positions.len() < rows * across {
+            self.row_shape = [columns, V::LANES];
+            self.positions.clear();
+            for row in 0..rows as isize {
+                let position = |column| VectorPosition {
+                    row,
+                    column: column as isize,
+                    lanes: V::LANES.min(columns - column),
+                };
+                self.positions.extend((0..across).map(|vector| position(vector * V::LANES)));
+            }
+        }
+        rows * across
+    }
+}

@@ -1,0 +1,25 @@
+//! Fused elementwise programs, alone or as the epilogue of another kernel.
+//!
+//! A [`FusedProgram`] is cut into `stages`, each is assembled into `code`, and the `machine`
+//! interprets that on one tile of a [`Nest`] at a time.
+
+mod apply;
+mod assemble;
+mod block;
+mod code;
+mod epilogue;
+mod machine;
+mod nest;
+mod operation;
+mod program;
+mod reducer;
+mod sink;
+mod stages;
+mod stream;
+
+pub use epilogue::Epilogue;
+pub use nest::Nest;
+pub use operation::Operation;
+pub use program::{FusedProgram, Id, Instruction, InstructionKind};
+pub use reducer::Reducer;
+pub(super) use sink::Sink;

@@ -1,0 +1,258 @@
+//! The operations that every vector type has.
+
+/// The lanes of the widest vector.
+pub const MOST_LANES: usize = 16;
+
+/// Lanes of 32 bits, which each operation reads as `f32` or, if its name says so, as `i32`.
+///
+/// No load or store needs more alignment than its element has.
+pub(crate) trait Vector: Copy {
+    const LANES: usize;
+    /// How many vectors wide a block of six rows can be, and still fit the registers.
+    const PANEL: usize;
+    type Mask: Copy;
+
+    /// Compiles `work` for this instruction set. It, and all that it calls, must be inlined.
+    fn enter<R>(work: impl FnOnce() -> R) -> R;
+
+    fn int(value: i32) -> Self;
+    /// # Safety
+    ///
+    /// `from` must be valid for reading `LANES` elements.
+    unsafe fn load(from: *const i32) -> Self;
+    /// # Safety
+    ///
+    /// `to` must be valid for writing `LANES` elements.
+    unsafe fn store(self, to: *mut i32);
+    /// # Safety
+    ///
+    /// `from` must be valid for reading `LANES` elements.
+    unsafe fn load_i8(from: *const i8) -> Self;
+    /// # Safety
+    ///
+    /// `from` must be valid for reading `LANES` elements.
+    unsafe fn load_i16(from: *const i16) -> Self;
+
+    fn add(self, other: Self) -> Self;
+    fn sub(self, other: Self) -> Self;
+    fn mul(self, other: Self) -> Self;
+    fn div(self, other: Self) -> Self;
+    /// `self·factor + term`, rounded once where the processor can.
+    fn mul_add(self, factor: Self, term: Self) -> Self;
+    fn sqrt(self) -> Self;
+    fn floor(self) -> Self;
+    fn ceil(self) -> Self;
+    /// `self` if it is greater, and otherwise `other`, NaN or not.
+    fn if_greater(self, other: Self) -> Self;
+    /// `self` if it is less, and otherwise `other`, NaN or not.
+    fn if_less(self, other: Self) -> Self;
+    fn less(self, other: Self) -> Self::Mask;
+    fn less_equal(self, other: Self) -> Self::Mask;
+    fn equal(self, other: Self) -> Self::Mask;
+    fn select(mask: Self::Mask, yes: Self, no: Self) -> Self;
+
+    fn int_add(self, other: Self) -> Self;
+    fn int_sub(self, other: Self) -> Self;
+    fn int_mul(self, other: Self) -> Self;
+    fn int_max(self, other: Self) -> Self;
+    fn int_min(self, other: Self) -> Self;
+    fn int_less(self, other: Self) -> Self::Mask;
+    fn int_equal(self, other: Self) -> Self::Mask;
+    fn and(self, other: Self) -> Self;
+    fn or(self, other: Self) -> Self;
+    fn xor(self, other: Self) -> Self;
+    /// Each amount must be from 0 to 31.
+    fn shift_left(self, amounts: Self) -> Self;
+    /// Arithmetic. Each amount must be from 0 to 31.
+    fn shift_right(self, amounts: Self) -> Self;
+    fn int_to_float(self) -> Self;
+    /// Rounds half to even. A lane that does not fit gets any value.
+    fn round_to_int(self) -> Self;
+    /// Adds the two `i16` in each lane apart.
+    fn add_pairs(self, other: Self) -> Self;
+    fn sub_pairs(self, other: Self) -> Self;
+    /// `total` plus the dot product of the two `i16` in each lane.
+    fn dot_pairs(self, other: Self, total: Self) -> Self;
+    /// Lane `i` of the result is lane `i ^ distance`, for a power of two.
+    fn exchange(self, distance: usize) -> Self;
+
+    #[inline(always)]
+    fn float(value: f32) -> Self {
+        Self::int(value.to_bits() as i32)
+    }
+
+    /// The first `count` lanes, and zeros.
+    ///
+    /// # Safety
+    ///
+    /// `from` must be valid for reading `count` elements. `count` must be at most `LANES`.
+    #[inline(always)]
+    unsafe fn load_first(from: *const i32, count: usize) -> Self {
+        // SAFETY: either way reads just `count` elements.
+        unsafe { if count == Self::LANES { Self::load(from) } else { load_by_lane(from, count) } }
+    }
+
+    /// # Safety
+    ///
+    /// `to` must be valid for writing `count` elements. `count` must be at most `LANES`.
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut i32, count: usize) {
+        // SAFETY: either way writes just `count` elements.
+        unsafe {
+            if count == Self::LANES { self.store(to) } else { store_by_lane(self, to, count) }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `from` must be valid for reading `count` elements. `count` must be at most `LANES`.
+    #[inline(always)]
+    unsafe fn load_first_i8(from: *const i8, count: usize) -> Self {
+        // SAFETY: either way reads just `count` elements.
+        unsafe {
+            if count == Self::LANES { Self::load_i8(from) } else { load_by_lane(from, count) }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `from` must be valid for reading `count` elements. `count` must be at most `LANES`.
+    #[inline(always)]
+    unsafe fn load_first_i16(from: *const i16, count: usize) -> Self {
+        // SAFETY: either way reads just `count` elements.
+        unsafe {
+            if count == Self::LANES { Self::load_i16(from) } else { load_by_lane(from, count) }
+        }
+    }
+
+    /// Keeps the low bits of each lane.
+    ///
+    /// # Safety
+    ///
+    /// `to` must be valid for writing `count` elements. `count` must be at most `LANES`.
+    #[inline(always)]
+    unsafe fn store_first_i8(self, to: *mut i8, count: usize) {
+        // SAFETY: it writes just `count` elements.
+        unsafe { store_by_lane(self, to, count) }
+    }
+
+    /// # Safety
+    ///
+    /// `to` must be valid for writing `count` elements. `count` must be at most `LANES`.
+    #[inline(always)]
+    unsafe fn store_first_i16(self, to: *mut i16, count: usize) {
+        // SAFETY: it writes just `count` elements.
+        unsafe { store_by_lane(self, to, count) }
+    }
+
+    /// Asks for a cache line that is needed soon, but not at once. Any address will do.
+    #[inline(always)]
+    fn prefetch(_address: *const u8) {}
+
+    #[inline(always)]
+    fn lanes(self) -> [i32; MOST_LANES] {
+        const { assert!(Self::LANES <= MOST_LANES) };
+        let mut lanes = [0; MOST_LANES];
+        // SAFETY: the array has at least `LANES` elements.
+        unsafe { self.store(lanes.as_mut_ptr()) };
+        lanes
+    }
+
+    #[inline(always)]
+    fn from_fn(lane: impl Fn(usize) -> i32) -> Self {
+        const { assert!(Self::LANES <= MOST_LANES) };
+        let mut lanes = [0; MOST_LANES];
+        for (index, value) in lanes.iter_mut().enumerate().take(Self::LANES) {
+            *value = lane(index);
+        }
+        // SAFETY: the array has at least `LANES` elements.
+        unsafe { Self::load(lanes.as_ptr()) }
+    }
+
+    /// `self·2^exponent`, for a whole `exponent` from -252 to 254.
+    #[inline(always)]
+    fn scale(self, exponent: Self) -> Self {
+        let biased = exponent.round_to_int().int_add(Self::int(254));
+        let half = biased.shift_right(Self::int(1));
+        self.mul(half.shift_left(Self::int(23))).mul(biased.int_sub(half).shift_left(Self::int(23)))
+    }
+
+    /// RESCALE's `self·multiplier / 2^shift`, rounded and saturated. A multiplier is not negative,
+    /// and a shift is from 1 to 63.
+    #[inline(always)]
+    fn fixed_point(self, multiplier: Self, shift: Self, double_round: bool) -> Self {
+        let (values, multipliers, shifts) = (self.lanes(), multiplier.lanes(), shift.lanes());
+        Self::from_fn(
+            #[inline(always)]
+            |lane| {
+                let (value, shift) = (i64::from(values[lane]), shifts[lane]);
+                let second = if double_round && shift > 31 { 1 << 30 } else { 0 };
+                let product =
+                    value * i64::from(multipliers[lane]) + if value < 0 { -second } else { second };
+                (((product >> (shift - 1)) + 1) >> 1).clamp(i32::MIN.into(), i32::MAX.into()) as i32
+            },
+        )
+    }
+}
+
+/// What a lane is kept as in memory. Loading extends the sign, and storing drops high bits.
+pub(crate) trait Element: Copy + Into<i32> {
+    fn from_lane(lane: i32) -> Self;
+    /// # Safety
+    ///
+    /// As for [`Vector::load_first`].
+    unsafe fn load<V: Vector>(from: *const Self, count: usize) -> V;
+    /// # Safety
+    ///
+    /// As for [`Vector::store_first`].
+    unsafe fn store<V: Vector>(vector: V, to: *mut Self, count: usize);
+}
+
+macro_rules! elements {
+    ($($element:ty: $load:ident, $store:ident;)+) => {$(
+        impl Element for $element {
+            #[inline(always)]
+            fn from_lane(lane: i32) -> Self {
+                lane as $element
+            }
+
+            #[inline(always)]
+            unsafe fn load<V: Vector>(from: *const Self, count: usize) -> V {
+                // SAFETY: the contracts are the same.
+                unsafe { V::$load(from, count) }
+            }
+
+            #[inline(always)]
+            unsafe fn store<V: Vector>(vector: V, to: *mut Self, count: usize) {
+                // SAFETY: the contracts are the same.
+                unsafe { vector.$store(to, count) }
+            }
+        }
+    )+};
+}
+
+elements! {
+    i8: load_first_i8, store_first_i8;
+    i16: load_first_i16, store_first_i16;
+    i32: load_first, store_first;
+}
+
+/// # Safety
+///
+/// `from` must be valid for reading `count` elements.
+#[inline(always)]
+unsafe fn load_by_lane<V: Vector, E: Element>(from: *const E, count: usize) -> V {
+    // SAFETY: only lanes below `count` are read.
+    V::from_fn(|lane| if lane < count { unsafe { from.add(lane).read().into() } } else { 0 })
+}
+
+/// # Safety
+///
+/// `to` must be valid for writing `count` elements.
+#[inline(always)]
+pub(super) unsafe fn store_by_lane<V: Vector, E: Element>(vector: V, to: *mut E, count: usize) {
+    for (index, &lane) in vector.lanes().iter().enumerate().take(count.min(V::LANES)) {
+        // SAFETY: `index` is below `count`.
+        unsafe { to.add(index).write(E::from_lane(lane)) };
+    }
+}

@@ -1,0 +1,214 @@
+//! Depthwise convolutions, pools, and reductions along an outer axis: everything that slides a
+//! window over an image and keeps the channels apart. Vectors run along the channels.
+
+mod pixels;
+
+use std::ops::Range;
+
+use tosalize_dialects::Result;
+
+use super::check::{require, require_sizes};
+use super::fused::{Epilogue, Reducer, Sink};
+use super::memory::{Memory, Place};
+use super::simd::{Element, Vector};
+use super::slide::{Slide, checked_totals};
+use super::team::Team;
+use crate::reference::scale::reciprocal_scale;
+use pixels::{Accumulator, Pixels};
+
+/// The outputs of one task, if a line is no longer.
+const TILE_LANES: usize = 4096;
+const LEAST_CHANNELS: usize = 64;
+
+pub enum Combine<Weights> {
+    /// Dense `[height, width, channels]` lanes: floats, or for int8 an `i16` under a zero.
+    Weighted(Weights),
+    Reduce(Reducer),
+    Average,
+}
+
+pub struct Window {
+    /// `[batch, height, width, channels]` with dense rows, of f32, i32, or single bytes.
+    input: Place,
+    zero_point: i32,
+    slides: [Slide; 2],
+    combine: Combine<Place>,
+    /// It has a row for each output pixel, and a column for each channel.
+    epilogue: Epilogue,
+}
+
+impl Window {
+    pub fn new(
+        input: Place,
+        zero_point: i32,
+        slides: [Slide; 2],
+        combine: Combine<Place>,
+        epilogue: Epilogue,
+    ) -> Result<Window> {
+        let [batch, height, width, channels] = input.sizes()?;
+        require(input.has_dense_rows(), "an input with dense rows")?;
+        let takes_bytes = !matches!(combine, Combine::Reduce(reducer) if reducer.takes_floats());
+        let size = input.dtype().size();
+        require(size == 4 || size == 1 && takes_bytes, "an input of lanes, or bytes for integers")?;
+        let [taps, pixels] = checked_totals(&slides, &[height, width])?;
+        let [rows, columns] = epilogue.matrix_shape();
+        require_sizes(batch.checked_mul(pixels) == Some(rows) && channels == columns)?;
+        if let Combine::Weighted(weights) = &combine {
+            require(weights.is_dense_lanes(), "weights that are dense lanes")?;
+            require_sizes(taps.checked_mul(channels) == Some(weights.len()))?;
+        }
+        Ok(Window { input, zero_point, slides, combine, epilogue })
+    }
+
+    pub fn reads(&self) -> impl Iterator<Item = &Place> {
+        self.epilogue.reads().chain([&self.input]).chain(self.weights())
+    }
+
+    pub fn output(&self) -> &Place {
+        self.epilogue.output()
+    }
+
+    fn weights(&self) -> Option<&Place> {
+        if let Combine::Weighted(weights) = &self.combine { Some(weights) } else { None }
+    }
+
+    /// # Safety
+    ///
+    /// The memory must admit this kernel.
+    pub unsafe fn run<V: Vector>(&self, memory: &Memory, team: &Team) {
+        let zero = self.zero_point;
+        macro_rules! slide {
+            ($element:ty, $identity:expr, |$total:ident, $x:ident, $weight:pat_param| $join:expr
+                $(, |$sum:ident, $count:ident| $finish:expr)?) => {{
+                let accumulator = Accumulator {
+                    identity: $identity,
+                    join: always_inlined(#[inline(always)] move |$total: V, $x: V, $weight: V| $join),
+                    finish: always_inlined(#[inline(always)] move |total: V, _count: usize| {
+                        $(let ($sum, $count) = (total, _count); let total = $finish;)?
+                        total
+                    }),
+                };
+                // SAFETY: each arm names the element of the size that it matches. Those that match
+                // any size reduce floats, which `new` allows only for lanes, or are left with bytes.
+                unsafe { self.slide::<V, $element>(memory, team, &accumulator) }
+            }};
+        }
+        match (&self.combine, self.input.dtype().size()) {
+            (Combine::Weighted(_), 4) => {
+                slide!(i32, 0, |total, x, weight| x.mul_add(weight, total))
+            }
+            (Combine::Weighted(_), _) => {
+                slide!(i8, 0, |total, x, weight| x.int_sub(V::int(zero)).dot_pairs(weight, total));
+            }
+            (Combine::Average, 4) => {
+                slide!(i32, i32::MIN, |total, x, _| total.add(x), |sum, count| sum
+                    .div(V::float(count as f32)));
+            }
+            (Combine::Average, _) => slide!(i8, 0, |total, x, _| total.int_add(x), |sum, count| {
+                let scale = reciprocal_scale(count);
+                let centred = sum.int_sub(V::int(zero.wrapping_mul(count as i32)));
+                centred.fixed_point(
+                    V::int(scale.multiplier as i32),
+                    V::int(scale.shift as i32),
+                    false,
+                )
+            }),
+            (Combine::Reduce(Reducer::Sum), _) => slide!(i32, i32::MIN, |total, x, _| total.add(x)),
+            (Combine::Reduce(Reducer::Max), _) => {
+                slide!(i32, Reducer::Max.identity(), |total, x, _| Reducer::Max.join(total, x));
+            }
+            (&Combine::Reduce(reducer), 4) => {
+                slide!(i32, reducer.identity(), |total, x, _| reducer.join(total, x))
+            }
+            (Combine::Reduce(Reducer::IntMax), _) => {
+                slide!(i8, i32::MIN, |total, x, _| total.int_max(x))
+            }
+            (&Combine::Reduce(reducer), _) => {
+                slide!(i8, reducer.identity(), |total, x, _| reducer.join(total, x))
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The memory must admit this kernel, and `E` must have the size of the input's elements.
+    unsafe fn slide<V: Vector, E: Element>(
+        &self,
+        memory: &Memory,
+        team: &Team,
+        accumulator: &Accumulator<
+            impl Fn(V, V, V) -> V + Sync + Copy,
+            impl Fn(V, usize) -> V + Sync + Copy,
+        >,
+    ) {
+        let ([down, across], strides) = (self.slides, self.input.strides());
+        let (lines, channels) = (self.input.shape()[0] * down.outputs, self.input.shape()[3]);
+        let wanted = (self.input.len() / (4 * TILE_LANES)).clamp(1, 4 * team.size());
+        let width = channels
+            .div_ceil(wanted.div_ceil(lines))
+            .next_multiple_of(LEAST_CHANNELS)
+            .min(channels);
+        let height = (TILE_LANES / (across.outputs * width)).clamp(1, lines.div_ceil(wanted));
+        let (parts, pitch) = (channels.div_ceil(width), width.next_multiple_of(V::LANES));
+        let stretches = outputs_with_same_taps(&across);
+        team.for_each(lines.div_ceil(height) * parts, &|task, scratch| {
+            let (first, channel) = (task / parts * height, task % parts * width);
+            let (lines, columns) =
+                (first..lines.min(first + height), channel..channels.min(channel + width));
+            let rows = lines.start * across.outputs..lines.end * across.outputs;
+            let tile = Sink::plain(scratch.tile.reserve(rows.len() * pitch), pitch);
+            let sink = self.epilogue.sink(memory, rows.start, channel, tile);
+            let weights = self
+                .weights()
+                .map_or(std::ptr::null(), |place| memory.start::<i32>(place).cast_const());
+            for line in lines {
+                let (image, y) = (line / down.outputs, line % down.outputs);
+                let (vertical, row) = (down.taps_inside(y), (line - first) * across.outputs);
+                let start =
+                    image as isize * strides[0] + down.position(y, vertical.start) * strides[1];
+                for (pixels, horizontal) in &stretches {
+                    let start =
+                        start + across.position(pixels.start, horizontal.start) * strides[2];
+                    let tap = vertical.start * across.taps + horizontal.start;
+                    let neighbours = Pixels {
+                        input: memory
+                            .start::<E>(&self.input)
+                            .wrapping_offset(start + channel as isize),
+                        weights: weights.wrapping_add(tap * channels + channel),
+                        taps: [vertical.len(), horizontal.len()],
+                        input_steps: [
+                            down.dilation as isize * strides[1],
+                            across.dilation as isize * strides[2],
+                        ],
+                        weight_steps: [across.taps * channels, channels],
+                        pixel_step: across.stride as isize * strides[2],
+                        rows: row + pixels.start..row + pixels.end,
+                        channels: columns.len(),
+                    };
+                    // SAFETY: these taps fall inside the image for all these pixels, and the weights
+                    // have every tap. The tile has the task's rows and columns, as the output does.
+                    unsafe { neighbours.compute(accumulator, !weights.is_null(), &sink) };
+                }
+            }
+            // SAFETY: no other task has these rows and columns, and the tile's pitch is whole vectors.
+            unsafe { self.epilogue.finish::<V>(memory, rows, columns, &sink) };
+        });
+    }
+}
+
+/// The ranges of outputs that have the same taps inside the input, with those taps.
+fn outputs_with_same_taps(slide: &Slide) -> Vec<(Range<usize>, Range<usize>)> {
+    let mut ranges: Vec<(Range<usize>, Range<usize>)> = vec![];
+    for output in 0..slide.outputs {
+        match (ranges.last_mut(), slide.taps_inside(output)) {
+            (Some((outputs, taps)), inside) if *taps == inside => outputs.end += 1,
+            (_, inside) => ranges.push((output..output + 1, inside)),
+        }
+    }
+    ranges
+}
+
+/// A closure can have an attribute only where it is an argument.
+fn always_inlined<F>(closure: F) -> F {
+    closure
+}
