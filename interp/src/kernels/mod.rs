@@ -30,6 +30,8 @@ pub mod product;
 pub mod simd;
 pub mod slide;
 pub mod team;
+#[cfg(test)]
+mod tests;
 pub mod window;
 
 pub use kernel::{Kernel, KernelKind};
