@@ -114,7 +114,7 @@ impl Plan {
 
         let output = |place: &SymbolicPlace| {
             let bytes = match (&results[place.buffer], given(place.buffer)) {
-                (Some(block), _) => Allocation::shared_bytes(block),
+                (Some(allocation), _) => Allocation::shared_bytes(allocation),
                 (None, whole) => whole.map(|whole| whole.bytes().clone()).unwrap_or_default(),
             };
             Tensor::from_bytes(place.dtype, &run.symbols.shape(&place.shape)?, bytes)
@@ -124,11 +124,11 @@ impl Plan {
 }
 
 fn unshared(slot: &mut Option<Arc<Allocation>>, length: usize) -> Result<&mut [u8]> {
-    let block = match slot.take().and_then(Arc::into_inner) {
-        Some(block) => block,
+    let allocation = match slot.take().and_then(Arc::into_inner) {
+        Some(allocation) => allocation,
         None => Allocation::new(length)?,
     };
-    Ok(Arc::get_mut(slot.insert(Arc::new(block))).expect("it is new").as_mut())
+    Ok(Arc::get_mut(slot.insert(Arc::new(allocation))).expect("it is new").as_mut())
 }
 
 fn call(

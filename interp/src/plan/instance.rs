@@ -18,9 +18,9 @@ pub struct Instance {
     pub symbols: SymbolValues,
     pub actions: Vec<Action>,
     pub temporaries: Allocation,
-    /// By buffer: its bytes within the block or the tensor that holds it.
+    /// By buffer: its bytes within the allocation or the tensor that holds it.
     pub ranges: Vec<Range<usize>>,
-    /// By buffer. A result's block is used again once the caller has let go of it.
+    /// By buffer. A result's allocation is used again once the caller has let go of it.
     pub results: Vec<Option<Arc<Allocation>>>,
 }
 

@@ -63,7 +63,7 @@ pub fn events(steps: &[Step], buffers: usize) -> Vec<Events> {
     events
 }
 
-/// Gives out parts of one block, the smallest gap that fits first.
+/// Gives out parts of one allocation, the smallest gap that fits first.
 #[derive(Default)]
 pub struct Arena {
     gaps: BTreeMap<usize, usize>,

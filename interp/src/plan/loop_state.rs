@@ -51,18 +51,19 @@ pub fn run(
     scattered: &[Scattered],
     mut region: impl FnMut(usize, &[Tensor]) -> Result<Vec<Tensor>>,
 ) -> Result<Vec<Tensor>> {
-    let mut blocks: Vec<Option<Arc<Allocation>>> = vec![None; scattered.len()];
+    let mut allocations: Vec<Option<Arc<Allocation>>> = vec![None; scattered.len()];
     while region(0, &state)?[0].get(0).int() != 0 {
         let count = state.len();
         state = region(1, &state)?;
         let changes = state.split_off(count);
-        for ((each, slot), change) in scattered.iter().zip(&mut blocks).zip(changes.chunks(2)) {
+        for ((each, slot), change) in scattered.iter().zip(&mut allocations).zip(changes.chunks(2))
+        {
             let old = state.remove(each.position);
             let (dtype, shape) = (old.dtype(), old.shape().to_vec());
-            let mut block = exclusive(slot.take(), old)?;
-            scatter_into(block.as_mut(), &change[0], &change[1])
+            let mut allocation = exclusive(slot.take(), old)?;
+            scatter_into(allocation.as_mut(), &change[0], &change[1])
                 .map_err(|problem| problem.about(Opcode::Scatter).at(&each.origin))?;
-            let bytes = Allocation::shared_bytes(slot.insert(Arc::new(block)));
+            let bytes = Allocation::shared_bytes(slot.insert(Arc::new(allocation)));
             state.insert(each.position, Tensor::from_bytes(dtype, &shape, bytes)?);
         }
     }
@@ -70,14 +71,14 @@ pub fn run(
 }
 
 /// Memory with the contents of `tensor` that nothing else sees. After the first turn that is
-/// `block`, which holds them, unless the body has also passed them on elsewhere.
-fn exclusive(block: Option<Arc<Allocation>>, tensor: Tensor) -> Result<Allocation> {
+/// `allocation`, which holds them, unless the body has also passed them on elsewhere.
+fn exclusive(allocation: Option<Arc<Allocation>>, tensor: Tensor) -> Result<Allocation> {
     let copy = |bytes: &[u8]| {
-        let mut block = Allocation::new(bytes.len())?;
-        block.as_mut().copy_from_slice(bytes);
-        Ok(block)
+        let mut allocation = Allocation::new(bytes.len())?;
+        allocation.as_mut().copy_from_slice(bytes);
+        Ok(allocation)
     };
-    let Some(block) = block else { return copy(tensor.bytes()) };
+    let Some(allocation) = allocation else { return copy(tensor.bytes()) };
     drop(tensor);
-    Arc::try_unwrap(block).or_else(|shared| copy((*shared).as_ref()))
+    Arc::try_unwrap(allocation).or_else(|shared| copy((*shared).as_ref()))
 }

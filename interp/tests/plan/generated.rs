@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use tosalize_dialects::Op;
-use tosalize_dialects::tosa::Opcode;
+use tosalize_dialects::tosa::{Opcode, Version};
 
 use crate::case::Case;
 use crate::comparison::compare;
@@ -33,10 +33,13 @@ const PATHS: &[&str] = &[
 /// A generator whose operators were all refused would still agree with the reference.
 #[test]
 fn generated_graphs_agree_and_reach_every_operator_and_kernel() {
-    let has_no_state = |code: &Opcode| *code != Opcode::Variable;
+    let is_generated = |code: &Opcode| {
+        use Opcode::{Const, ConstShape, Custom, Variable, VariableRead, VariableWrite};
+        let others = [Const, ConstShape, Custom, Variable, VariableRead, VariableWrite];
+        code.spec().since == Version::V1_0 && !others.contains(code)
+    };
     let mut missing_operators: BTreeSet<_> =
-        Opcode::ALL.iter().copied().take_while(has_no_state).collect();
-    missing_operators.retain(|code| ![Opcode::Const, Opcode::Custom].contains(code));
+        Opcode::ALL.iter().copied().filter(is_generated).collect();
     let mut missing_paths = PATHS.to_vec();
     for seed in 0..200 {
         let mut case = Case::new(seed);

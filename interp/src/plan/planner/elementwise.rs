@@ -21,17 +21,24 @@ pub fn lane_of(value: Scalar, dtype: DType) -> i32 {
 /// How many of a node's first operands it is elementwise in, if there are instructions for it.
 pub fn data_operands(graph: &Graph, node: &Node) -> Option<usize> {
     let Op::Tosa(op) = &node.op else { return None };
-    let count = match op.code {
-        Opcode::Negate | Opcode::Table => 1,
-        Opcode::Mul => 2,
-        Opcode::Rescale => 3,
-        code if (Opcode::Clamp..=Opcode::GreaterEqual).contains(&code) => node.operands.len(),
-        Opcode::Cast => 1,
-        _ => return None,
-    };
+    let count = elementwise_operands(op.code)?;
     let mut trial = SymbolicProgram::default();
     let operands = vec![trial.constant(0); count];
     trial.operator(graph, node, &operands).map(|_| count)
+}
+
+/// The operands that follow these are settings, such as zero points.
+fn elementwise_operands(code: Opcode) -> Option<usize> {
+    use Opcode::*;
+    match code {
+        Abs | BitwiseNot | Cast | Ceil | Clamp | Clz | Cos | Erf | Exp | Floor | Log
+        | LogicalNot | Negate | Reciprocal | Rsqrt | Sigmoid | Sin | Table | Tanh => Some(1),
+        Add | ArithmeticRightShift | BitwiseAnd | BitwiseOr | BitwiseXor | Equal | Greater
+        | GreaterEqual | LogicalAnd | LogicalLeftShift | LogicalOr | LogicalRightShift
+        | LogicalXor | Maximum | Minimum | Mul | Pow | Sub => Some(2),
+        Rescale | Select => Some(3),
+        _ => None,
+    }
 }
 
 impl SymbolicProgram {

@@ -16,7 +16,7 @@ use crate::plan::symbolic_place::count;
 const MOST_MEMBERS: usize = 96;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Role {
+pub enum FusionRole {
     /// Elementwise in this many of its operands.
     Map(usize),
     Reshape,
@@ -37,7 +37,7 @@ pub enum Granularity {
 
 pub struct Member {
     pub node: NodeId,
-    pub role: Role,
+    pub role: FusionRole,
     pub granularity: Granularity,
 }
 
@@ -62,14 +62,17 @@ enum Request {
 impl Group {
     /// Such a group computes nothing, and its members are views.
     pub fn only_reshapes(&self) -> bool {
-        self.members.iter().all(|member| member.role == Role::Reshape)
+        self.members.iter().all(|member| member.role == FusionRole::Reshape)
     }
 
-    fn admits(&self, role: Role, granularity: Granularity, reduced: Option<Dim>) -> bool {
+    fn admits(&self, role: FusionRole, granularity: Granularity, reduced: Option<Dim>) -> bool {
         let fits = match (role, granularity) {
-            (Role::Map(_) | Role::Reshape, Granularity::Element) => true,
-            (Role::Head, Granularity::Element) => !self.has_head && self.columns.is_none(),
-            (Role::Map(_) | Role::Reshape | Role::Reduce(_), Granularity::Row(length)) => {
+            (FusionRole::Map(_) | FusionRole::Reshape, Granularity::Element) => true,
+            (FusionRole::Head, Granularity::Element) => !self.has_head && self.columns.is_none(),
+            (
+                FusionRole::Map(_) | FusionRole::Reshape | FusionRole::Reduce(_),
+                Granularity::Row(length),
+            ) => {
                 let has_room =
                     !self.has_head && self.columns.is_none_or(|columns| columns == length);
                 has_room && reduced == Some(length)
@@ -80,7 +83,7 @@ impl Group {
     }
 
     fn add(&mut self, member: Member) {
-        self.has_head |= member.role == Role::Head;
+        self.has_head |= member.role == FusionRole::Head;
         if let Granularity::Row(length) = member.granularity {
             self.columns = Some(length);
         }
@@ -88,7 +91,7 @@ impl Group {
     }
 }
 
-/// The groups of the live nodes that are not [`Role::Unfused`], the last in the graph first.
+/// The groups of the live nodes that are not [`FusionRole::Unfused`], the last in the graph first.
 pub fn groups(graph: &Graph, is_live: impl Fn(NodeId) -> bool, fuse: bool) -> Vec<Group> {
     let roles: Vec<_> = graph.nodes().map(|(_, node)| role(graph, node)).collect();
     let reduced = reduced_lengths(graph, &roles);
@@ -97,7 +100,7 @@ pub fn groups(graph: &Graph, is_live: impl Fn(NodeId) -> bool, fuse: bool) -> Ve
     for (id, node) in graph.nodes().rev().filter(|&(id, _)| is_live(id)) {
         let (role, reduced) = (roles[id.index()], reduced[id.index()]);
         let membership = match requests[id.index()] {
-            _ if role == Role::Unfused => None,
+            _ if role == FusionRole::Unfused => None,
             Request::Join(group, granularity)
                 if fuse && groups[group].admits(role, granularity, reduced) =>
             {
@@ -127,7 +130,8 @@ pub fn groups(graph: &Graph, is_live: impl Fn(NodeId) -> bool, fuse: bool) -> Ve
     // Where the reduction stayed outside, what was to be a row is only an element.
     for group in &mut groups {
         let is_plain = |member: &Member| {
-            member.granularity != Granularity::Element && !matches!(member.role, Role::Reduce(_))
+            member.granularity != Granularity::Element
+                && !matches!(member.role, FusionRole::Reduce(_))
         };
         if group.members.iter().all(is_plain) {
             group.columns = None;
@@ -141,14 +145,14 @@ pub fn groups(graph: &Graph, is_live: impl Fn(NodeId) -> bool, fuse: bool) -> Ve
 fn operand_granularity(
     graph: &Graph,
     reader: &Node,
-    role: Role,
+    role: FusionRole,
     granularity: Granularity,
     position: usize,
 ) -> Option<Granularity> {
     match (role, position) {
-        (Role::Reshape, 0) => Some(granularity),
-        (Role::Reduce(_), 0) => Some(Granularity::Element),
-        (Role::Map(operands), _) if position < operands => {
+        (FusionRole::Reshape, 0) => Some(granularity),
+        (FusionRole::Reduce(_), 0) => Some(Granularity::Element),
+        (FusionRole::Map(operands), _) if position < operands => {
             let (operand, result) =
                 (&graph.ty(reader.operands[position]).shape, &reader.results[0].shape);
             let shared = operand.iter().zip(result).take_while(|(a, b)| a == b).count();
@@ -165,7 +169,7 @@ fn operand_granularity(
 }
 
 /// For each node that has one value for each row of an earlier reduction, the length of the rows.
-fn reduced_lengths(graph: &Graph, roles: &[Role]) -> Vec<Option<Dim>> {
+fn reduced_lengths(graph: &Graph, roles: &[FusionRole]) -> Vec<Option<Dim>> {
     let mut lengths: Vec<Option<Dim>> = Vec::with_capacity(roles.len());
     for (id, node) in graph.nodes() {
         let inherited = |operand: &Value| {
@@ -173,38 +177,42 @@ fn reduced_lengths(graph: &Graph, roles: &[Role]) -> Vec<Option<Dim>> {
                 .filter(|_| graph.ty(*operand).count() == node.results[0].count())
         };
         lengths.push(match roles[id.index()] {
-            Role::Reduce(length) => Some(length),
-            Role::Reshape => inherited(&node.operands[0]),
-            Role::Map(operands) => node.operands[..operands].iter().find_map(inherited),
-            Role::Head | Role::Unfused => None,
+            FusionRole::Reduce(length) => Some(length),
+            FusionRole::Reshape => inherited(&node.operands[0]),
+            FusionRole::Map(operands) => node.operands[..operands].iter().find_map(inherited),
+            FusionRole::Head | FusionRole::Unfused => None,
         });
     }
     lengths
 }
 
-fn role(graph: &Graph, node: &Node) -> Role {
+fn role(graph: &Graph, node: &Node) -> FusionRole {
     use Opcode::{
         AvgPool2d, Conv2d, Conv3d, DepthwiseConv2d, Identity, MatMul, MaxPool2d, Reshape,
     };
     let (Op::Tosa(op), [input, ..], [result]) = (&node.op, &node.operands[..], &node.results[..])
     else {
-        return Role::Unfused;
+        return FusionRole::Unfused;
     };
     let input = graph.ty(*input);
     match op.code {
-        _ if !is_lane(input.dtype) || !is_lane(result.dtype) || result.is_empty() => Role::Unfused,
-        Reshape | Identity => Role::Reshape,
-        Conv2d | Conv3d | DepthwiseConv2d | MatMul if zero_points(graph, node).is_some() => {
-            Role::Head
+        _ if !is_lane(input.dtype) || !is_lane(result.dtype) || result.is_empty() => {
+            FusionRole::Unfused
         }
-        AvgPool2d if input.dtype != DType::I16 && zero_points(graph, node).is_some() => Role::Head,
-        MaxPool2d => Role::Head,
+        Reshape | Identity => FusionRole::Reshape,
+        Conv2d | Conv3d | DepthwiseConv2d | MatMul if zero_points(graph, node).is_some() => {
+            FusionRole::Head
+        }
+        AvgPool2d if input.dtype != DType::I16 && zero_points(graph, node).is_some() => {
+            FusionRole::Head
+        }
+        MaxPool2d => FusionRole::Head,
         _ if reducer(op, input.dtype).is_some() && op.attr("axis").is_some() => {
             match count(&input.shape[op.axis() + 1..]) {
-                Dim::ONE => Role::Reduce(input.shape[op.axis()]),
-                _ => Role::Head,
+                Dim::ONE => FusionRole::Reduce(input.shape[op.axis()]),
+                _ => FusionRole::Head,
             }
         }
-        _ => data_operands(graph, node).map_or(Role::Unfused, Role::Map),
+        _ => data_operands(graph, node).map_or(FusionRole::Unfused, FusionRole::Map),
     }
 }

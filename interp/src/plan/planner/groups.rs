@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tosalize_dialects::{Dim, Op, Value};
 
 use super::elementwise::SymbolicProgram;
-use super::fusion::{Granularity, Group, Member, Role};
+use super::fusion::{FusionRole, Granularity, Group, Member};
 use super::operator::reducer;
 use super::state::Planner;
 use crate::kernels::fused::{Id, InstructionKind};
@@ -19,7 +19,7 @@ impl Planner<'_> {
         let mut ids = HashMap::new();
         for member in group.members.iter().rev() {
             let id = match member.role {
-                Role::Head => {
+                FusionRole::Head => {
                     self.origin = graph.node(member.node).origin.clone();
                     head.insert(self.head(graph.node(member.node), &mut program)).result
                 }
@@ -76,7 +76,7 @@ impl Planner<'_> {
         };
         let (first, result) = (node.operands[0], &node.results[0]);
         match (member.role, &node.op) {
-            (Role::Map(count), _) => {
+            (FusionRole::Map(count), _) => {
                 let operands = node.operands[..count]
                     .iter()
                     .map(|&value| operand(value, &result.shape, member.granularity));
@@ -85,7 +85,7 @@ impl Planner<'_> {
                     .operator(graph, node, &operands)
                     .expect("its role says that it has instructions")
             }
-            (Role::Reduce(_), Op::Tosa(op)) => {
+            (FusionRole::Reduce(_), Op::Tosa(op)) => {
                 let reducer = reducer(op, result.dtype).expect("its role says that it reduces");
                 let row = operand(first, &graph.ty(first).shape, Granularity::Element);
                 let row = program.decode(result.dtype, row);

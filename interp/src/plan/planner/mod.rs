@@ -3,13 +3,14 @@
 //! The files build on one another in this order, and none calls a later one:
 //!
 //! 1. `operator`, `elementwise`, `fusion` and `consumers` only look at the graph.
-//! 2. `state` holds the [`Planner`]. `destinations`, `copies`, `loops` and `staging` give it ways
+//! 2. `state` holds the [`Planner`]. `destinations`, `copies`, `loops` and `conversions` give it ways
 //!    to add steps.
 //! 3. `movement`, `products`, `windows`, `argmax` and `resize` plan one family of operators each.
 //! 4. `heads` and `groups` plan fused operators, and this file walks the graph.
 
 mod argmax;
 mod consumers;
+mod conversions;
 mod copies;
 mod destinations;
 mod elementwise;
@@ -21,7 +22,6 @@ mod movement;
 mod operator;
 mod products;
 mod resize;
-mod staging;
 mod state;
 mod windows;
 

@@ -1,6 +1,6 @@
 //! What the planner reads from an operator's attributes and constant operands.
 
-use tosalize_dialects::tosa::{Opcode, TosaOp};
+use tosalize_dialects::tosa::{Opcode, Role, TosaOp};
 use tosalize_dialects::{DType, Dim, Graph, Node, Op, Scalar};
 
 use crate::kernels::fused::Reducer;
@@ -20,7 +20,8 @@ pub fn setting(graph: &Graph, node: &Node, position: usize) -> Option<Scalar> {
 /// An operator's two zero points, if it has them and they are constants.
 pub fn zero_points(graph: &Graph, node: &Node) -> Option<[i32; 2]> {
     let Op::Tosa(op) = &node.op else { return None };
-    let first = op.code.spec().operands.iter().position(|each| each.name.ends_with("_zp"))?;
+    let mut roles = op.code.spec().operands.iter().map(|operand| operand.role);
+    let first = roles.position(|role| matches!(role, Role::ZeroPoint { .. }))?;
     let zero_point = |position| setting(graph, node, position).map(|value| value.float() as i32);
     Some([zero_point(first)?, zero_point(first + 1)?])
 }

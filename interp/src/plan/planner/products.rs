@@ -8,7 +8,7 @@ use tosalize_dialects::{DType, Dim, Node, Tensor};
 
 use super::elementwise::SymbolicProgram;
 use super::operator::{is_lane, slides, zero_points};
-use super::state::{Planner, Staging};
+use super::state::{OperandForm, Planner};
 use crate::kernels::fused::{Id, InstructionKind, Operation};
 use crate::kernels::simd::MOST_LANES;
 use crate::plan::schedule::{Head, Loop, StepKind, SymbolicSlide, Work};
@@ -21,25 +21,25 @@ const MOST_WINOGRAD_PAIRS: i64 = i32::MAX as i64 / (4 * 9 * 2 * 255 * 255);
 /// The most convolutions that one transposed convolution becomes.
 const MOST_PHASES: usize = 1024;
 
-impl Staging {
-    fn for_product(operand: &SymbolicPlace, zero_point: i32) -> Staging {
+impl OperandForm {
+    fn for_product(operand: &SymbolicPlace, zero_point: i32) -> OperandForm {
         let channels = operand.shape[operand.rank() - 1];
         match operand.dtype.is_float() {
-            true => Staging { dtype: DType::F32, zero_point, pads: vec![[Dim::ZERO; 2]] },
+            true => OperandForm { dtype: DType::F32, zero_point, pads: vec![[Dim::ZERO; 2]] },
             false => {
-                Staging { dtype: DType::I16, zero_point, pads: vec![[Dim::ZERO, channels % 2]] }
+                OperandForm { dtype: DType::I16, zero_point, pads: vec![[Dim::ZERO, channels % 2]] }
             }
         }
     }
 }
 
 /// Sees all of a buffer of `i16` as pairs, and leaves floats as they are.
-fn as_lanes(staged: SymbolicPlace) -> SymbolicPlace {
-    match staged.shape.split_last() {
-        Some((&last, outer)) if staged.dtype == DType::I16 => {
-            SymbolicPlace::dense(staged.buffer, DType::I32, &[outer, &[last / 2]].concat())
+fn as_lanes(converted: SymbolicPlace) -> SymbolicPlace {
+    match converted.shape.split_last() {
+        Some((&last, outer)) if converted.dtype == DType::I16 => {
+            SymbolicPlace::dense(converted.buffer, DType::I32, &[outer, &[last / 2]].concat())
         }
-        _ => staged,
+        _ => converted,
     }
 }
 
@@ -103,7 +103,7 @@ impl Planner<'_> {
     fn winograd_weights(&mut self, filters: &SymbolicPlace, zero_point: i32) -> SymbolicPlace {
         const G: [[f64; 3]; 4] =
             [[1.0, 0.0, 0.0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0.0, 0.0, 1.0]];
-        let filters = self.staged_filters(filters, zero_point);
+        let filters = self.converted_filters(filters, zero_point);
         let (dtype, scale, multiply, add) = match filters.dtype {
             DType::F32 => (DType::F32, 1.0, Operation::Mul, Operation::Add),
             _ => (DType::I32, 4.0, Operation::IntMul, Operation::IntAdd),
@@ -214,7 +214,7 @@ impl Planner<'_> {
         filters: &SymbolicPlace,
         zero_points: [i32; 2],
     ) -> Head {
-        let (staging, across) = (Staging::for_product(input, zero_points[0]), window[2]);
+        let (form, across) = (OperandForm::for_product(input, zero_points[0]), window[2]);
         let lanes =
             if input.dtype.is_float() { input.shape[4] } else { input.shape[4].div_ceil(2) };
         let joins_taps = lanes.below(FEW_CHANNELS)
@@ -227,8 +227,8 @@ impl Planner<'_> {
         } else {
             [Dim::ZERO; 2]
         };
-        let pads = [&[sides], &staging.pads[..]].concat();
-        let mut input = as_lanes(self.stage(input, Staging { pads, ..staging }));
+        let pads = [&[sides], &form.pads[..]].concat();
+        let mut input = as_lanes(self.in_form(input, OperandForm { pads, ..form }));
         if joins_taps {
             input = if input.strides[3] == lanes { input } else { self.dense_copy(&input) };
             input = input.sliced(3, Dim::ZERO, across.outputs, across.stride as i64);
@@ -236,15 +236,15 @@ impl Planner<'_> {
             window[2] = SymbolicSlide::pointwise(across.outputs);
         }
 
-        let filters = as_lanes(self.staged_filters(filters, zero_points[1]));
+        let filters = as_lanes(self.converted_filters(filters, zero_points[1]));
         Head::Product { input, window, weights: self.pack(&filters), winograd: None }
     }
 
-    fn staged_filters(&mut self, filters: &SymbolicPlace, zero_point: i32) -> SymbolicPlace {
+    fn converted_filters(&mut self, filters: &SymbolicPlace, zero_point: i32) -> SymbolicPlace {
         match filters.dtype {
             // Packing can read any view.
             DType::F32 => filters.clone(),
-            _ => self.stage(filters, Staging::for_product(filters, zero_point)),
+            _ => self.in_form(filters, OperandForm::for_product(filters, zero_point)),
         }
     }
 

@@ -22,14 +22,14 @@ pub struct Planner<'g> {
     pub consumers: Vec<Option<Consumer>>,
     /// Where the concatenations and pads will be, which their operands may be written into.
     pub reserved: HashMap<NodeId, SymbolicPlace>,
-    /// The staged and the packed copy of each operand, which is made once.
-    pub staged: HashMap<(SymbolicPlace, Staging), SymbolicPlace>,
+    /// The converted and the packed copy of each operand, which is made once.
+    pub converted: HashMap<(SymbolicPlace, OperandForm), SymbolicPlace>,
     pub packed: HashMap<SymbolicPlace, SymbolicPlace>,
 }
 
 /// The form in which a kernel needs an operand. Rows are always dense.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Staging {
+pub struct OperandForm {
     pub dtype: DType,
     pub zero_point: i32,
     /// The zeros around each of the last axes.
@@ -47,7 +47,7 @@ impl<'g> Planner<'g> {
             places: HashMap::new(),
             consumers: consumers(graph, uses),
             reserved: HashMap::new(),
-            staged: HashMap::new(),
+            converted: HashMap::new(),
             packed: HashMap::new(),
         };
         for port in &graph.inputs {

@@ -4,7 +4,7 @@ use tosalize_dialects::tosa::TosaOp;
 use tosalize_dialects::{DType, Node};
 
 use super::operator::slides;
-use super::state::{Planner, Staging};
+use super::state::{OperandForm, Planner};
 use crate::kernels::fused::Operation;
 use crate::kernels::window::Combine;
 use crate::plan::schedule::{Head, SymbolicSlide};
@@ -44,7 +44,7 @@ impl Planner<'_> {
             dtype if dtype.is_float() => DType::F32,
             dtype => dtype,
         };
-        let input = self.stage(input, Staging { dtype, zero_point: 0, pads: vec![] });
+        let input = self.in_form(input, OperandForm { dtype, zero_point: 0, pads: vec![] });
         Head::Window { input, window, zero_point, combine }
     }
 }

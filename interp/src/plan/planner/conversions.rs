@@ -3,21 +3,21 @@
 use tosalize_dialects::{Dim, Tensor};
 
 use super::elementwise::SymbolicProgram;
-use super::state::{Planner, Staging};
+use super::state::{OperandForm, Planner};
 use crate::plan::symbolic_place::SymbolicPlace;
 
 impl Planner<'_> {
     /// The operand itself if it is in that form already, and otherwise a dense copy that is.
-    pub(super) fn stage(&mut self, operand: &SymbolicPlace, staging: Staging) -> SymbolicPlace {
-        let is_padded = staging.pads.as_flattened().iter().any(|&pad| pad != 0);
-        if operand.dtype == staging.dtype && operand.has_dense_rows() && !is_padded {
+    pub(super) fn in_form(&mut self, operand: &SymbolicPlace, form: OperandForm) -> SymbolicPlace {
+        let is_padded = form.pads.as_flattened().iter().any(|&pad| pad != 0);
+        if operand.dtype == form.dtype && operand.has_dense_rows() && !is_padded {
             return operand.clone();
         }
-        let key = (operand.clone(), staging);
-        if let Some(staged) = self.staged.get(&key) {
-            return staged.clone();
+        let key = (operand.clone(), form);
+        if let Some(converted) = self.converted.get(&key) {
+            return converted.clone();
         }
-        let Staging { dtype, zero_point, pads } = &key.1;
+        let OperandForm { dtype, zero_point, pads } = &key.1;
         let pads = [&vec![[Dim::ZERO; 2]; operand.rank() - pads.len()], &pads[..]].concat();
         let shape: Vec<_> =
             operand.shape.iter().zip(&pads).map(|(&size, pad)| pad[0] + size + pad[1]).collect();
@@ -31,7 +31,7 @@ impl Planner<'_> {
             true => self.copy(operand, inside),
             false => self.map(self.centred(operand, *zero_point), &inside),
         }
-        self.staged.insert(key, whole.clone());
+        self.converted.insert(key, whole.clone());
         whole
     }
 
