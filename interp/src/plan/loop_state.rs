@@ -1,7 +1,8 @@
 //! Runs a WHILE_LOOP so that a SCATTER into its state does not copy that state at each turn.
 //!
 //! That is how every loop collects its outputs, so copying would make it quadratic. The body gives
-//! the indices and the updates in place of the SCATTER's result, and they are written between turns.
+//! the indices and the updates in place of the SCATTER's result, and they are written between
+//! turns.
 
 use std::borrow::Cow;
 use std::sync::Arc;

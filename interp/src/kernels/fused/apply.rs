@@ -72,7 +72,8 @@ pub(super) unsafe fn apply<V: Vector>(
     }
     macro_rules! long {
         (|$x:ident, $index:pat_param| $result:expr) => {
-            // SAFETY: the arguments are valid, and `$result` reads them only at the index of a half.
+            // SAFETY: the arguments are valid, and `$result` reads them only at the index of a
+            // half.
             unsafe {
                 arguments.by_half(
                     block,

@@ -28,7 +28,8 @@ pub fn for_block<T>(each: impl Fn(usize) -> T) -> [T; BLOCK] {
     [each(0), each(1), each(2), each(3), each(4), each(5), each(6), each(7)]
 }
 
-/// [`for_block`] of an expression. Inlining all of these without optimizing would exhaust the stack.
+/// [`for_block`] of an expression. Inlining all of these without optimizing would exhaust the
+/// stack.
 macro_rules! block {
     (|$index:pat_param| $each:expr) => {
         $crate::kernels::fused::block::for_block(
@@ -75,7 +76,8 @@ impl Arguments<'_> {
         }
     }
 
-    /// Applies a long function in a loop, since a whole block of its terms would not fit the registers.
+    /// Applies a long function in a loop, since a whole block of its terms would not fit the
+    /// registers.
     ///
     /// # Safety
     ///

@@ -185,7 +185,8 @@ impl Nest {
             for &RowReduction { reducer, from, to } in &stage.reductions {
                 let from = stream(from);
                 let from = LaneRows { start: from.start.cast(), pitch: from.pitch };
-                // SAFETY: `compile` reduces only dense lanes, into a temporary with one for each row.
+                // SAFETY: `compile` reduces only dense lanes, into a temporary with one for each
+                // row.
                 unsafe { reducer.reduce_rows::<V>(from, shape, stream(to).start.cast()) };
             }
             if stage.code.is_empty() {

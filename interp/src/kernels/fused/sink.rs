@@ -6,7 +6,8 @@ use crate::kernels::simd::Vector;
 
 pub(super) const MOST_ADDENDS: usize = 2;
 
-/// It is *valid* for some rows and columns if it can write those lanes, and read them in each addend.
+/// It is *valid* for some rows and columns if it can write those lanes, and read them in each
+/// addend.
 #[derive(Clone, Copy)]
 pub struct Sink {
     pub(super) start: *mut i32,
@@ -59,11 +60,13 @@ impl Sink {
             // SAFETY: the sink is valid for the `count` lanes of each of these vectors.
             unsafe {
                 if self.is_float {
-                    for_each!(|r, c| sums[r][c] = sums[r][c].add(V::load_first(at(r, c), count(c))));
+                    for_each!(|r, c| {
+                        sums[r][c] = sums[r][c].add(V::load_first(at(r, c), count(c)))
+                    });
                 } else {
-                    for_each!(
-                        |r, c| sums[r][c] = sums[r][c].int_add(V::load_first(at(r, c), count(c)))
-                    );
+                    for_each!(|r, c| {
+                        sums[r][c] = sums[r][c].int_add(V::load_first(at(r, c), count(c)))
+                    });
                 }
             }
         }

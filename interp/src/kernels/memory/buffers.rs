@@ -144,8 +144,8 @@ impl<'a> Memory<'a> {
 
     fn bytes(&mut self, buffer: usize) -> &[u8] {
         let Extent { start, length, .. } = self.buffers[buffer];
-        // SAFETY: the extent is part of a slice that the memory has borrowed. No kernel runs, and no
-        // other slice of it exists, while the memory is borrowed exclusively.
+        // SAFETY: the extent is part of a slice that the memory has borrowed. No kernel runs, and
+        // no other slice of it exists, while the memory is borrowed exclusively.
         unsafe { std::slice::from_raw_parts(start, length) }
     }
 

@@ -87,9 +87,9 @@ impl Strip<'_> {
     ) -> *const u8 {
         V::enter(
             #[inline(always)]
-            // SAFETY: each block is `R` of the strip's rows, so each tap has that many addresses from
-            // `tap` on. `weights` moves by one of its rows for each tap and lane. A prefetch may
-            // have any address.
+            // SAFETY: each block is `R` of the strip's rows, so each tap has that many addresses
+            // from `tap` on. `weights` moves by one of its rows for each tap and lane. A prefetch
+            // may have any address.
             move || unsafe {
                 let (first, length) = (self.depth.start, self.depth.len());
                 for row in rows.step_by(R) {

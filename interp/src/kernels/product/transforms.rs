@@ -12,8 +12,8 @@ use crate::kernels::simd::Vector;
 ///
 /// # Safety
 ///
-/// `pixels` must have 16 addresses for each tile, with `channels` lanes at each. `to` must have four
-/// writable rows of `pitch` lanes for each tile, which hold the channels as whole vectors.
+/// `pixels` must have 16 addresses for each tile, with `channels` lanes at each. `to` must have
+/// four writable rows of `pitch` lanes for each tile, which hold the channels as whole vectors.
 pub unsafe fn inputs<V: Vector, const FLOAT: bool>(
     pixels: &[*const i32],
     i: usize,

@@ -102,7 +102,8 @@ impl Winograd {
             let (band, share) = (task / shares, task % shares);
             let tiles = band * band_tiles..tiles.min((band + 1) * band_tiles);
             let share = panels.count() * share / shares..panels.count() * (share + 1) / shares;
-            // SAFETY: each task has other tiles or other panels, and there is a zero for each channel.
+            // SAFETY: each task has other tiles or other panels, and there is a zero for each
+            // channel.
             if !unsafe { self.task::<V, FLOAT>(memory, tiles, share, &zeros, scratch) } {
                 is_finite.store(false, Ordering::Relaxed);
             }
@@ -119,8 +120,8 @@ impl Winograd {
         self.weights.panels().lanes() * POSITIONS > RESIDENT_WEIGHTS
     }
 
-    /// Goes through the positions a row at a time, which keeps a quarter of them in the cache. Tells
-    /// if all sums are finite.
+    /// Goes through the positions a row at a time, which keeps a quarter of them in the cache.
+    /// Tells if all sums are finite.
     ///
     /// The scratch holds, in this order: four matrices of inputs and four planes of sums, for one
     /// row of positions; then, for each panel, two planes for each row of positions.
@@ -239,8 +240,8 @@ impl Winograd {
     /// # Safety
     ///
     /// As for [`Winograd::task`], with the columns of one panel. `halves` must be four matrices,
-    /// `plane` lanes apart. They and `room` must have two rows for each tile, which hold the columns
-    /// as whole vectors.
+    /// `plane` lanes apart. They and `room` must have two rows for each tile, which hold the
+    /// columns as whole vectors.
     unsafe fn finish<V: Vector, const FLOAT: bool>(
         &self,
         memory: &Memory,

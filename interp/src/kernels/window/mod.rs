@@ -14,7 +14,7 @@ use super::simd::{Element, Vector};
 use super::slide::{Slide, checked_totals};
 use super::team::Team;
 use crate::reference::scale::reciprocal_scale;
-use pixels::{Accumulator, Pixels};
+use pixels::{Pixels, TapRule};
 
 /// The outputs of one task, if a line is no longer.
 const TILE_LANES: usize = 4096;
@@ -80,7 +80,7 @@ impl Window {
         macro_rules! slide {
             ($element:ty, $identity:expr, |$total:ident, $x:ident, $weight:pat_param| $join:expr
                 $(, |$sum:ident, $count:ident| $finish:expr)?) => {{
-                let accumulator = Accumulator {
+                let rule = TapRule {
                     identity: $identity,
                     join: always_inlined(#[inline(always)] move |$total: V, $x: V, $weight: V| $join),
                     finish: always_inlined(#[inline(always)] move |total: V, _count: usize| {
@@ -89,8 +89,9 @@ impl Window {
                     }),
                 };
                 // SAFETY: each arm names the element of the size that it matches. Those that match
-                // any size reduce floats, which `new` allows only for lanes, or are left with bytes.
-                unsafe { self.slide::<V, $element>(memory, team, &accumulator) }
+                // any size reduce floats, which `new` allows only for lanes, or are left with
+                // bytes.
+                unsafe { self.slide::<V, $element>(memory, team, &rule) }
             }};
         }
         match (&self.combine, self.input.dtype().size()) {
@@ -136,10 +137,7 @@ impl Window {
         &self,
         memory: &Memory,
         team: &Team,
-        accumulator: &Accumulator<
-            impl Fn(V, V, V) -> V + Sync + Copy,
-            impl Fn(V, usize) -> V + Sync + Copy,
-        >,
+        rule: &TapRule<impl Fn(V, V, V) -> V + Sync + Copy, impl Fn(V, usize) -> V + Sync + Copy>,
     ) {
         let ([down, across], strides) = (self.slides, self.input.strides());
         let (lines, channels) = (self.input.shape()[0] * down.outputs, self.input.shape()[3]);
@@ -185,12 +183,14 @@ impl Window {
                         rows: row + pixels.start..row + pixels.end,
                         channels: columns.len(),
                     };
-                    // SAFETY: these taps fall inside the image for all these pixels, and the weights
-                    // have every tap. The tile has the task's rows and columns, as the output does.
-                    unsafe { neighbours.compute(accumulator, !weights.is_null(), &sink) };
+                    // SAFETY: these taps fall inside the image for all these pixels, and the
+                    // weights have every tap. The tile has the task's rows and columns, as the
+                    // output does.
+                    unsafe { neighbours.compute(rule, !weights.is_null(), &sink) };
                 }
             }
-            // SAFETY: no other task has these rows and columns, and the tile's pitch is whole vectors.
+            // SAFETY: no other task has these rows and columns, and the tile's pitch is whole
+            // vectors.
             unsafe { self.epilogue.finish::<V>(memory, rows, columns, &sink) };
         });
     }

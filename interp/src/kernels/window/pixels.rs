@@ -25,7 +25,7 @@ pub struct Pixels<E> {
 
 /// How the taps of a window become one value.
 #[derive(Clone, Copy)]
-pub struct Accumulator<Join, Finish> {
+pub struct TapRule<Join, Finish> {
     pub identity: i32,
     /// Takes the total so far, an input and its weight.
     pub join: Join,
@@ -40,7 +40,7 @@ impl<E: Element> Pixels<E> {
     /// and channels.
     pub unsafe fn compute<V: Vector>(
         &self,
-        accumulator: &Accumulator<impl Fn(V, V, V) -> V + Copy, impl Fn(V, usize) -> V + Copy>,
+        rule: &TapRule<impl Fn(V, V, V) -> V + Copy, impl Fn(V, usize) -> V + Copy>,
         weighted: bool,
         sink: &Sink,
     ) {
@@ -49,13 +49,12 @@ impl<E: Element> Pixels<E> {
         // SAFETY: each call takes rows of these pixels, in a multiple of its `P`.
         unsafe {
             if grouped > start {
-                let channel =
-                    self.blocks::<V, 4, 2>(accumulator, weighted, sink, start..grouped, 0);
-                self.blocks::<V, 4, 1>(accumulator, weighted, sink, start..grouped, channel);
+                let channel = self.blocks::<V, 4, 2>(rule, weighted, sink, start..grouped, 0);
+                self.blocks::<V, 4, 1>(rule, weighted, sink, start..grouped, channel);
             }
             if grouped < end {
-                let channel = self.blocks::<V, 1, 4>(accumulator, weighted, sink, grouped..end, 0);
-                self.blocks::<V, 1, 1>(accumulator, weighted, sink, grouped..end, channel);
+                let channel = self.blocks::<V, 1, 4>(rule, weighted, sink, grouped..end, 0);
+                self.blocks::<V, 1, 1>(rule, weighted, sink, grouped..end, channel);
             }
         }
     }
@@ -65,11 +64,11 @@ impl<E: Element> Pixels<E> {
     ///
     /// # Safety
     ///
-    /// As for [`Pixels::compute`]. `rows` must be a multiple of `P` of the pixels' rows, and `first`
-    /// at most the number of channels.
+    /// As for [`Pixels::compute`]. `rows` must be a multiple of `P` of the pixels' rows, and
+    /// `first` at most the number of channels.
     unsafe fn blocks<V: Vector, const P: usize, const C: usize>(
         &self,
-        accumulator: &Accumulator<impl Fn(V, V, V) -> V + Copy, impl Fn(V, usize) -> V + Copy>,
+        rule: &TapRule<impl Fn(V, V, V) -> V + Copy, impl Fn(V, usize) -> V + Copy>,
         weighted: bool,
         sink: &Sink,
         rows: Range<usize>,
@@ -80,19 +79,19 @@ impl<E: Element> Pixels<E> {
         if end == first {
             return end;
         }
-        let (&Pixels { taps, input_steps, weight_steps, pixel_step, .. }, accumulator) =
-            (self, *accumulator);
+        let (&Pixels { taps, input_steps, weight_steps, pixel_step, .. }, rule) = (self, *rule);
         V::enter(
             #[inline(always)]
             // SAFETY: only a block's last vector can pass `end`, and `last` cuts it off there. The
-            // pixels and the taps are those for which the input, the weights and the sink are valid.
+            // pixels and the taps are those for which the input, the weights and the sink are
+            // valid.
             move || unsafe {
                 for row in rows.step_by(P) {
                     let input =
                         self.input.wrapping_offset((row - self.rows.start) as isize * pixel_step);
                     for channel in (first..end).step_by(C * V::LANES) {
                         let last = (end - channel - (C - 1) * V::LANES).min(V::LANES);
-                        let mut totals = [[V::int(accumulator.identity); C]; P];
+                        let mut totals = [[V::int(rule.identity); C]; P];
                         for y in 0..taps[0] {
                             let mut input = input
                                 .wrapping_offset(y as isize * input_steps[0] + channel as isize);
@@ -109,7 +108,7 @@ impl<E: Element> Pixels<E> {
                                     for (p, totals) in totals.iter_mut().enumerate() {
                                         let from = input.offset(p as isize * pixel_step).add(lane);
                                         let x = E::load(from, count);
-                                        totals[c] = (accumulator.join)(totals[c], x, weight);
+                                        totals[c] = (rule.join)(totals[c], x, weight);
                                     }
                                 }
                                 input = input.wrapping_offset(input_steps[1]);
@@ -117,7 +116,7 @@ impl<E: Element> Pixels<E> {
                             }
                         }
                         for total in totals.as_flattened_mut() {
-                            *total = (accumulator.finish)(*total, taps[0] * taps[1]);
+                            *total = (rule.finish)(*total, taps[0] * taps[1]);
                         }
                         sink.put(totals, row, channel, last);
                     }

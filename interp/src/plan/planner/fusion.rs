@@ -1,9 +1,9 @@
 //! Decides which operators share a loop.
 //!
-//! Going backwards, a node joins the group of its readers if they are all in one. So a group has one
-//! result, and nothing is computed twice. A member has a value for each element of the loops, or,
-//! from a reduction of the last axis on, for each row. A group without reductions may start with
-//! one convolution, product or pool.
+//! Going backwards, a node joins the group of its readers if they are all in one. So a group has
+//! one result, and nothing is computed twice. A member has a value for each element of the loops,
+//! or, from a reduction of the last axis on, for each row. A group without reductions may start
+//! with one convolution, product or pool.
 
 use tosalize_dialects::tosa::Opcode;
 use tosalize_dialects::{DType, Dim, Graph, Node, NodeId, Op, Value};

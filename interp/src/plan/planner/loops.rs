@@ -12,7 +12,10 @@ impl Planner<'_> {
         if let Some(lane) = self.splat(&place) {
             return program.constant(lane);
         }
-        let is_same = |kind: &InstructionKind| matches!(*kind, InstructionKind::Load(input) if program.inputs[input] == place);
+        let is_same = |kind: &InstructionKind| match *kind {
+            InstructionKind::Load(input) => program.inputs[input] == place,
+            _ => false,
+        };
         let earlier = program.instructions.iter().position(|each| is_same(&each.kind));
         earlier.unwrap_or_else(|| program.load(place))
     }

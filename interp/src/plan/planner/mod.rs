@@ -3,8 +3,8 @@
 //! The files build on one another in this order, and none calls a later one:
 //!
 //! 1. `operator`, `elementwise`, `fusion` and `consumers` only look at the graph.
-//! 2. `state` holds the [`Planner`]. `destinations`, `copies`, `loops` and `conversions` give it ways
-//!    to add steps.
+//! 2. `state` holds the [`Planner`]. `destinations`, `copies`, `loops` and `conversions` give it
+//!    ways to add steps.
 //! 3. `movement`, `products`, `windows`, `argmax` and `resize` plan one family of operators each.
 //! 4. `heads` and `groups` plan fused operators, and this file walks the graph.
 
