@@ -1,7 +1,7 @@
 //! Two vectors that act as one.
 //!
-//! A polynomial is one long chain, in which each step waits for the last. Taking two vectors through
-//! it in step keeps the processor busy, and loads each coefficient once for both.
+//! A polynomial is one long chain, in which each step waits for the last. Taking two vectors
+//! through it in step keeps the processor busy, and loads each coefficient once for both.
 //!
 //! A pair is for arithmetic. It may have more than [`MOST_LANES`](super::MOST_LANES), and then what
 //! works lane by lane, such as a partial load, does not compile.

@@ -58,6 +58,9 @@ impl Vector for Avx512 {
 
     #[inline(always)]
     fn enter<R>(work: impl FnOnce() -> R) -> R {
+        /// # Safety
+        ///
+        /// The processor must have these features.
         #[target_feature(enable = "avx2,fma,avx512f,avx512bw,avx512dq,avx512vl")]
         fn enabled<R>(work: impl FnOnce() -> R) -> R {
             work()
@@ -189,6 +192,9 @@ impl Vector for Avx2 {
 
     #[inline(always)]
     fn enter<R>(work: impl FnOnce() -> R) -> R {
+        /// # Safety
+        ///
+        /// The processor must have these features.
         #[target_feature(enable = "avx2,fma")]
         fn enabled<R>(work: impl FnOnce() -> R) -> R {
             work()
