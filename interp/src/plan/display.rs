@@ -8,14 +8,35 @@ use std::fmt;
 use tosalize_dialects::{Dim, Listed, Op};
 
 use super::Plan;
-use super::layout::{Layout, count, row_major};
 use super::lifetimes::events;
-use super::schedule::{Call, Callee, Head, Loop, Step, Storage, Sweep, Work};
-use crate::kernels::operation::Operation;
-use crate::kernels::program::{Instruction, Source};
+use super::schedule::{Call, Callee, Head, Loop, Step, StepKind, Storage, SymbolicSlide, Work};
+use super::symbolic_place::{SymbolicPlace, count, row_major};
+use crate::kernels::fused::{Instruction, InstructionKind, Operation};
 use crate::kernels::window::Combine;
 
-impl fmt::Display for Layout {
+impl StepKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            StepKind::ArgMax => "argmax",
+            StepKind::Attention => "attention",
+            StepKind::ControlFlow => "control flow",
+            StepKind::Conv2d => "conv2d",
+            StepKind::Conv3d => "conv3d",
+            StepKind::Copy => "copy",
+            StepKind::Depthwise => "depthwise",
+            StepKind::Gather => "gather",
+            StepKind::Loop => "loop",
+            StepKind::MatMul => "matmul",
+            StepKind::Pack => "pack",
+            StepKind::Pool => "pool",
+            StepKind::Reduce => "reduce",
+            StepKind::Reference => "reference",
+            StepKind::TransposeConv2d => "transpose_conv2d",
+        }
+    }
+}
+
+impl fmt::Display for SymbolicPlace {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let dense = row_major(&self.shape, Dim::ONE);
         let axis = |(axis, &size): (usize, &Dim)| match self.strides[axis] {
@@ -62,7 +83,7 @@ impl Plan {
                 };
                 lines.push(format!("b{index} = {how} {}", buffers[index].ty));
             }
-            lines.push(format!("{} {}", step.kind, heading(&step.work)));
+            lines.push(format!("{} {}", step.kind.name(), heading(&step.work)));
             lines.extend(indented(self.body(&step.work)));
             let freed =
                 events.last.iter().filter(|&&index| buffers[index].storage == Storage::Temporary);
@@ -75,11 +96,15 @@ impl Plan {
         match work {
             Work::Loop(fused) => loop_body(fused),
             Work::Attention(loops) => {
-                let lines = |(fused, kind)| {
-                    std::iter::once(format!("{kind} {}", loop_heading(fused)))
+                let lines = |(fused, kind): (&Loop, StepKind)| {
+                    std::iter::once(format!("{} {}", kind.name(), loop_heading(fused)))
                         .chain(indented(loop_body(fused)))
                 };
-                loops.iter().zip(["matmul", "loop", "matmul"]).flat_map(lines).collect()
+                loops
+                    .iter()
+                    .zip([StepKind::MatMul, StepKind::Loop, StepKind::MatMul])
+                    .flat_map(lines)
+                    .collect()
             }
             Work::Call(call) => match call.callee {
                 Callee::Conditional(first) | Callee::Loop(first, _) => {
@@ -95,7 +120,7 @@ impl Plan {
 /// A step on one line: its sizes, and what is fused into it.
 pub fn summary(work: &Work) -> String {
     let Work::Loop(fused) = work else { return heading(work) };
-    let names = fused.program.instructions.iter().filter_map(|each| operation(&each.source));
+    let names = fused.program.instructions.iter().filter_map(|each| operation(&each.kind));
     let names =
         names.map(|name| format!(", {}", name.split(['(', '{']).next().unwrap_or("").trim()));
     heading(work) + &joined(names, "")
@@ -117,19 +142,19 @@ fn loop_heading(fused: &Loop) -> String {
     match (&fused.head, &fused.output.shape[..]) {
         (Some(Head::Product { input, window, weights, winograd }), [rows @ .., columns]) => {
             let (sizes, flat) =
-                ([count(rows), weights.shape[1], *columns], Sweep::pointwise(Dim::ONE));
-            let window = sweeps(&window[usize::from(window[0] == flat)..]);
+                ([count(rows), weights.shape[1], *columns], SymbolicSlide::pointwise(Dim::ONE));
+            let window = slides(&window[usize::from(window[0] == flat)..]);
             let other =
                 winograd.iter().map(|weights| format!(" or winograd by b{}", weights.buffer));
             let other: String = other.collect();
             format!("{} of {input}{window} by b{}{other}", extent(&sizes), weights.buffer)
         }
         (Some(Head::Window { input, window, combine, .. }), _) => match combine {
-            Combine::Weighted(weights) => format!("{input}{} by {weights}", sweeps(window)),
+            Combine::Weighted(weights) => format!("{input}{} by {weights}", slides(window)),
             Combine::Reduce(reducer) => {
-                format!("{input}{} {}", sweeps(window), lower_case(reducer))
+                format!("{input}{} {}", slides(window), lower_case(reducer))
             }
-            Combine::Average => format!("{input}{} average", sweeps(window)),
+            Combine::Average => format!("{input}{} average", slides(window)),
         },
         (_, []) => "1".into(),
         (_, shape) => extent(shape),
@@ -158,44 +183,46 @@ fn call(call: &Call) -> String {
 }
 
 /// ` window 3x3 stride 2x2`, without what has no effect.
-fn sweeps(window: &[Sweep]) -> String {
-    let part = |name: &str, plain: i64, field: fn(&Sweep) -> Dim| {
+fn slides(window: &[SymbolicSlide]) -> String {
+    let part = |name: &str, plain: i64, field: fn(&SymbolicSlide) -> Dim| {
         let values: Vec<_> = window.iter().map(field).collect();
         (!values.iter().all(|&value| value == plain))
             .then(|| format!(" {name} {}", extent(&values)))
     };
     let parts = [
-        part("window", 1, |sweep| sweep.taps),
-        part("stride", 1, |sweep| sweep.stride.into()),
-        part("dilation", 1, |sweep| sweep.dilation.into()),
-        part("pad", 0, |sweep| sweep.before),
+        part("window", 1, |slide| slide.taps),
+        part("stride", 1, |slide| slide.stride.into()),
+        part("dilation", 1, |slide| slide.dilation.into()),
+        part("pad", 0, |slide| slide.before),
     ];
     parts.into_iter().flatten().collect()
 }
 
 fn instruction(instruction: &Instruction, fused: &Loop) -> String {
-    match &instruction.source {
-        Source::Tile => "tile".into(),
-        &Source::Load(input) => format!("load {}", fused.program.inputs[input]),
+    match &instruction.kind {
+        InstructionKind::Tile => "tile".into(),
+        &InstructionKind::Load(input) => format!("load {}", fused.program.inputs[input]),
         // A constant has no type, but no small integer has the bits of a normal float.
-        &Source::Constant(lane) => match f32::from_bits(lane as u32) {
+        &InstructionKind::Constant(lane) => match f32::from_bits(lane as u32) {
             float if float.is_normal() || float.is_infinite() => format!("{float:?}"),
             _ => lane.to_string(),
         },
-        source => {
+        kind => {
             let operands = joined(instruction.operands.iter().map(|id| format!("%{id}")), ", ");
-            format!("{} {operands}", operation(source).unwrap_or_default())
+            format!("{} {operands}", operation(kind).unwrap_or_default())
         }
     }
 }
 
-fn operation(source: &Source) -> Option<String> {
-    Some(match source {
-        Source::Tile | Source::Load(_) | Source::Constant(_) => return None,
-        Source::Apply(Operation::Join(reducer)) => lower_case(reducer),
-        Source::Apply(operation) => lower_case(operation),
-        Source::Reduce(reducer) => format!("row {}", lower_case(reducer)),
-        Source::Lookup(_) => "lookup".into(),
+fn operation(kind: &InstructionKind) -> Option<String> {
+    Some(match kind {
+        InstructionKind::Tile | InstructionKind::Load(_) | InstructionKind::Constant(_) => {
+            return None;
+        }
+        InstructionKind::Apply(Operation::Join(reducer)) => lower_case(reducer),
+        InstructionKind::Apply(operation) => lower_case(operation),
+        InstructionKind::Reduce(reducer) => format!("row {}", lower_case(reducer)),
+        InstructionKind::Lookup(_) => "lookup".into(),
     })
 }
 

@@ -1,90 +1,71 @@
 //! Runs a plan.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-use tosalize_dialects::{Result, Tensor};
+use tosalize_dialects::{Origin, Result, Tensor};
 
-use super::bind::{Action, Binder, Sizes};
-use super::layout::Layout;
-use super::lifetimes::place_temporaries;
+use super::bind::Action;
+use super::instance::Instance;
 use super::schedule::{Callee, Storage};
-use super::{Plan, loop_state};
+use super::symbolic_place::SymbolicPlace;
+use super::symbols::SymbolValues;
+use super::{Plan, display, loop_state};
 use crate::Context;
-use crate::kernels::memory::{Block, Memory, Place};
+use crate::kernels::memory::{Allocation, Memory, Place};
 use crate::kernels::team::Team;
 use crate::reference::{self, Rules};
 
-/// A plan's kernels and memory for one choice of sizes.
-pub struct Instance {
-    sizes: Sizes,
-    actions: Vec<Action>,
-    temporaries: Block,
-    /// By buffer: its bytes within the block or the tensor that holds it.
-    ranges: Vec<Range<usize>>,
-    /// By buffer. A result's block is used again once the caller has let go of it.
-    results: Vec<Option<Arc<Block>>>,
-}
-
-struct Shared(Arc<Block>);
-
-impl AsRef<[u8]> for Shared {
-    fn as_ref(&self) -> &[u8] {
-        (*self.0).as_ref()
-    }
-}
-
-pub fn shared_bytes(block: &Arc<Block>) -> Bytes {
-    Bytes::from_owner(Shared(block.clone()))
+/// How long one step of a run took.
+#[derive(Clone, Debug)]
+pub struct StepTime {
+    /// The kernel, such as `conv2d` or `loop`.
+    pub kind: &'static str,
+    /// The step's sizes, and the operators fused into it.
+    pub detail: String,
+    pub origin: Origin,
+    pub time: Duration,
 }
 
 /// What a run shares with the runs of its regions.
-pub struct Run<'a> {
-    pub sizes: &'a Sizes,
-    pub team: &'a Team<'a>,
-    pub context: &'a mut Context,
-}
-
-impl Instance {
-    fn new(plan: &Plan, sizes: &Sizes) -> Result<Instance> {
-        let (schedule, buffers) = (&plan.schedule, &plan.schedule.buffers);
-        schedule.guards.iter().try_for_each(|guard| sizes.check(guard))?;
-        let mut offsets = plan.weights.offsets.clone();
-        let length =
-            place_temporaries(&schedule.steps, buffers, |each| sizes.bytes(each), &mut offsets)?;
-        let mut ranges = vec![0..0; buffers.len()];
-        let outputs = schedule.outputs.iter().map(|output| output.buffer);
-        for buffer in schedule.steps.iter().flat_map(|step| step.work.buffers()).chain(outputs) {
-            if buffers[buffer].storage != Storage::Band {
-                ranges[buffer] =
-                    offsets[buffer]..offsets[buffer] + sizes.bytes(&buffers[buffer])?;
-            }
-        }
-        let binder = Binder { sizes, isa: plan.isa, renumber: &|buffer| buffer };
-        let actions = schedule
-            .steps
-            .iter()
-            .map(|step| binder.action(&step.work).map_err(|e| e.at(&step.origin)));
-        let (actions, temporaries) = (actions.collect::<Result<_>>()?, Block::new(length)?);
-        let results = vec![None; buffers.len()];
-        Ok(Instance { sizes: sizes.clone(), actions, temporaries, ranges, results })
-    }
+struct Run<'a> {
+    symbols: &'a SymbolValues,
+    team: &'a Team<'a>,
+    context: &'a mut Context,
 }
 
 impl Plan {
+    /// Runs on the current rayon pool.
+    pub fn run(&mut self, inputs: &[Tensor], context: &mut Context) -> Result<Vec<Tensor>> {
+        let symbols = &SymbolValues::of(&self.schedule, inputs)?;
+        Team::with(|team| self.execute(inputs, &mut Run { symbols, team, context }, None))
+    }
+
+    /// Runs once, and gives the time of each step.
+    pub fn profile(&mut self, inputs: &[Tensor], context: &mut Context) -> Result<Vec<StepTime>> {
+        let (symbols, mut times) = (&SymbolValues::of(&self.schedule, inputs)?, vec![]);
+        Team::with(|team| {
+            self.execute(inputs, &mut Run { symbols, team, context }, Some(&mut times))
+        })?;
+        let steps = self.schedule.steps.iter().zip(times).map(|(step, time)| {
+            let (detail, origin) = (display::summary(&step.work), step.origin.clone());
+            StepTime { kind: step.kind.name(), detail, origin, time }
+        });
+        Ok(steps.collect())
+    }
+
     /// Adds the time of each step to `times`, if that is given.
-    pub(super) fn execute(
+    fn execute(
         &mut self,
         inputs: &[Tensor],
         run: &mut Run,
         mut times: Option<&mut Vec<Duration>>,
     ) -> Result<Vec<Tensor>> {
-        let instance = match self.instance.take().filter(|instance| instance.sizes == *run.sizes) {
-            Some(instance) => instance,
-            None => Instance::new(self, run.sizes)?,
-        };
+        let instance =
+            match self.instance.take().filter(|instance| instance.symbols == *run.symbols) {
+                Some(instance) => instance,
+                None => Instance::new(&self.schedule, &self.weights, self.isa, run.symbols)?,
+            };
         let Instance { actions, temporaries, ranges, results, .. } = self.instance.insert(instance);
         let (schedule, weights) = (&self.schedule, &self.weights);
 
@@ -109,45 +90,45 @@ impl Plan {
                 Action::Nothing => {}
                 Action::Kernel(kernel) => {
                     kernel
-                        .run(self.isa, &memory, run.team)
+                        .run(&mut memory, run.team)
                         .map_err(|problem| problem.at(&step.origin))?;
                 }
                 Action::Call { callee, operands, results } => {
-                    let operand = |place: &Place| match given(place.buffer) {
+                    let operand = |place: &Place| match given(place.buffer()) {
                         Some(whole)
-                            if place.view.len() == whole.len() && place.view.is_contiguous() =>
+                            if place.len() == whole.len() && place.view().is_contiguous() =>
                         {
-                            whole.reshaped(place.shape())
+                            Ok(whole.reshaped(place.shape()))
                         }
                         _ => memory.read(place),
                     };
-                    let operands = operands.iter().map(operand).collect();
+                    let operands = operands.iter().map(operand).collect::<Result<_>>()?;
                     let values = call(callee, operands, &mut self.regions, run)?;
                     for (place, value) in results.iter().zip(values) {
-                        memory.write(place, &value.cast(place.dtype))?;
+                        memory.write(place, &value.cast(place.dtype()))?;
                     }
                 }
             }
             times.iter_mut().zip(start).for_each(|(times, start)| times.push(start.elapsed()));
         }
 
-        let output = |layout: &Layout| {
-            let bytes = match (&results[layout.buffer], given(layout.buffer)) {
-                (Some(block), _) => shared_bytes(block),
+        let output = |place: &SymbolicPlace| {
+            let bytes = match (&results[place.buffer], given(place.buffer)) {
+                (Some(allocation), _) => Allocation::shared_bytes(allocation),
                 (None, whole) => whole.map(|whole| whole.bytes().clone()).unwrap_or_default(),
             };
-            Tensor::from_bytes(layout.dtype, &run.sizes.shape(&layout.shape)?, bytes)
+            Tensor::from_bytes(place.dtype, &run.symbols.shape(&place.shape)?, bytes)
         };
         schedule.outputs.iter().map(output).collect()
     }
 }
 
-fn unshared(slot: &mut Option<Arc<Block>>, length: usize) -> Result<&mut [u8]> {
-    let block = match slot.take().and_then(Arc::into_inner) {
-        Some(block) => block,
-        None => Block::new(length)?,
+fn unshared(slot: &mut Option<Arc<Allocation>>, length: usize) -> Result<&mut [u8]> {
+    let allocation = match slot.take().and_then(Arc::into_inner) {
+        Some(allocation) => allocation,
+        None => Allocation::new(length)?,
     };
-    Ok(Arc::get_mut(slot.insert(Arc::new(block))).expect("it is new").as_mut())
+    Ok(Arc::get_mut(slot.insert(Arc::new(allocation))).expect("it is new").as_mut())
 }
 
 fn call(

@@ -6,47 +6,42 @@
 use tosalize_dialects::tosa::{Opcode, TosaOp, choice};
 use tosalize_dialects::{DType, Graph, Node, Op, Scalar};
 
-use super::windows::reducer;
-use crate::kernels::operation::Operation::{self, *};
-use crate::kernels::program::{Id, Source};
-use crate::kernels::reduce::Reducer;
-use crate::plan::layout::Layout;
+use super::operator::{reducer, setting};
+use crate::kernels::fused::Operation::{self, *};
+use crate::kernels::fused::{Id, InstructionKind, Reducer};
+use crate::plan::symbolic_place::SymbolicPlace;
 use crate::reference::scale::with_flag;
 
-pub type Program = crate::kernels::program::Program<Layout>;
-
-/// Whether loops can compute on the type.
-pub fn is_lane(dtype: DType) -> bool {
-    use DType::*;
-    matches!(dtype, Bool | I8 | I16 | I32 | F16 | BF16 | F32)
-}
+pub type SymbolicProgram = crate::kernels::fused::FusedProgram<SymbolicPlace>;
 
 pub fn lane_of(value: Scalar, dtype: DType) -> i32 {
     if dtype.is_float() { value.to_bits(dtype) as i32 } else { value.int() as i32 }
 }
 
-/// The first element of an operand that is a constant.
-pub fn setting(graph: &Graph, node: &Node, position: usize) -> Option<Scalar> {
-    graph.constant(node.operands[position])?.first()
-}
-
 /// How many of a node's first operands it is elementwise in, if there are instructions for it.
 pub fn data_operands(graph: &Graph, node: &Node) -> Option<usize> {
     let Op::Tosa(op) = &node.op else { return None };
-    let count = match op.code {
-        Opcode::Negate | Opcode::Table => 1,
-        Opcode::Mul => 2,
-        Opcode::Rescale => 3,
-        code if (Opcode::Clamp..=Opcode::GreaterEqual).contains(&code) => node.operands.len(),
-        Opcode::Cast => 1,
-        _ => return None,
-    };
-    let mut trial = Program::default();
+    let count = elementwise_operands(op.code)?;
+    let mut trial = SymbolicProgram::default();
     let operands = vec![trial.constant(0); count];
     trial.operator(graph, node, &operands).map(|_| count)
 }
 
-impl Program {
+/// The operands that follow these are settings, such as zero points.
+fn elementwise_operands(code: Opcode) -> Option<usize> {
+    use Opcode::*;
+    match code {
+        Abs | BitwiseNot | Cast | Ceil | Clamp | Clz | Cos | Erf | Exp | Floor | Log
+        | LogicalNot | Negate | Reciprocal | Rsqrt | Sigmoid | Sin | Table | Tanh => Some(1),
+        Add | ArithmeticRightShift | BitwiseAnd | BitwiseOr | BitwiseXor | Equal | Greater
+        | GreaterEqual | LogicalAnd | LogicalLeftShift | LogicalOr | LogicalRightShift
+        | LogicalXor | Maximum | Minimum | Mul | Pow | Sub => Some(2),
+        Rescale | Select => Some(3),
+        _ => None,
+    }
+}
+
+impl SymbolicProgram {
     pub fn with_constant(&mut self, operation: Operation, x: Id, lane: i32) -> Id {
         let constant = self.constant(lane);
         self.apply(operation, &[x, constant])
@@ -109,7 +104,9 @@ impl Program {
                 let entries = graph.constant(node.operands[1])?.tensor().ints();
                 let entries: &[i64; 256] = entries.first_chunk()?;
                 self.push(
-                    Source::Lookup(Box::new(std::array::from_fn(|i| entries[i ^ 128] as i32))),
+                    InstructionKind::Lookup(Box::new(std::array::from_fn(|i| {
+                        entries[i ^ 128] as i32
+                    }))),
                     &[x],
                 )
             }
