@@ -42,7 +42,7 @@ fn run(graph: &Graph, shape: &[usize], x: Vec<f32>) -> Vec<f64> {
 fn one_block_is_the_same_in_all_three_front_ends() {
     for name in ["tensorflow", "oneflow"] {
         let model = Model::from(in_repository(&format!("examples/block/{name}.json")));
-        for mut options in record(name, &model) {
+        for mut options in record(name, &block_text(name), &model) {
             assert_agrees_with_tract(&block_in_onnx(), &options);
             options.io_layout = IoLayout::Nhwc;
             let graphs = [model.clone(), block_in_onnx()]

@@ -12,6 +12,7 @@ mod onnx;
 mod random_graphs;
 mod running;
 mod snapshots;
+mod snapshots_of_text;
 mod verifying;
 
 use std::path::{Path, PathBuf};

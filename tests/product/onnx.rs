@@ -8,9 +8,13 @@ pub const F32: i64 = 1;
 pub const U8: i64 = 2;
 pub const I64: i64 = 7;
 
-/// The fields of a graph, as they are encoded.
 #[derive(Clone, Default)]
-pub struct Onnx(Vec<u8>);
+pub struct Onnx {
+    /// The fields of the graph, as they are encoded.
+    fields: Vec<u8>,
+    /// A line for each input, constant and node.
+    pub listing: String,
+}
 
 #[derive(Default)]
 struct Message(Vec<u8>);
@@ -34,6 +38,11 @@ impl Message {
 
 fn message() -> Message {
     Message::default()
+}
+
+fn type_name(dtype: i64) -> String {
+    let known = [(F32, "f32"), (U8, "u8"), (I64, "i64")].into_iter().find(|row| row.0 == dtype);
+    known.map_or_else(|| format!("type {dtype}"), |row| row.1.into())
 }
 
 fn attribute(name: &str, value: &Value) -> Message {
@@ -61,7 +70,12 @@ pub fn values(count: usize, signed: bool) -> Vec<f32> {
 
 impl Onnx {
     fn add(mut self, tag: u32, field: Message) -> Onnx {
-        self.0.extend(message().with(tag, field).0);
+        self.fields.extend(message().with(tag, field).0);
+        self
+    }
+
+    fn listed(mut self, line: String) -> Onnx {
+        self.listing += &(line + "\n");
         self
     }
 
@@ -70,8 +84,9 @@ impl Onnx {
         let size = |size: &str| {
             size.parse().map_or_else(|_| message().text(2, size), |size| message().int(1, size))
         };
+        let line = format!("input {name}: {}[{}]", type_name(dtype), shape.replace(' ', ", "));
         let shape = shape.split_whitespace().fold(message(), |shape, own| shape.with(1, size(own)));
-        self.add(
+        self.listed(line).add(
             11,
             message()
                 .text(1, name)
@@ -81,7 +96,8 @@ impl Onnx {
 
     fn constant(self, name: &str, dtype: i64, shape: &[usize], data: Vec<u8>) -> Onnx {
         let tensor = shape.iter().fold(message(), |tensor, &size| tensor.int(1, size as i64));
-        self.add(5, tensor.int(2, dtype).text(8, name).with(9, Message(data)))
+        self.listed(format!("constant {name}: {}{shape:?}", type_name(dtype)))
+            .add(5, tensor.int(2, dtype).text(8, name).with(9, Message(data)))
     }
 
     pub fn floats(self, name: &str, shape: &[usize], values: &[f32]) -> Onnx {
@@ -114,7 +130,8 @@ impl Onnx {
         let node =
             words[3..].iter().fold(message(), |node, input| node.text(1, input.trim_matches('-')));
         let node = node.text(2, words[0]).text(3, words[0]).text(4, operator).text(7, domain);
-        self.add(
+        let line = if attributes.is_null() { line.into() } else { format!("{line} {attributes}") };
+        self.listed(line).add(
             1,
             attributes
                 .as_object()
@@ -133,7 +150,7 @@ impl Onnx {
             .split_whitespace()
             .fold(self, |graph, name| graph.add(12, message().text(1, name)));
         Model::from_bytes(
-            message().int(1, 8).with(7, Message(graph.0)).with(8, message().int(2, 17)).0,
+            message().int(1, 8).with(7, Message(graph.fields)).with(8, message().int(2, 17)).0,
         )
     }
 }
