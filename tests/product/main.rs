@@ -10,6 +10,7 @@ mod importing;
 mod models;
 mod onnx;
 mod random_graphs;
+mod released;
 mod running;
 mod snapshots;
 mod snapshots_of_text;
