@@ -202,7 +202,7 @@ fn custom_node<'n, 'g: 'n>() {
     let _: fn(&Node<'n, 'g>, &[Value<'g>], usize) -> Value<'g> = Node::concat;
 }
 
-fn custom_value<'g>() {
+fn custom_value<'g>(_: Value<'g>) {
     let _: fn(Value<'g>) -> DType = Value::dtype;
     let _: fn(Value<'g>) -> Vec<Size> = Value::shape;
     let _: fn(Value<'g>, f64) -> Value<'g> = Value::scalar;

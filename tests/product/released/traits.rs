@@ -52,7 +52,7 @@ where
 {
 }
 
-fn operators<'g, S: Into<Size>>() {
+fn operators<'g, S: Into<Size>>(_: Value<'g>) {
     has_arithmetic::<Size, S>();
     has_arithmetic::<Value<'g>, Value<'g>>();
     has_arithmetic::<Value<'g>, f64>();
