@@ -134,9 +134,10 @@ macro_rules! graphs {
 
 graphs! {
     lowered_checks nn_checks nn_floats nn_integers nn_movement nn_open_sizes nn_products
-    nn_quantized nn_reductions nn_regions nn_table nn_types nn_wide_types nn_windows spelling
-    tiny_cnn tosa_checks tosa_control_flow tosa_floats tosa_integers tosa_movement tosa_open_sizes
-    tosa_shapes tosa_small_floats tosa_variables tosa_wide_and_narrow tosa_windows
+    nn_quantized nn_reductions nn_regions nn_rescale_operands nn_table nn_types nn_unusual_checks
+    nn_wide_types nn_windows spelling tiny_cnn tosa_checks tosa_control_flow tosa_floats
+    tosa_integers tosa_movement tosa_open_sizes tosa_shapes tosa_small_floats tosa_variables
+    tosa_wide_and_narrow tosa_windows
 }
 
 /// The program cannot run it, so it has no archives.
@@ -183,5 +184,5 @@ fn no_file_is_changed_dropped_or_untested() {
     assert_eq!(entries(&folder("")), folders);
     let files = folders.iter().flat_map(|folder| entries(folder));
     let digest = files.flat_map(|path| fs::read(path).unwrap()).fold(0xcbf2_9ce4_8422_2325, step);
-    assert_eq!(digest, 0x66c1_3cbd_14c5_c57d, "restore tests/released/graphs from version control");
+    assert_eq!(digest, 0x0bd1_abad_823f_6645, "restore tests/released/graphs from version control");
 }
