@@ -10,8 +10,10 @@ mod importing;
 mod models;
 mod onnx;
 mod random_graphs;
+mod released;
 mod running;
 mod snapshots;
+mod snapshots_of_text;
 mod verifying;
 
 use std::path::{Path, PathBuf};
