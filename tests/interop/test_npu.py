@@ -12,6 +12,8 @@ from toolchain import check_legal, compile_with_vela, execute, recast, run_in_re
 U55, U85 = "ethos-u55", "ethos-u85"
 # The U55 multiplies only 8-bit activations by each other, and 16 bits are resized only by phases.
 REFUSED = {(name, U55, 16) for name in ("matmul_activations", "scaled_product", "resize_corners")}
+# Rounding the argument of the table already costs three of these steps.
+REFUSED.add(("sigmoid_of_a_sum", U85, 16))
 
 
 @pytest.mark.parametrize(
@@ -136,7 +138,7 @@ class Samples(CalibrationDataReader):
 
 
 def transformer(tosalize, **settings):
-    """The float model, the path of the quantized one, and an input."""
+    """The paths of the float model and of the quantized one, and an input."""
     random = np.random.default_rng(3)
     shapes = {
         "patch": (16, 3, 4, 4),
@@ -149,8 +151,9 @@ def transformer(tosalize, **settings):
     constants |= {"tokens": [1, 16, 20], "heads": [1, 20, 3, 2, 8], "rows": [1, 20, 16]}
     model = parse("(float[1, 3, 16, 20] image) => (float[1, 20, 8] y)", TRANSFORMER, constants)
     images = random.normal(0, 1, (8, 1, 3, 16, 20)).astype("f4")
-    quantize_static(model, tosalize.folder / "quantized.onnx", Samples(images), **settings)
-    return model, tosalize.folder / "quantized.onnx", images[0]
+    source = saved(tosalize, model)
+    quantize_static(source, tosalize.folder / "quantized.onnx", Samples(images), **settings)
+    return source, tosalize.folder / "quantized.onnx", images[0]
 
 
 EVERY_OPERATOR = ["Conv", "MatMul", "Add", "Softmax", "LayerNormalization", "Gelu"]
@@ -184,7 +187,7 @@ def test_a_refusal_counts_the_nodes_and_tells_a_float_model_to_quantize(tosalize
     assert len(message) < 4000
     assert (
         "quantize it"
-        in tosalize("legalize", saved(tosalize, model), "--target", U85, check=False).stderr
+        in tosalize("legalize", model, "--target", U85, check=False).stderr
     )
 
 
@@ -212,9 +215,11 @@ SELF_TEST = """
 int main(void) {
     const int shape[] = MODEL_2_NET_OUTPUT_0_SHAPE;
     long sum = 0;
-    for (int i = 0; i < MODEL_2_NET_OUTPUT_0_ELEMENTS; i++) sum += (i + 1) * model_2_net_output_0_golden[i];
-    printf("%d %d %d %g %ld\\n%s", shape[1], MODEL_2_NET_INPUT_0_ZERO_POINT, model_2_net_input_0_golden[0],
-           (double)MODEL_2_NET_OUTPUT_0_SCALE, sum, MODEL_2_NET_OUTPUT_0_NAME);
+    for (int i = 0; i < MODEL_2_NET_OUTPUT_0_ELEMENTS; i++)
+        sum += (i + 1) * model_2_net_output_0_golden[i];
+    printf("%d %d %d %g %ld\\n%s", shape[1], MODEL_2_NET_INPUT_0_ZERO_POINT,
+           model_2_net_input_0_golden[0], (double)MODEL_2_NET_OUTPUT_0_SCALE, sum,
+           MODEL_2_NET_OUTPUT_0_NAME);
     return 0;
 }
 """

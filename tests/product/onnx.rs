@@ -85,7 +85,8 @@ impl Onnx {
             size.parse().map_or_else(|_| message().text(2, size), |size| message().int(1, size))
         };
         let line = format!("input {name}: {}[{}]", type_name(dtype), shape.replace(' ', ", "));
-        let shape = shape.split_whitespace().fold(message(), |shape, word| shape.with(1, size(word)));
+        let shape =
+            shape.split_whitespace().fold(message(), |shape, word| shape.with(1, size(word)));
         self.listed(line).add(
             11,
             message()

@@ -46,6 +46,11 @@ pub fn across_rows<'b>(op: &Nn, x: Val<'b>) -> Val<'b> {
         &Nn::ArgMax { axis } => axis,
         _ => return x.then(op.clone()),
     };
+    let has_many = |rows: Dim| Dim::from(MANY_ROWS).at_most(rows) && rows.at_most(MOST_LENGTH);
+    // A reshape of a tensor that has other readers would cost a copy.
+    if axis > 0 && axis + 1 == x.rank() && !is_slow(x) && has_many(x.dim(axis - 1)) {
+        return along(x.transposed(), axis - 1).transposed();
+    }
     x.around(axis, |x| match x.dim(2) == 1 && has_many(x.dim(0)) {
         true => along(x.reshape(&[Dim::ONE, x.dim(0), x.dim(1)]).transposed(), 1).reshape(&[
             x.dim(0),
