@@ -141,3 +141,19 @@ def test_the_stub_matches_the_native_module():
     command = [sys.executable, "-m", "mypy.stubtest", "tosalize._native"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout
+
+
+def test_a_target_gives_integer_ports_and_a_header():
+    model = onnx.parser.parse_model(f"""{HEADER}
+    rectified (float[3] x) => (float[3] y) <float s = {{0.5}}, int8 z = {{1}}> {{
+        q = QuantizeLinear (x, s, z)   a = DequantizeLinear (q, s, z)   r = Relu (a)
+        p = QuantizeLinear (r, s, z)   y = DequantizeLinear (p, s, z)
+    }}""")
+    graph = tosalize.legalize(model, target="ethos-u55")
+    inputs = {"x": np.array([-9, 0, 7], "i1")}
+    np.testing.assert_array_equal(graph.run(inputs)["y"], np.array([1, 1, 7], "i1"), strict=True)
+    header = graph.to_c_header("net", inputs)
+    assert "#define NET_OUTPUT_0_ZERO_POINT (1)" in header
+    assert "1, 1, 7" in header
+    with pytest.raises(tosalize.UnsupportedError, match="quantize"):
+        tosalize.legalize(SCALED, dims=TWO, target="ethos-u55")

@@ -185,10 +185,7 @@ def test_a_refusal_counts_the_nodes_and_tells_a_float_model_to_quantize(tosalize
     message = tosalize("legalize", source, "--target", U85, check=False).stderr
     assert "4 MatMul nodes have no integer form for this target" in message
     assert len(message) < 4000
-    assert (
-        "quantize it"
-        in tosalize("legalize", model, "--target", U85, check=False).stderr
-    )
+    assert "quantize it" in tosalize("legalize", model, "--target", U85, check=False).stderr
 
 
 def test_a_cut_at_a_tensor_that_is_then_quantized_gives_its_integers(tosalize):
