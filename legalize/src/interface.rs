@@ -61,8 +61,12 @@ mod tests {
 
     #[test]
     fn only_an_input_may_be_dropped() {
-        let settings =
-            Settings { optimize: true, channels_last: ChannelsLast::None, target: Target::DEFAULT };
+        let settings = Settings {
+            optimize: true,
+            channels_last: ChannelsLast::None,
+            quantized_io: false,
+            target: Target::DEFAULT,
+        };
         let graph = |inputs: &str, outputs: &str| {
             parse(&format!("graph({inputs}) {{ return {outputs} }}")).unwrap()
         };

@@ -22,6 +22,8 @@ pub struct Settings {
     /// Without it, each operator is lowered on its own, in its literal form.
     pub optimize: bool,
     pub channels_last: ChannelsLast,
+    /// Whether the user has asked for the integers of a quantized model.
+    pub quantized_io: bool,
     pub target: Target,
 }
 

@@ -196,7 +196,12 @@ fn with_shapes(graph: &Ir, options: &Options) -> Result<Ir> {
 fn settings(layout: Layout, options: &Options) -> Settings {
     let channels_last =
         if layout == Layout::Nchw { options.io_layout.channels_last() } else { ChannelsLast::None };
-    Settings { optimize: options.optimize, channels_last, target: options.target.for_lowering() }
+    Settings {
+        optimize: options.optimize,
+        channels_last,
+        quantized_io: options.quantized_io,
+        target: options.target.for_lowering(),
+    }
 }
 
 fn quantized_interface(

@@ -14,6 +14,7 @@ HEADER = '<ir_version: 10, opset_import: ["" : 21]>'
 FORMULAS = {
     "conv": "r = Conv <pads = [1, 0, 1, 2], strides = [2, 1]> (a, w_3x4x3x3, c_3)",
     "conv_relu6": "s = Conv (a, w_3x4x1x1) r = Clip (s, zero, six)",
+    "conv_skipping": "r = Conv <pads = [1, 0, 0, 0], strides = [4, 5]> (a, w_3x4x2x1, c_3)",
     "depthwise": "r = Conv <group = 4, dilations = [2, 2], pads = [2, 2, 2, 2]> (a, w_8x1x3x3)",
     "grouped": "r = Conv <group = 2, pads = [1, 1, 1, 1]> (a, w_6x2x3x3, c_6)",
     "conv_1d": "s = Reshape (a, rows) r = Conv <pads = [2, 0]> (s, w_5x4x3)",

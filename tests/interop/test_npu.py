@@ -247,3 +247,70 @@ def test_the_c_header_compiles_and_holds_a_golden_run(tosalize):
     outputs = tosalize.run(graph, {"q": integers})[name].ravel()
     total = int(np.arange(1, 11) @ outputs.astype(int))
     assert execute(tosalize.folder / "main").stdout == f"5 -7 -27 0.00390625 {total}\n{name}"
+
+
+SHARES = " p = Softmax (t) y = QuantizeLinear (p, fine, least)"
+CORNER_CONSTANTS = {
+    "one": np.float32(1),
+    "zero": np.float32(0),
+    "small": np.float32(1e-7),
+    "fill": np.float32(-1e4),
+    "large": np.float32(-1.1e8),
+    "places": np.arange(4, dtype="f4"),
+    "causal": np.array([True, False, False, False]),
+    "axes": np.array([1]),
+}
+# The nodes, the values of `q` and of `k`, and what a user who asks for integers is told.
+CORNERS = {
+    "norm of small values": (
+        "d = Add (a, a) e = Exp (d) p = LpNormalization (e) y = QuantizeLinear (p, fine, least)",
+        [-37, -27, -47, -32],
+        [0, 0, 0, 0],
+        "no integer form",
+    ),
+    "mask from a length": (
+        "f = Cast <to = 1> (k) c = Less (places, f) t = Where (c, a, fill)" + SHARES,
+        [10, -10, 20, 0],
+        [3, 3, 3, 3],
+        "no integer form",
+    ),
+    "causal fill beside padding": (
+        "w = Where (causal, a, fill) f = Cast <to = 1> (k) i = Sub (one, f) m = Mul (i, fill)"
+        " t = Add (w, m)" + SHARES,
+        [10, -10, 20, 0],
+        [0, 1, 1, 1],
+        None,
+    ),
+    "guard of a divisor": (
+        "r = Relu (a) g = Add (r, small) u = ReduceSum (g, axes) p = Div (g, u)"
+        " y = QuantizeLinear (p, fine, least)",
+        [-30, -20, -40, -25],
+        [0, 0, 0, 0],
+        "no integer form",
+    ),
+    "wholly masked row": (
+        "f = Cast <to = 1> (k) m = Mul (f, large) t = Add (a, m)" + SHARES,
+        [120, -120, 0, 0],
+        [1, 1, 1, 1],
+        "wholly masked",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CORNERS)
+def test_no_assumption_about_the_data_is_silent(tosalize, name):
+    nodes, q, k, told = CORNERS[name]
+    model, _ = on_bytes((1, 4), nodes, more=", int64[1, 4] k", **CORNER_CONSTANTS)
+    source, inputs = saved(tosalize, model), {"q": np.array([q], "i1"), "k": np.array([k])}
+    expected = run_in_onnxruntime(model, inputs)
+    assert np.abs(tosalize.run(source, inputs)["y"].astype(int) - expected).max() <= 1
+    if told:
+        assert told in tosalize("legalize", source, "--target", U85, check=False).stderr
+    else:
+        assert differences(tosalize, model, inputs, U55).max() <= 1
+
+
+def test_a_model_of_8_bits_needs_no_extension_unless_integers_are_asked_for(tosalize):
+    model, _ = quantized_model(FORMULAS["sigmoid_of_a_sum"], np.int8)
+    summary = json.loads(tosalize("inspect", saved(tosalize, model), "--json").stdout)
+    assert summary["extensions"] == []

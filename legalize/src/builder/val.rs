@@ -37,11 +37,6 @@ impl<'b> Val<'b> {
         self.slot.map(|slot| slot.value)
     }
 
-    /// Whether it is an input of the graph or of a region.
-    pub(crate) fn is_input(self) -> bool {
-        self.inspect(|node, _| node.op == Op::Input) == Some(true)
-    }
-
     /// Whether this has the operator and the type of a node, in whatever graph.
     pub(crate) fn is_like(self, node: &Node) -> bool {
         self.inspect(|producer, _| producer.op == node.op && producer.results == node.results)

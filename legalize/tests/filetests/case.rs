@@ -44,6 +44,7 @@ impl<'s> Case<'s> {
             graph: parse(graph).unwrap_or_else(|problem| panic!("{problem}")),
             passes: vec![pass],
             settings: Settings {
+                quantized_io: false,
                 optimize: true,
                 channels_last: ChannelsLast::None,
                 target: Target::DEFAULT,
@@ -72,7 +73,7 @@ impl<'s> Case<'s> {
     }
 
     fn set(&mut self, setting: &str) {
-        let Settings { optimize, channels_last, target } = &mut self.settings;
+        let Settings { optimize, channels_last, target, .. } = &mut self.settings;
         match setting {
             "literal" => *optimize = false,
             "nhwc_io" => *channels_last = ChannelsLast::Images,

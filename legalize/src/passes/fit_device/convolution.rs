@@ -76,15 +76,22 @@ fn on_blocks<'b>(convolution: Convolution<'b>, x: Val<'b>, window: [Span; 2]) ->
     let most = x.builder.target().device.most_fast_stride;
     let is_plain = convolution.groups == 1 && window.iter().all(|span| span.dilation == 1);
     is_plain.then_some(())?;
-    let blocks = window.map(|span| if span.stride > most { span.stride } else { 1 });
-    let (mut x, mut weights, mut inner) = (x, convolution.weights, window);
-    for index in (0..2).filter(|&index| blocks[index] > 1) {
+    let (mut x, mut weights, mut inner, mut blocks) = (x, convolution.weights, window, [1, 1]);
+    for index in (0..2).filter(|&index| window[index].stride > most) {
         let (span, axis) = (window[index], index + 1);
         let size = span.size.div_ceil(span.stride);
-        let length = (span.output(x.dim(axis)) + size - 1) * span.stride;
-        let after = length - span.before - x.dim(axis);
+        let count = span.output(x.dim(axis)) + size - 1;
+        let after = count * span.stride - span.before - x.dim(axis);
         x = x.pad_axis(axis, span.before, after, convolution.accumulation.zero_points[0]);
-        weights = taps(&convolution, weights, axis, 0..(size * span.stride) as i64);
+        // Pixels that no tap reads are dropped, or each would need a weight of zero.
+        blocks[index] = span.stride.min(span.size);
+        if blocks[index] < span.stride {
+            let mut shape = x.shape().to_vec();
+            shape[axis] = count * blocks[index];
+            let rows = [x.count(0..axis) * count, span.stride.into(), x.count(axis + 1..4)];
+            x = x.reshape(&rows).section(1, 0, blocks[index]).reshape(&shape);
+        }
+        weights = taps(&convolution, weights, axis, 0..(size * blocks[index]) as i64);
         inner[index] = Span { size, ..Span::default() };
     }
     let into_channels = |x: Val<'b>| {

@@ -82,7 +82,7 @@ fn dequantized<'b>(forms: &Forms<'b>, operands: &[Operand<'b>]) -> Option<Fixed<
         (DType::I16 | DType::U16, Some(Form::Fixed(integers))) => {
             return Fixed::dequantized(integers.q, scale, signed(zero_point));
         }
-        (DType::I16 | DType::U16, _) if !forms.has_16_bits => 65536.0,
+        (DType::I16 | DType::U16, _) if !forms.means.has_16_bits => 65536.0,
         (dtype, _) if dtype.bits() <= 16 => {
             return Fixed::dequantized(signed(q), scale, signed(zero_point));
         }

@@ -82,8 +82,9 @@ impl<'b> Curve<'b> {
         let steps = |value: f64| (value / scale).round();
         // With this zero point, the part that rises is the argument itself.
         let zero = steepest as f64 - 128.0 - steps(numbers[steepest]);
+        // Only the rounding of f32 is excused. A small addend may be all that keeps a divisor from 0.
         let fits = |&value: &f64| {
-            (value - steps(value) * scale).abs() <= 2e-7 * most
+            (value - steps(value) * scale).abs() <= 4e-7 * value.abs()
                 && (-128.0..128.0).contains(&(steps(value) + zero))
         };
         numbers.iter().chain(&[0.0]).all(fits).then(|| {

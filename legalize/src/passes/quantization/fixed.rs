@@ -144,6 +144,11 @@ impl<'b> Fixed<'b> {
         self.channels.iter().fold(f64::MIN_POSITIVE, |most, channel| most.max(channel.most))
     }
 
+    pub fn most_after_clamp(&self) -> f64 {
+        let [low, high] = self.limits;
+        (-self.most()).clamp(low, high).abs().max(self.most().clamp(low, high).abs())
+    }
+
     /// The bound on the error of any value.
     pub fn whole_error(&self) -> f64 {
         self.error + self.relative_error * self.most()

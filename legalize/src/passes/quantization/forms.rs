@@ -1,14 +1,15 @@
 //! The integer form of each value of the new graph. Patterns look back through this table.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tosalize_dialects::nn::{Func, Nn};
-use tosalize_dialects::tosa::{Feature, Target};
 use tosalize_dialects::{DType, Value};
 
 use super::fixed::reals;
-use super::{Curve, Fixed, operators};
+use super::levels::MaskInputs;
+use super::{Curve, Fixed, Means, operators};
 use crate::Val;
 
 /// The walk asks for each value in order, so only the few that the builder adds are ever missing.
@@ -24,6 +25,8 @@ pub struct Operand<'b> {
     /// The one tensor of which the value is an elementwise function, and the length of the longest
     /// path from that. It is the value itself if there is no other.
     pub argument: (Val<'b>, usize),
+    /// For a constant or a concatenation this takes long to make, and may have many readers.
+    fixed: Rc<OnceCell<Option<Fixed<'b>>>>,
 }
 
 #[derive(Clone)]
@@ -31,7 +34,7 @@ pub enum Form<'b> {
     Curve(Curve<'b>),
     Fixed(Fixed<'b>),
     /// A concatenation whose parts have not been brought to one scale yet.
-    Parts(Vec<Operand<'b>>, usize),
+    Parts(Rc<[Operand<'b>]>, usize),
 }
 
 pub struct Forms<'b> {
@@ -43,20 +46,20 @@ pub struct Forms<'b> {
     /// Integers that nothing is known about, since this pass has computed them.
     opaque: RefCell<FxHashSet<Value>>,
     depth: Cell<usize>,
-    pub has_16_bits: bool,
-    pub has_4_bits: bool,
+    pub means: Means,
+    pub inputs: MaskInputs,
 }
 
 impl<'b> Forms<'b> {
-    pub fn new(target: Target, uses_extensions: bool) -> Forms<'b> {
+    pub fn new(means: Means) -> Forms<'b> {
         Forms {
             known: RefCell::default(),
             unrounded: RefCell::default(),
             is_read_once: RefCell::default(),
             opaque: RefCell::default(),
             depth: Cell::new(0),
-            has_16_bits: uses_extensions && target.has(Feature::Int16),
-            has_4_bits: uses_extensions && target.has(Feature::Int4),
+            means,
+            inputs: MaskInputs::default(),
         }
     }
 
@@ -64,6 +67,9 @@ impl<'b> Forms<'b> {
         let Some(id) = value.id() else { return value.into() };
         if let Some(known) = self.known.borrow().get(&id) {
             return known.clone();
+        }
+        if value.constant().is_some() && value.produced_by(|_| true).is_none() {
+            return self.known.borrow_mut().entry(id).or_insert(value.into()).clone();
         }
         let is_traced = self.depth.get() < MOST_DEPTH && !self.opaque.borrow().contains(&id);
         let is_plain = |op: &Nn| is_traced && !matches!(op, Nn::If | Nn::While);
@@ -73,7 +79,7 @@ impl<'b> Forms<'b> {
         let argument = common_argument(&op, &operands).unwrap_or((value, 0));
         let form = operators::form_of(self, &op, &operands, value, argument.1 > 0);
         self.depth.set(self.depth.get() - 1);
-        let operand = Operand { value, form, argument };
+        let operand = Operand { form, argument, ..value.into() };
         self.known.borrow_mut().insert(id, operand.clone());
         operand
     }
@@ -134,7 +140,7 @@ pub fn operands_of(value: Val, func: Func) -> Option<Vec<Val>> {
 
 impl<'b> From<Val<'b>> for Operand<'b> {
     fn from(value: Val<'b>) -> Operand<'b> {
-        Operand { value, form: None, argument: (value, 0) }
+        Operand { value, form: None, argument: (value, 0), fixed: Rc::default() }
     }
 }
 
@@ -166,7 +172,21 @@ impl<'b> Operand<'b> {
         }
     }
 
+    /// The same, with the parts of a concatenation at one scale.
+    pub fn joined(&self) -> Operand<'b> {
+        match self.form {
+            Some(Form::Parts(..)) => {
+                Operand { form: self.fixed().map(Form::Fixed), ..self.clone() }
+            }
+            _ => self.clone(),
+        }
+    }
+
     pub fn fixed(&self) -> Option<Fixed<'b>> {
+        self.fixed.get_or_init(|| self.make_fixed()).clone()
+    }
+
+    fn make_fixed(&self) -> Option<Fixed<'b>> {
         match &self.form {
             _ if !self.value.dtype().is_float() => None,
             Some(Form::Curve(curve)) => curve.fixed(),

@@ -15,7 +15,9 @@ mod fixed;
 mod forms;
 mod interface;
 mod leftovers;
+mod levels;
 mod masks;
+mod means;
 mod norms;
 mod operators;
 mod order;
@@ -31,10 +33,10 @@ use fixed::Fixed;
 use forms::{Form, Forms, Operand};
 pub use interface::quantize_interface;
 pub use leftovers::{QuantizedCore, refuse_floats};
+use means::Means;
 pub use storage::Quantization;
 use storage::Storage;
 use tosalize_dialects::nn::{Func, Nn};
-use tosalize_dialects::tosa::Feature;
 use tosalize_dialects::{Few, Graph, Node, Op, Port};
 
 use super::rebuild::{builder_for, copy, has_op, walk};
@@ -45,11 +47,7 @@ pub fn fuse_quantization(graph: Graph, settings: &Settings) -> Outcome<Graph> {
     if !(settings.optimize && dequantizes && has_known_scale(&graph)) {
         return Ok(graph);
     }
-    // Products of 16 bits and weights of 4 need extensions, which a graph that has floats anyway
-    // can do without.
-    let mut ports = graph.inputs.iter().chain(&graph.outputs);
-    let has_floats = ports.any(|port| graph.ty(port.value).dtype.is_float());
-    fuse(&graph, settings, !(has_floats && settings.target.has(Feature::ProFp)))
+    fuse(&graph, settings, Means::of(&graph, settings), true)
 }
 
 /// Whether some activation has a constant scale, which none has after dynamic quantization.
@@ -62,10 +60,16 @@ fn has_known_scale(graph: &Graph) -> bool {
     })
 }
 
-fn fuse(graph: &Graph, settings: &Settings, uses_extensions: bool) -> Outcome<Graph> {
+fn fuse(graph: &Graph, settings: &Settings, means: Means, is_outermost: bool) -> Outcome<Graph> {
     let (builder, depths, uses) = (builder_for(graph, settings), depths(graph), graph.uses());
-    let forms = Forms::new(settings.target, uses_extensions);
-    let input = |port: &Port| builder.input(&port.name, graph.ty(port.value).clone());
+    let forms = Forms::new(means);
+    let input = |port: &Port| {
+        let value = builder.input(&port.name, graph.ty(port.value).clone());
+        if is_outermost && means.wants_integers {
+            forms.inputs.add(&port.name, value);
+        }
+        value
+    };
     let inputs = graph.inputs.iter().map(input);
     let outputs = walk(&builder, graph, &uses, inputs, |_, node, operands: &[Val]| {
         for (&old, &new) in node.operands.iter().zip(operands) {
@@ -76,7 +80,7 @@ fn fuse(graph: &Graph, settings: &Settings, uses_extensions: bool) -> Outcome<Gr
         if is_longer_branch_first(node, &depths) && operands.iter().all(has_form) {
             operands.reverse();
         }
-        let region = |region: &Graph| fuse(region, settings, uses_extensions);
+        let region = |region: &Graph| fuse(region, settings, means, false);
         let results = copy(&builder, node, &operands, &region)?;
         Ok(match (&node.op, &results[..]) {
             (Op::Nn(op), &[value]) if node.regions.is_empty() && !value.is_poison() => {

@@ -8,13 +8,15 @@ use tosalize_dialects::nn::{Func, Nn, Reduction};
 
 use super::fixed::{SUM_STEPS, TOTAL_STEPS};
 use super::forms::operands_of;
-use super::{Fixed, Forms, Operand};
+use super::{Fixed, Form, Forms, Operand};
 use crate::Val;
 use crate::formulas::integer::{Norm, Quantized, Reader, centred_exactly};
 
-/// Where the input is no quantized tensor, the bound is for rows that deviate by at least this
-/// share of its range. In a flatter one, the rounding of f32 decides the result too.
+/// Where the input is not exact, the bound is for rows that deviate by at least this share of its
+/// range. No bound holds for all rows, since a norm magnifies the error of a flat one without limit.
 const FLATTEST: f64 = 1.0 / (1 << 14) as f64;
+const NOT_FLAT: &str = "the input of a norm is not quantized, so a row that deviates by less than \
+    2^-14 of that tensor's range loses accuracy";
 const MOST_DEPTH: usize = 8;
 
 /// `max(factor · Σd² + epsilon, floor)`, or a power of that.
@@ -157,6 +159,8 @@ impl<'b> Statistic<'b> {
         };
         let source = centred(self.d).filter(|(_, axes)| *axes == self.axes).map(|(x, _)| x);
         let x = forms.operand(source.unwrap_or(self.d));
+        // The values of a function, such as Exp, may well be small beside its largest.
+        let may_assume = forms.means.wants_integers && !matches!(x.form, Some(Form::Curve(_)));
         let x = x.form.as_ref().and(x.fixed())?;
         let of_bytes = x.plain().filter(|_| x.q.dtype() == DType::I8).and_then(|channel| {
             let integers = Quantized { q: x.q, zero_point: channel.zero };
@@ -169,7 +173,11 @@ impl<'b> Statistic<'b> {
             let most_total = length * ((x.most() + error) / scale).powi(2);
             let least_length = match x.exact() {
                 Some(channel) if error == 0.0 => channel.scale * 0.7,
-                _ => x.most() * FLATTEST * length.sqrt(),
+                _ if may_assume => {
+                    d.q.builder.note(NOT_FLAT);
+                    x.most_after_clamp() * FLATTEST * length.sqrt()
+                }
+                _ => return None,
             };
             let mut result =
                 norm(scale).of_words(d.q, [(least_length / scale).powi(2), most_total])?;

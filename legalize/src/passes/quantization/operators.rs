@@ -19,7 +19,9 @@ pub fn form_of<'b>(
 ) -> Option<Form<'b>> {
     // The rows of a table of floats are as good as quantized ones.
     let is_source = *op == Nn::Map(Func::Dequantize)
-        || matches!(op, Nn::Gather { .. }) && operands[0].value.is_constant();
+        || forms.means.wants_integers
+            && matches!(op, Nn::Gather { .. })
+            && operands[0].value.is_constant();
     let looks_back = matches!(op, Nn::Softmax { .. } | Nn::Map(_));
     if !is_source && !looks_back && operands.iter().all(|operand| operand.form.is_none()) {
         return None;
@@ -31,13 +33,7 @@ pub fn form_of<'b>(
         _ if !result.dtype().is_float() => None,
         (&Nn::Concat { axis }, _) => {
             // Parts of parts would be visited once for each path to them.
-            let flat = |part: &Operand<'b>| match part.form {
-                Some(Form::Parts(..)) => {
-                    Operand { form: part.fixed().map(Form::Fixed), ..part.clone() }
-                }
-                _ => part.clone(),
-            };
-            Some(Form::Parts(operands.iter().map(flat).collect(), axis))
+            Some(Form::Parts(operands.iter().map(Operand::joined).collect(), axis))
         }
         _ => {
             let fixed = match op {

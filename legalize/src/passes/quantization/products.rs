@@ -10,13 +10,14 @@ use crate::formulas::integer::{self, Quantized, Reader};
 
 /// A convolution or a matrix product. The second operand may have a scale for each output channel.
 pub fn product<'b>(forms: &Forms<'b>, op: &Nn, operands: &[Operand<'b>]) -> Option<Fixed<'b>> {
+    operands[..2].iter().all(|operand| operand.form.is_some()).then_some(())?;
     let x = operands[0].fixed().filter(|x| x.plain().is_some())?;
     let weights =
         operands[1].fixed().filter(|weights| weights.is_exact() && weights.is_narrow())?;
     let bias = operands.get(2).map_or(Some(vec![0.0]), |bias| Some(reals(bias.value)?.floats()))?;
     let is_4_bit =
         operands[1].value.dequantized_constant().is_some_and(|[q, ..]| q.dtype().bits() == 4);
-    let in_4_bits = (is_4_bit && forms.has_4_bits).then(|| within_4_bits(&weights)).flatten();
+    let in_4_bits = (is_4_bit && forms.means.has_4_bits).then(|| within_4_bits(&weights)).flatten();
     let product = Product { op, bias: &bias, has_i4_weights: in_4_bits.is_some() };
     product.of(&x, in_4_bits.as_ref().unwrap_or(&weights))
 }

@@ -41,7 +41,7 @@ fn quantize<'b>(
 ) -> Option<Val<'b>> {
     let is_fused = match to {
         DType::I8 | DType::U8 => true,
-        DType::I16 | DType::U16 => forms.has_16_bits,
+        DType::I16 | DType::U16 => forms.means.has_16_bits,
         _ => false,
     };
     let declared = Quantization::of(operands[1], operands[2]).filter(|_| is_fused)?;

@@ -45,7 +45,7 @@ pub fn for_target<'b>(forms: &Forms<'b>, value: Val<'b>, target: Storage) -> Opt
         (scores(forms, operands[0])?, target.tolerance() / target.reach().min(1.0));
     let step = x.channels[0].scale;
     let from_tables = || match x.q.dtype() {
-        DType::I8 if forms.has_16_bits && value.builder.target().device.fuses_rescales => {
+        DType::I8 if forms.means.has_16_bits && value.builder.target().device.fuses_rescales => {
             Powers::by_squares(x.q, step, axis)
         }
         DType::I8 => Powers::by_tables(x.q, step, axis),

@@ -50,7 +50,7 @@ impl<'f, 'b> Function<'f, 'b> {
         let is_of_wide_integers =
             matches!(forms.operand(argument).form, Some(Form::Fixed(_) | Form::Parts(..)));
         let is_worth_it = x.form.is_none() || !is_linear(forms, x.value, argument);
-        (forms.has_16_bits && length > 0 && is_of_wide_integers && is_worth_it)
+        (forms.means.has_16_bits && length > 0 && is_of_wide_integers && is_worth_it)
             .then_some(Function { forms, argument, result: x.value })
     }
 
