@@ -314,3 +314,52 @@ def test_a_model_of_8_bits_needs_no_extension_unless_integers_are_asked_for(tosa
     model, _ = quantized_model(FORMULAS["sigmoid_of_a_sum"], np.int8)
     summary = json.loads(tosalize("inspect", saved(tosalize, model), "--json").stdout)
     assert summary["extensions"] == []
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "c = Cast <to = 9> (i) m = Where (c, vast, i)",
+        "k = QuantizeLinear (i, fine, least) d = DequantizeLinear (k, fine, least)"
+        " v = Mul (d, vast) w = QuantizeLinear (v, coarse, most)"
+        " m = DequantizeLinear (w, coarse, most)",
+    ],
+)
+def test_a_mask_may_be_compared_or_quantized_on_the_way(tosalize, steps):
+    nodes = f"f = Cast <to = 1> (mask) i = Sub (one, f) {steps} t = Add (a, m) {SHARES}"
+    constants = {"one": 1, "vast": -1e12, "coarse": 4e9}
+    constants = {name: np.float32(x) for name, x in constants.items()} | {"most": np.int8(127)}
+    model, inputs = on_bytes((2, 4), nodes, more=", int64[1, 4] mask", **constants)
+    inputs["mask"] = np.array([[1, 0, 1, 1]])
+    assert differences(tosalize, model, inputs, U55).max() <= 1
+
+
+def test_the_u55_averages_a_map_of_more_than_65536_pixels(tosalize):
+    model, inputs = on_bytes(
+        (1, 2, 260, 260), "r = GlobalAveragePool (a) y = QuantizeLinear (r, s)"
+    )
+    model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.UINT8
+    assert differences(tosalize, model, inputs, U55).max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("shape", "formula", "kernel", "cause"),
+    [
+        ((70_000, 3), "r = Transpose (a)", (1,), "an axis over 65536"),
+        ((1, 2, 3, 3, 3), "r = Conv (a, w)", (2, 2, 2, 2, 2), "CONV3D"),
+        ((1, 2, 2, 2), "r = ConvTranspose <strides = [40, 40]> (a, w)", (2, 2, 2, 2), "stride"),
+    ],
+)
+def test_what_vela_would_refuse_is_refused_first(tosalize, shape, formula, kernel, cause):
+    nodes = f"w = DequantizeLinear (k, s) {formula} y = QuantizeLinear (r, s, z)"
+    model, _ = on_bytes(shape, nodes, k=np.ones(kernel, "i1"))
+    assert (
+        cause in tosalize("legalize", saved(tosalize, model), "--target", U55, check=False).stderr
+    )
+
+
+def test_check_does_not_blame_a_quantized_softmax(tosalize):
+    nodes = """r = QuantizeLinear (x, s, z) a = DequantizeLinear (r, s, z) p = Softmax (a)
+        k = QuantizeLinear (p, fine, least) y = DequantizeLinear (k, fine, least)"""
+    model = parse("(float[1, 12] x) => (float[1, 12] y)", nodes, STORED)
+    tosalize("check", saved(tosalize, model))

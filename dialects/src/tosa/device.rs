@@ -17,6 +17,12 @@ pub struct Device {
     pub has_any_resize: bool,
     /// Where ARGMAX takes only i8 along the last of three axes, the most that this axis may hold.
     pub most_argmax_length: Option<usize>,
+    /// The longest stride of a window that has several positions, or that has padding.
+    pub most_stride: usize,
+    /// The longest axis that is summed, transposed or convolved.
+    pub most_length: usize,
+    /// Whether a RESCALE with a shift for each channel may read a CONCAT.
+    pub rescales_concatenations: bool,
     /// Whether a RESCALE costs nothing beside the operator before or after it, while a tensor of
     /// i32 costs several times what one of i8 does.
     pub fuses_rescales: bool,
@@ -38,6 +44,9 @@ impl Device {
         has_bool: true,
         has_any_resize: true,
         most_argmax_length: None,
+        most_stride: usize::MAX,
+        most_length: usize::MAX,
+        rescales_concatenations: true,
         fuses_rescales: false,
         needs_constant_weights: false,
         has_fast_transposed_convolution: true,
@@ -64,6 +73,7 @@ impl Device {
             (BitwiseNot, &[]),
             (BitwiseOr, &[]),
             (BitwiseXor, &[]),
+            (Conv3d, &[]),
             (Custom, &[]),
             (Equal, &[]),
             (Gather, &[]),
@@ -82,6 +92,9 @@ impl Device {
         has_bool: false,
         has_any_resize: false,
         most_argmax_length: Some(127),
+        most_stride: 3,
+        most_length: 1 << 16,
+        rescales_concatenations: false,
         needs_constant_weights: true,
         ..Device::ETHOS_U85
     };
@@ -120,6 +133,7 @@ impl Device {
         if !self.has(op.code, input.dtype) {
             bail!(Unsupported, "{name} does not have it for {}", input.dtype);
         }
+        let is_too_long = |size: &Dim| size.size().is_some_and(|size| size > self.most_length);
         match op.code {
             _ if !self.has_bool && results.iter().any(|ty| ty.dtype == Bool) => {
                 bail!(Unsupported, "{name} has no bool")
@@ -135,6 +149,18 @@ impl Device {
                     && operands[1..].iter().any(|operand| operand.constant.is_none()) =>
             {
                 bail!(Unsupported, "{name} needs constant weights")
+            }
+            Conv2d | DepthwiseConv2d | TransposeConv2d
+                if op.ints("stride").iter().any(|&stride| stride as usize > self.most_stride)
+                    && results[0].shape[1] * results[0].shape[2] != 1 =>
+            {
+                bail!(Unsupported, "{name} has no stride over {}", self.most_stride)
+            }
+            Conv2d | DepthwiseConv2d | Transpose if input.shape.iter().any(is_too_long) => {
+                bail!(Unsupported, "{name} does not have it for an axis over {}", self.most_length)
+            }
+            ReduceSum if is_too_long(&input.shape[op.axis()]) => {
+                bail!(Unsupported, "{name} does not have it for an axis over {}", self.most_length)
             }
             _ => Ok(()),
         }

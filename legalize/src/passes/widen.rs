@@ -150,7 +150,7 @@ fn shift<'b>(x: Val<'b>, func: Func, amount: Val<'b>) -> Val<'b> {
 
 /// The least and the greatest value that integers can have, by a short look at what computes them.
 fn bounds(x: Val, depth: usize) -> (i128, i128) {
-    const MOST_DEPTH: usize = 6;
+    const MOST_DEPTH: usize = 16;
     let (whole, bits) = (x.dtype().range(), i128::from(x.dtype().bits()));
     if let Some(value) = x.uniform() {
         return (value.int(), value.int());
@@ -159,7 +159,9 @@ fn bounds(x: Val, depth: usize) -> (i128, i128) {
         return whole;
     };
     let both = || [0, 1].map(|side| bounds(operands[side], depth + 1));
-    let (least, greatest) = match (func, (operands.len() == 2).then(both)) {
+    let is_followed =
+        matches!(func, Func::Add | Func::Sub | Func::Max | Func::Min | Func::ShiftRight);
+    let (least, greatest) = match (func, is_followed.then(both)) {
         (Func::Clz, _) => (0, bits),
         (Func::Add, Some([a, b])) => (a.0 + b.0, a.1 + b.1),
         (Func::Sub, Some([a, b])) => (a.0 - b.1, a.1 - b.0),

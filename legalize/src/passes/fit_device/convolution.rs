@@ -1,7 +1,7 @@
 //! Convolutions that a device would compute in many small pieces, as plain ones.
 
 use tosalize_dialects::nn::{Nn, Span};
-use tosalize_dialects::{DType, Dim};
+use tosalize_dialects::{DType, Dim, Scalar};
 
 use super::movement;
 use crate::Val;
@@ -25,6 +25,8 @@ pub fn faster<'b>(op: &Nn, operands: &[Val<'b>]) -> Option<Val<'b>> {
         None
     } else if matches!(op, Nn::ConvTranspose { .. }) {
         (!device.has_fast_transposed_convolution).then(|| by_phases(convolution, x, window))?
+    } else if !is_plain(&convolution, &window) && has_too_long_a_stride(x, &window) {
+        with_shorter_strides(convolution, x, window)
     } else if window.iter().any(|span| span.dilation > device.most_fast_dilation) {
         with_zeros_in_the_kernel(convolution, x, window)
     } else if window.iter().any(|span| span.stride > device.most_fast_stride) {
@@ -32,6 +34,61 @@ pub fn faster<'b>(op: &Nn, operands: &[Val<'b>]) -> Option<Val<'b>> {
     } else {
         None
     }
+}
+
+fn is_plain(convolution: &Convolution, window: &[Span]) -> bool {
+    convolution.groups == 1 && window.iter().all(|span| span.dilation == 1)
+}
+
+fn has_too_long_a_stride(x: Val, window: &[Span]) -> bool {
+    window.iter().any(|span| span.stride > x.builder.target().device.most_stride)
+        && window.iter().zip(1..).any(|(span, axis)| span.output(x.dim(axis)) != 1)
+}
+
+/// A device takes the long stride of a maximum only without padding.
+pub fn max_pool<'b>(op: &Nn, x: Val<'b>) -> Option<Val<'b>> {
+    let Nn::Pool { kind, layout, window, .. } = op else { return None };
+    let is_padded = window.iter().any(|span| span.before != 0 || span.after != 0);
+    (is_padded && has_too_long_a_stride(x, window)).then(|| {
+        let (mut x, mut window) = (x, window.clone());
+        for (span, axis) in window.iter_mut().zip(1..) {
+            x = x.pad_axis(axis, span.before, span.after, Scalar::lowest(x.dtype()));
+            (span.before, span.after) = (Dim::ZERO, Dim::ZERO);
+        }
+        x.pool(*kind, *layout, &window)
+    })
+}
+
+/// The first `kept` elements of each `block` along an axis.
+fn first_of_each_block(x: Val, axis: usize, kept: usize, block: usize) -> Val {
+    if kept == block {
+        return x;
+    }
+    let (mut shape, count) = (x.shape(), x.dim(axis) / block);
+    shape[axis] = count * kept;
+    let rows = [x.count(0..axis) * count, block.into(), x.count(axis + 1..x.rank())];
+    x.reshape(&rows).section(1, 0, kept).reshape(&shape)
+}
+
+/// Computes more windows, at a stride that divides the real one, and drops those in between.
+fn with_shorter_strides<'b>(
+    convolution: Convolution<'b>,
+    x: Val<'b>,
+    mut window: [Span; 2],
+) -> Option<Val<'b>> {
+    let (most, mut steps) = (x.builder.target().device.most_stride, [1, 1]);
+    for (index, span) in window.iter_mut().enumerate() {
+        let (length, stride) =
+            (x.dim(index + 1), (1..=most).rfind(|shorter| span.stride % shorter == 0)?);
+        let count = span.output(length);
+        steps[index] = if count == 1 { 1 } else { span.stride / stride };
+        let extent = (span.size - 1) * span.dilation + 1;
+        let after = (count * steps[index] - 1) * stride + extent - span.before - length;
+        *span = Span { stride, after, ..*span };
+    }
+    let all = with_zeros_in_the_kernel(convolution, x, window)
+        .unwrap_or_else(|| convolution.apply(x, &window));
+    Some((0..2).fold(all, |all, index| first_of_each_block(all, index + 1, 1, steps[index])))
 }
 
 /// The weights with these taps along an axis. One that the kernel lacks has the weight zero.
@@ -74,8 +131,7 @@ fn with_zeros_in_the_kernel<'b>(
 /// the patches of a vision transformer, that leaves a 1×1 kernel.
 fn on_blocks<'b>(convolution: Convolution<'b>, x: Val<'b>, window: [Span; 2]) -> Option<Val<'b>> {
     let most = x.builder.target().device.most_fast_stride;
-    let is_plain = convolution.groups == 1 && window.iter().all(|span| span.dilation == 1);
-    is_plain.then_some(())?;
+    is_plain(&convolution, &window).then_some(())?;
     let (mut x, mut weights, mut inner, mut blocks) = (x, convolution.weights, window, [1, 1]);
     for index in (0..2).filter(|&index| window[index].stride > most) {
         let (span, axis) = (window[index], index + 1);
@@ -85,12 +141,7 @@ fn on_blocks<'b>(convolution: Convolution<'b>, x: Val<'b>, window: [Span; 2]) ->
         x = x.pad_axis(axis, span.before, after, convolution.accumulation.zero_points[0]);
         // Pixels that no tap reads are dropped, or each would need a weight of zero.
         blocks[index] = span.stride.min(span.size);
-        if blocks[index] < span.stride {
-            let mut shape = x.shape().to_vec();
-            shape[axis] = count * blocks[index];
-            let rows = [x.count(0..axis) * count, span.stride.into(), x.count(axis + 1..4)];
-            x = x.reshape(&rows).section(1, 0, blocks[index]).reshape(&shape);
-        }
+        x = first_of_each_block(x, axis, blocks[index], span.stride);
         weights = taps(&convolution, weights, axis, 0..(size * blocks[index]) as i64);
         inner[index] = Span { size, ..Span::default() };
     }

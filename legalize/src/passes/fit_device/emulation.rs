@@ -18,6 +18,11 @@ pub fn emulated<'b>(op: &Nn, operands: &[Val<'b>]) -> Option<Val<'b>> {
     match *op {
         Nn::ArgMax { axis } if !device.has_argmax(&x.ty(), axis) => arg_max(x, axis),
         Nn::Resize { bilinear: false, axes, .. } if !device.has_any_resize => nearest(x, op, axes),
+        Nn::Reduce { kind: Reduction::Sum, ref axes }
+            if x.dim(axes[0]).size()? > device.most_length =>
+        {
+            sum_in_parts(x, axes[0], device.most_length)
+        }
         _ if device.has(opcode(op, x.dtype())?, x.dtype()) => None,
         Nn::Map(Func::Not) if x.dtype() == DType::I8 => by_table(x, |x| !x),
         Nn::Map(Func::Not) if x.dtype().is_integer() => Some(x.like(-1) - x),
@@ -39,6 +44,12 @@ pub fn emulated<'b>(op: &Nn, operands: &[Val<'b>]) -> Option<Val<'b>> {
         }
         _ => None,
     }
+}
+
+fn sum_in_parts(x: Val, axis: usize, most: usize) -> Option<Val> {
+    let length = x.dim(axis).size().filter(|length| length / most < MOST_RUNS)?;
+    let part = |start: usize| x.section(axis, start, most.min(length - start)).sum([axis]);
+    (0..length).step_by(most).map(part).reduce(|a, b| a + b)
 }
 
 fn by_table<'b>(x: Val<'b>, function: impl FnOnce(Val<'b>) -> Val<'b>) -> Option<Val<'b>> {

@@ -8,7 +8,7 @@ mod movement;
 mod rescales;
 
 use tosalize_dialects::Graph;
-use tosalize_dialects::nn::{Func, Nn, Reduction};
+use tosalize_dialects::nn::{Func, Nn, Pooling, Reduction};
 use tosalize_dialects::tosa::Device;
 
 use super::rebuild::{Site, rebuild};
@@ -29,6 +29,7 @@ fn fit<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
     }
     match op {
         Nn::Conv { .. } | Nn::ConvTranspose { .. } => convolution::faster(op, operands),
+        Nn::Pool { kind: Pooling::Max, .. } => convolution::max_pool(op, x),
         Nn::Transpose { perm } => movement::transpose(x, perm, site.is_only_reader(0)),
         Nn::Slice { start, size, .. } => movement::slice(x, start, size),
         &Nn::Concat { axis } => movement::concat(operands, axis),
@@ -44,7 +45,9 @@ fn fused<'b>(site: &Site<'_, 'b>, op: &Nn) -> Option<Val<'b>> {
     let hoisted =
         || site.is_only_reader(0).then(|| rescales::beside_its_producer(op, operands, 0))?;
     match op {
-        Nn::Rescale { .. } => hoisted().or_else(|| rescales::as_a_product(op, operands)),
+        Nn::Rescale { .. } => hoisted()
+            .or_else(|| rescales::as_a_product(op, operands))
+            .or_else(|| rescales::apart_from_a_concatenation(op, operands)),
         Nn::Table | Nn::Map(Func::Clamp { .. }) => hoisted(),
         Nn::Map(_) => rescales::with_fused_operands(op, operands),
         Nn::Reduce { .. } => rescales::after_the_reshape(op, operands[0]),

@@ -57,11 +57,7 @@ pub fn as_a_product<'b>(op: &Nn, operands: &[Val<'b>]) -> Option<Val<'b>> {
         return None;
     };
     let is_per_channel = multipliers.len() != 1;
-    let mut source = x;
-    while let Some((_, inner)) = source.produced_by(|op| matches!(op, Nn::Reshape { .. })) {
-        source = inner[0];
-    }
-    let is_fused = source.produced_by(|_| true).is_some_and(|(producer, operands)| {
+    let is_fused = before_reshapes(x).produced_by(|_| true).is_some_and(|(producer, operands)| {
         let is_narrow = || operands.iter().all(|&operand| widening(operand).is_some());
         match producer {
             Nn::Conv { .. } | Nn::ConvTranspose { .. } | Nn::MatMul { .. } => true,
@@ -84,6 +80,24 @@ pub fn as_a_product<'b>(op: &Nn, operands: &[Val<'b>]) -> Option<Val<'b>> {
     let (factors, width) = (&[Factor { multiplier: 1 << 14, shift: 14 }], MultiplierWidth::Bits16);
     let saturated = Rescaling { factors, axis: 0, width, rounding, to, zero_point };
     Some(if to == DType::I32 { product } else { saturated.apply(product.into()) })
+}
+
+fn before_reshapes(mut x: Val) -> Val {
+    while let Some((_, inner)) = x.produced_by(|op| matches!(op, Nn::Reshape { .. })) {
+        x = inner[0];
+    }
+    x
+}
+
+/// With an operator that changes nothing between a concatenation and its RESCALE by channel, which
+/// Vela crashes on.
+pub fn apart_from_a_concatenation<'b>(op: &Nn, operands: &[Val<'b>]) -> Option<Val<'b>> {
+    let &[x, multipliers, shifts] = operands else { return None };
+    let is_taken = x.builder.target().device.rescales_concatenations || shifts.uniform().is_some();
+    before_reshapes(x).produced_by(|op| !is_taken && matches!(op, Nn::Concat { .. }))?;
+    let wide = x.cast(DType::I32);
+    let same = wide.mul_shift(2, 1).cast(x.dtype());
+    Some(x.builder.apply(op.clone(), &[same, multipliers, shifts]))
 }
 
 /// The RESCALE and its operands, if one takes this tensor from 8 or 16 bits to i32.

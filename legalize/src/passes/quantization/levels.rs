@@ -6,10 +6,11 @@ use rustc_hash::FxHashMap;
 use tosalize_dialects::nn::{Func, Nn};
 use tosalize_dialects::{DType, Scalar, Tensor, Value};
 
+use super::Storage;
 use super::fixed::reals;
 use super::operators::only_picks;
 use crate::Val;
-use crate::formulas::integer::look_up;
+use crate::formulas::integer::{look_up, look_up_wide};
 
 const MOST_LEVELS: usize = 8;
 /// How many operators such a tensor may be made of.
@@ -118,6 +119,21 @@ impl<'b> Levels<'b> {
         Search { inputs, operators_left: MOST_OPERATORS }.levels(value, false)
     }
 
+    /// As [`Levels::of`], for a value that nothing but its inputs' names marks as part of a mask.
+    pub fn of_named_mask(value: Val<'b>, inputs: &MaskInputs) -> Option<Levels<'b>> {
+        Search { inputs, operators_left: MOST_OPERATORS }.levels(value, true)
+    }
+
+    pub fn quantized(&self, target: Storage) -> Option<Val<'b>> {
+        let stored = target.in_float(self.values).constant()?.tensor().ints();
+        let steps = (-128..128)
+            .map(|index: i32| stored[(index.max(0) as usize).min(stored.len() - 1)] as i32);
+        Some(match target.dtype {
+            DType::I8 => look_up(self.index, self.index.builder.vector(DType::I8, steps)),
+            dtype => look_up_wide(self.index, steps, 3).cast(dtype),
+        })
+    }
+
     pub fn numbers(&self) -> Vec<f64> {
         self.values.constant().map(|values| values.tensor().floats()).unwrap_or_default()
     }
@@ -133,12 +149,20 @@ impl<'b> Levels<'b> {
         let b = operands[0].index.builder;
         let is_division =
             matches!(func, Func::Div | Func::Rem) && !operands[0].values.dtype().is_float();
-        let grid =
-            |(axis, operand): (usize, &Levels<'b>)| operand.values.placed(axis, operands.len());
-        let grids: Vec<_> = operands.iter().enumerate().map(grid).collect();
+        // Operands with one index vary together, so they share an axis.
+        let axis_of = |operand: &Levels<'b>| {
+            operands.iter().position(|other| {
+                other.index.is_same(operand.index) && other.values.len() == operand.values.len()
+            })
+        };
+        let grid = |x: &Levels<'b>| Some(x.values.placed(axis_of(x)?, operands.len()));
+        let grids = operands.iter().map(grid).collect::<Option<Vec<_>>>()?;
         let results = (!is_division).then(|| b.apply(Nn::Map(func), &grids))?.constant()?.tensor();
         (results.len() <= 128).then_some(())?;
-        let varying: Vec<_> = operands.iter().filter(|operand| operand.values.len() != 1).collect();
+        let has_own_axis =
+            |&(axis, x): &(usize, &Levels<'b>)| x.values.len() != 1 && axis_of(x) == Some(axis);
+        let varying: Vec<_> =
+            operands.iter().enumerate().filter(has_own_axis).map(|(_, x)| x).collect();
         let combination = match varying[..] {
             [only] => only.index,
             _ => {

@@ -12,6 +12,13 @@ use crate::formulas::integer::{self, Quantized, Reader};
 pub fn product<'b>(forms: &Forms<'b>, op: &Nn, operands: &[Operand<'b>]) -> Option<Fixed<'b>> {
     operands[..2].iter().all(|operand| operand.form.is_some()).then_some(())?;
     let x = operands[0].fixed().filter(|x| x.plain().is_some())?;
+    // TOSA has only plain convolutions of three axes. Any other is a sum, and i48 has no ADD.
+    let is_sum_of_parts = match op {
+        Nn::Conv { window, groups, .. } => window.len() > 3 || window.len() == 3 && *groups > 1,
+        Nn::ConvTranspose { window, .. } => window.len() > 2,
+        _ => false,
+    };
+    (x.q.dtype() == DType::I8 || !is_sum_of_parts).then_some(())?;
     let weights =
         operands[1].fixed().filter(|weights| weights.is_exact() && weights.is_narrow())?;
     let bias = operands.get(2).map_or(Some(vec![0.0]), |bias| Some(reals(bias.value)?.floats()))?;
@@ -325,6 +332,7 @@ pub fn as_sums<'b>(x: &Fixed<'b>, axis: usize) -> Option<Fixed<'b>> {
 /// A depthwise convolution with ones gives the exact sum, where AVG_POOL2D would round it at the
 /// input's scale. Windows that reach into the padding are then weighted up.
 pub fn average<'b>(x: &Fixed<'b>, window: &[Span]) -> Option<Fixed<'b>> {
+    (window.len() <= 2 || x.q.dtype() == DType::I8).then_some(())?;
     let (sums, b) = (window_sums(x, window, 1)?, x.q.builder);
     // The number of real cells in each window is a product over the axes.
     let along = |(span, axis): (&Span, usize)| match span.before == 0 && span.after == 0 {

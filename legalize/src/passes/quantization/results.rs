@@ -4,8 +4,9 @@ use tosalize_dialects::DType;
 use tosalize_dialects::nn::{Func, Nn};
 
 use super::forms::operands_of;
+use super::levels::Levels;
 use super::operators::only_picks;
-use super::{Curve, Fixed, Form, Forms, Quantization, Storage};
+use super::{Curve, Fixed, Form, Forms, Operand, Quantization, Storage};
 use super::{arithmetic, order, quotients, softmax, tabulate};
 use crate::Val;
 use crate::formulas::integer::to_unsigned;
@@ -104,7 +105,13 @@ fn quantized<'b>(
         .or_else(|| accepted(quotients::for_target(forms, value, target)))
         .or_else(|| accepted(x.fixed()))
         .or_else(|| (!prefers_table).then(by_table)?)
+        .or_else(|| of_mask(forms, &x)?.quantized(target))
         .map(|q| q.broadcast_to(&value.shape()))
+}
+
+/// A quantizer also quantizes the steps by which a mask is made.
+fn of_mask<'b>(forms: &Forms<'b>, x: &Operand<'b>) -> Option<Levels<'b>> {
+    forms.means.wants_integers.then(|| Levels::of_named_mask(x.value, &forms.inputs))?
 }
 
 /// A tensor of 16 bits that is only clamped and quantized again need not be made at all.
