@@ -17,8 +17,10 @@ FORMULAS = {
     "conv_skipping": "r = Conv <pads = [1, 0, 0, 0], strides = [4, 5]> (a, w_3x4x2x1, c_3)",
     "depthwise": "r = Conv <group = 4, dilations = [2, 2], pads = [2, 2, 2, 2]> (a, w_8x1x3x3)",
     "depthwise_far": "r = Conv <group = 4, pads = [1, 0, 1, 1], strides = [4, 5]> (a, w_4x1x2x2)",
-    "dilated_far": "r = Conv <dilations = [2, 3], pads = [1, 2, 1, 2], strides = [4, 6]> (a, w_3x4x2x2)",
-    "max_pool_far": "r = MaxPool <kernel_shape = [2, 3], pads = [1, 1, 0, 1], strides = [4, 4]> (a)",
+    "dilated_far": """r = Conv
+        <dilations = [2, 3], pads = [1, 2, 1, 2], strides = [4, 6]> (a, w_3x4x2x2)""",
+    "max_pool_far": """r = MaxPool
+        <kernel_shape = [2, 3], pads = [1, 1, 0, 1], strides = [4, 4]> (a)""",
     "grouped": "r = Conv <group = 2, pads = [1, 1, 1, 1]> (a, w_6x2x3x3, c_6)",
     "conv_1d": "s = Reshape (a, rows) r = Conv <pads = [2, 0]> (s, w_5x4x3)",
     "transposed": "r = ConvTranspose <strides = [2, 2], pads = [1, 0, 0, 1]> (a, t_4x3x3x3, c_3)",
