@@ -13,15 +13,17 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import helper, numpy_helper, parser
 
 FACTOR = 10
 RANDOM = np.random.default_rng(0)
 
-Arrays = dict[str, np.ndarray]
+Arrays = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Model:
     constants: Arrays = field(default_factory=dict)
 
 
-def floats(*shape: int) -> np.ndarray:
+def floats(*shape: int) -> NDArray[Any]:
     return RANDOM.uniform(-0.1, 0.1, shape).astype(np.float32)
 
 

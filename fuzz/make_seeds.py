@@ -17,7 +17,7 @@ MOST_BYTES = 2048
 def models(folder: Path) -> None:
     """Our example, and the small operator tests that the onnx package computes."""
     shutil.copy(EXAMPLE, folder)
-    for case in collect_testcases(None):  # type: ignore[arg-type]
+    for case in collect_testcases(None):
         if case.model is not None and case.model.ByteSize() <= MOST_BYTES:
             onnx.save(case.model, folder / case.name)
 

@@ -25,7 +25,7 @@ impl Means {
             has_16_bits: settings.target.has(Feature::Int16)
                 && (wants_integers || has_16_bit_ports),
             has_4_bits: settings.target.has(Feature::Int4) && wants_integers,
-            wants_integers: wants_integers,
+            wants_integers,
         }
     }
 }
