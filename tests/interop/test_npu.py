@@ -319,14 +319,15 @@ def test_a_model_of_8_bits_needs_no_extension_unless_integers_are_asked_for(tosa
 @pytest.mark.parametrize(
     "steps",
     [
-        "c = Cast <to = 9> (i) m = Where (c, vast, i)",
+        "c = Cast <to = 9> (i) m = Where (c, vast, i) t = Add (a, m)",
         "k = QuantizeLinear (i, fine, least) d = DequantizeLinear (k, fine, least)"
         " v = Mul (d, vast) w = QuantizeLinear (v, coarse, most)"
-        " m = DequantizeLinear (w, coarse, most)",
+        " m = DequantizeLinear (w, coarse, most) u = Add (a, m)"
+        " j = QuantizeLinear (u, coarse, most) t = DequantizeLinear (j, coarse, most)",
     ],
 )
 def test_a_mask_may_be_compared_or_quantized_on_the_way(tosalize, steps):
-    nodes = f"f = Cast <to = 1> (mask) i = Sub (one, f) {steps} t = Add (a, m) {SHARES}"
+    nodes = f"f = Cast <to = 1> (mask) i = Sub (one, f) {steps} {SHARES}"
     constants = {"one": 1, "vast": -1e12, "coarse": 4e9}
     constants = {name: np.float32(x) for name, x in constants.items()} | {"most": np.int8(127)}
     model, inputs = on_bytes((2, 4), nodes, more=", int64[1, 4] mask", **constants)

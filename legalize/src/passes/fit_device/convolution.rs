@@ -66,8 +66,10 @@ fn first_of_each_block(x: Val, axis: usize, kept: usize, block: usize) -> Val {
     }
     let (mut shape, count) = (x.shape(), x.dim(axis) / block);
     shape[axis] = count * kept;
-    let rows = [x.count(0..axis) * count, block.into(), x.count(axis + 1..x.rank())];
-    x.reshape(&rows).section(1, 0, kept).reshape(&shape)
+    // The channels stay last, so that a RESCALE by channel can move in front of this.
+    let (last, pixels) = (x.rank() - 1, x.count(axis + 1..x.rank() - 1));
+    let rows = [x.count(0..axis) * count, pixels * block, x.dim(last)];
+    x.reshape(&rows).section(1, 0, pixels * kept).reshape(&shape)
 }
 
 /// Computes more windows, at a stride that divides the real one, and drops those in between.

@@ -8,7 +8,7 @@ use tosalize_dialects::{Few, Graph, Node, NodeId, Op, Port, Value};
 use super::facts::{Facts, Usage, is_64_bit_integer};
 
 /// How often the body of a loop is tried before nothing more is assumed of its state.
-const MOST_TRIALS: usize = 6;
+const MOST_TRIALS: usize = 10;
 
 /// The facts of each value of a graph, and of its regions.
 pub struct Analysis {
@@ -179,7 +179,7 @@ fn loop_state(body: &Graph, start: &[Facts], precision: Precision) -> Vec<Facts>
         for &index in &changing {
             // What soon stops growing, as a value that replaces the state does, still has a bound.
             state[index] = match trial {
-                0 | 1 => state[index].join(next[index]),
+                0..4 => state[index].join(next[index]),
                 _ => state[index].widened_past(next[index]),
             };
         }

@@ -52,7 +52,7 @@ impl Facts {
     pub fn of_result(graph: &Graph, node: &Node, dtype: DType, operands: &[Facts]) -> Facts {
         let intervals: Few<_> = operands.iter().map(|facts| facts.interval).collect();
         let interval = Interval::of_node(graph, node, &intervals, dtype);
-        let facts = Facts::new(dtype, interval, expected(node, operands));
+        let facts = Facts::new(dtype, interval, expected(graph, node, operands));
         let is_wide = |value: &i128| !dtype.narrowed().holds(*value);
         let wide_constant = match &node.op {
             _ if !facts.may_be_wide() => None,
@@ -133,13 +133,14 @@ pub fn is_64_bit_integer(dtype: DType) -> bool {
     matches!(dtype, DType::I64 | DType::U64)
 }
 
-fn expected(node: &Node, operands: &[Facts]) -> f64 {
+fn expected(graph: &Graph, node: &Node, operands: &[Facts]) -> f64 {
     let size = |value: Scalar| value.float().abs();
     let largest = operands.iter().map(|facts| facts.expected).fold(0.0, f64::max);
     match (&node.op, operands) {
         (Op::Const(_), _) => f64::INFINITY,
         (Op::Dims(_) | Op::Nn(Nn::Iota { .. }), _) => ORDINARY_SIZE,
         (Op::Nn(Nn::Map(Func::Mul)), [a, b]) => a.expected * b.expected,
+        (Op::Nn(Nn::Map(Func::Add)), _) if corrects_a_remainder(graph, node) => largest,
         // Adding an offset leaves an index ordinary, but to double it again and again does not.
         (Op::Nn(Nn::Map(Func::Add | Func::Sub)), [a, b])
             if a.expected.min(b.expected) >= largest / 2.0 =>
@@ -158,6 +159,14 @@ fn expected(node: &Node, operands: &[Facts]) -> f64 {
         (Op::Nn(_), _) => largest,
         _ => ORDINARY_ID,
     }
+}
+
+/// Whether a sum gives a remainder the sign of its divisor, which leaves it as small as that.
+fn corrects_a_remainder(graph: &Graph, sum: &Node) -> bool {
+    let [remainder, correction] = [0, 1].map(|side| graph.producer(sum.operands[side]));
+    remainder.op == Op::Nn(Nn::Map(Func::Rem))
+        && correction.op == Op::Nn(Nn::Map(Func::Select))
+        && correction.operands.contains(&remainder.operands[1])
 }
 
 /// Whether the low 32 bits of the result follow from those of the operands.
