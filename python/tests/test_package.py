@@ -92,7 +92,7 @@ def test_arrays_may_have_any_order_and_results_are_writable():
 def test_options_reach_the_compiler():
     graph = tosalize.legalize(SCALED, shapes={"x": (2, 2)}, bind={"n": INPUTS["n"]}, outputs=["m"])
     assert graph.run({"x": INPUTS["x"]})["m"].tolist() == [-5, 6]
-    with pytest.raises(tosalize.UnsupportedError, match="pro-fp"):
+    with pytest.raises(tosalize.UnsupportedError, match="only integers"):
         tosalize.legalize(SCALED, dims=TWO, profiles=["pro-int"])
     with pytest.raises(ValueError, match="no profile"):
         tosalize.legalize(SCALED, dims=TWO, profiles=["int16"])
