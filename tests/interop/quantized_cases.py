@@ -5,6 +5,7 @@ import re
 import numpy as np
 import onnxruntime
 from onnx import numpy_helper, parser
+from onnxruntime.quantization import CalibrationDataReader
 
 SHAPE = (2, 4, 6, 6)
 HEADER = '<ir_version: 10, opset_import: ["" : 21]>'
@@ -192,3 +193,11 @@ def quantized_model(formula, dtype):
     constants["sr"], constants["zr"] = range_of(reals, dtype)
     nodes += formula + " y = QuantizeLinear (r, sr, zr)"
     return parse(ports + f"({name}[] y)", nodes, constants), inputs
+
+
+class Samples(CalibrationDataReader):
+    def __init__(self, images):
+        self.images = iter(images)
+
+    def get_next(self):
+        return next(({"image": image} for image in self.images), None)

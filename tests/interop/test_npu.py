@@ -5,8 +5,8 @@ import json
 import numpy as np
 import onnx
 import pytest
-from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
-from quantized_cases import FORMULAS, parse, quantized_model, run_in_onnxruntime
+from onnxruntime.quantization import QuantType, quantize_static
+from quantized_cases import FORMULAS, Samples, parse, quantized_model, run_in_onnxruntime
 from toolchain import check_legal, compile_with_vela, execute, recast, run_in_reference_model
 
 U55, U85 = "ethos-u55", "ethos-u85"
@@ -127,14 +127,6 @@ TRANSFORMER = """
     ot = Transpose <perm = [0, 1, 3, 2, 4]> (o)   m = Reshape (ot, rows)   r = Add (m, t)
     u = MatMul (r, dense)   y = Gelu (u)
 """
-
-
-class Samples(CalibrationDataReader):
-    def __init__(self, images):
-        self.images = iter(images)
-
-    def get_next(self):
-        return next(({"image": image} for image in self.images), None)
 
 
 def transformer(tosalize, **settings):

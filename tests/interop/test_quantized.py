@@ -7,8 +7,16 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper, parser
-from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantType, quantize_static
-from quantized_cases import EXACT, FORMULAS, HEADER, parse, quantized_model, run_in_onnxruntime
+from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
+from quantized_cases import (
+    EXACT,
+    FORMULAS,
+    HEADER,
+    Samples,
+    parse,
+    quantized_model,
+    run_in_onnxruntime,
+)
 from toolchain import check_legal, execute, recast, run_in_reference_model
 
 
@@ -71,14 +79,6 @@ WEIGHTS = {
     "dense": (10, 128),
     "dense_bias": (10,),
 }
-
-
-class Samples(CalibrationDataReader):
-    def __init__(self, images):
-        self.images = iter(images)
-
-    def get_next(self):
-        return next(({"image": image} for image in self.images), None)
 
 
 @pytest.mark.parametrize(
