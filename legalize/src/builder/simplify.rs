@@ -13,7 +13,7 @@ pub fn simplify<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) ->
         let is_placeholder = matches!(op, Nn::Tile { .. }) && operands[0].is_constant();
         return (!is_placeholder).then(|| b.full(ty.dtype, &ty.shape, 0));
     }
-    if operands.iter().any(|operand| operand.len() == 0) {
+    if operands.iter().any(|operand| operand.is_empty()) {
         return Some(without_empty_operands(b, op, operands, ty));
     }
     let &x = operands.first()?;

@@ -85,6 +85,10 @@ impl<'b> Val<'b> {
         self.inspect(|_, ty| ty.count()).unwrap_or(Dim::ONE)
     }
 
+    pub fn is_empty(self) -> bool {
+        self.inspect(|_, ty| ty.is_empty()) == Some(true)
+    }
+
     pub fn constant(self) -> Option<Constant> {
         self.inspect(|node, _| node.constant().cloned())?
     }

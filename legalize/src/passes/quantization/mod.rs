@@ -44,20 +44,34 @@ use crate::{Outcome, Settings, Val};
 
 pub fn fuse_quantization(graph: Graph, settings: &Settings) -> Outcome<Graph> {
     let dequantizes = has_op(&graph, |op| *op == Nn::Map(Func::Dequantize));
-    if !(settings.optimize && dequantizes && has_known_scale(&graph)) {
+    if !(settings.optimize && dequantizes && may_end_in_integers(&graph)) {
         return Ok(graph);
     }
     fuse(&graph, settings, Means::of(&graph, settings), true)
 }
 
-/// Whether some activation has a constant scale, which none has after dynamic quantization.
-fn has_known_scale(graph: &Graph) -> bool {
+/// Whether some float tensor is quantized with a constant scale, or may have one and is compared.
+/// Dynamic quantization does neither: it compares only the single numbers that give its scales.
+fn may_end_in_integers(graph: &Graph) -> bool {
     let is_constant = |node: &Node, index: usize| graph.constant(node.operands[index]).is_some();
-    graph.nodes().any(|(_, node)| match node.op {
+    let has = |test: &dyn Fn(&Node) -> bool| graph.nodes().any(|(_, node)| test(node));
+    let quantizes = |node: &Node| match node.op {
         Op::Nn(Nn::Map(Func::Quantize { .. })) => is_constant(node, 1),
-        Op::Nn(Nn::Map(Func::Dequantize)) => is_constant(node, 1) && !is_constant(node, 0),
-        _ => node.regions.iter().any(has_known_scale),
-    })
+        _ => node.regions.iter().any(may_end_in_integers),
+    };
+    let dequantizes = |node: &Node| {
+        node.op == Op::Nn(Nn::Map(Func::Dequantize)) && is_constant(node, 1) && !is_constant(node, 0)
+    };
+    let has_dynamic_scales = has(&|node| matches!(node.op, Op::Nn(Nn::Map(Func::Quantize { .. }))));
+    let reads_floats = |node: &Node| graph.ty(node.operands[0]).dtype.is_float();
+    let compares = |node: &Node| match node.op {
+        Op::Nn(Nn::Map(Func::Equal | Func::Greater | Func::GreaterEqual)) => {
+            reads_floats(node) && (node.results[0].count() != 1 || !has_dynamic_scales)
+        }
+        Op::Nn(Nn::ArgMax { .. }) => reads_floats(node),
+        _ => false,
+    };
+    has(&quantizes) || has(&dequantizes) && has(&compares)
 }
 
 fn fuse(graph: &Graph, settings: &Settings, means: Means, is_outermost: bool) -> Outcome<Graph> {

@@ -37,6 +37,12 @@ impl Analysis {
         self.facts[self.position(value)]
     }
 
+    /// Whether any value does, here or in a region.
+    pub fn needs_64_bits(&self) -> bool {
+        self.facts.iter().any(|facts| facts.needs_64_bits())
+            || self.regions.values().flatten().any(Analysis::needs_64_bits)
+    }
+
     pub fn regions(&self, node: NodeId) -> &[Analysis] {
         &self.regions[&node]
     }

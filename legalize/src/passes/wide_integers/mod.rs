@@ -29,13 +29,12 @@ pub fn split_wide_integers(graph: Graph, settings: &Settings) -> Outcome<Graph> 
     if !has_dtype(&graph, is_lacking) {
         return Ok(graph);
     }
-    let mut split = Splitter {
-        graph: &graph,
-        analysis: &Analysis::of(&graph),
-        settings,
-        origin: &Origin::default(),
+    let analysis = &Analysis::of(&graph);
+    if !analysis.needs_64_bits() {
+        return Ok(graph);
     }
-    .rebuild(&[], &[])?;
+    let mut split = Splitter { graph: &graph, analysis, settings, origin: &Origin::default() }
+        .rebuild(&[], &[])?;
     // A value that crosses into a region as two words takes two places in its list.
     let notes = split.take_notes();
     let mut fitted = fit_regions(split, settings)?;
