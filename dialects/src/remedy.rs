@@ -9,6 +9,7 @@ pub enum Setting {
     Bind,
     Outputs,
     Weights,
+    Signature,
     Dynamic,
     IoLayout,
     QuantizedIo,

@@ -65,6 +65,7 @@ mod tests {
             optimize: true,
             channels_last: ChannelsLast::None,
             quantized_io: false,
+            has_exact_integers: false,
             target: Target::DEFAULT,
         };
         let graph = |inputs: &str, outputs: &str| {

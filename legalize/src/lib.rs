@@ -24,6 +24,9 @@ pub struct Settings {
     pub channels_last: ChannelsLast,
     /// Whether the user has asked for the integers of a quantized model.
     pub quantized_io: bool,
+    /// Whether the source defines its integers bit for bit. Floats between them then become
+    /// integers with another rounding only where the user wants integers throughout.
+    pub has_exact_integers: bool,
     pub target: Target,
 }
 

@@ -10,6 +10,7 @@ const OPTIMIZED: Settings = Settings {
     optimize: true,
     channels_last: ChannelsLast::None,
     quantized_io: false,
+    has_exact_integers: false,
     target: Target::DEFAULT,
 };
 

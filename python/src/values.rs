@@ -37,6 +37,7 @@ pub struct Settings {
     bind: Arrays,
     outputs: Vec<String>,
     weights: Option<PathBuf>,
+    signature: Option<String>,
     dynamic: bool,
     quantized_io: bool,
     optimize: bool,
@@ -68,7 +69,7 @@ impl Settings {
         (options.bind, options.outputs) = (tensors(self.bind)?, self.outputs);
         options.quantized_io = self.quantized_io;
         (options.weights, options.dynamic) = (self.weights, self.dynamic);
-        options.optimize = self.optimize;
+        (options.optimize, options.signature) = (self.optimize, self.signature);
         options.io_layout = match self.io_layout.as_str() {
             "source" => IoLayout::Source,
             "nhwc" => IoLayout::Nhwc,

@@ -69,6 +69,7 @@ class Options(TypedDict, total=False):
     bind: Arrays
     outputs: Sequence[str]
     weights: _Path | None
+    signature: str | None
     dynamic: bool
     optimize: bool
     io_layout: Literal["source", "nhwc", "channels-last"]
@@ -228,6 +229,7 @@ def _settings(options: Options) -> dict[str, object]:
         "bind": packed(options.get("bind", {})),
         "outputs": options.get("outputs", []),
         "weights": options.get("weights"),
+        "signature": options.get("signature"),
         "dynamic": options.get("dynamic", False),
         "optimize": options.get("optimize", True),
         "io_layout": options.get("io_layout", "source"),

@@ -201,10 +201,11 @@ impl Graph {
         mut self,
         ports: &BTreeMap<String, passes::Quantization>,
         in_float: &[Origin],
+        options: &Options,
     ) -> Graph {
         for port in self.inputs.iter_mut().chain(&mut self.outputs) {
             let Some(&passes::Quantization { scale, zero_point }) = ports.get(&port.name) else {
-                if !ports.is_empty() && port.dtype.is_float() {
+                if options.has_integer_ports() && !ports.is_empty() && port.dtype.is_float() {
                     self.notes.push(format!(
                         "{port} stays in float: no quantization with one scale is next to it"
                     ));

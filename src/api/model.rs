@@ -23,7 +23,7 @@ pub struct Model {
 }
 
 impl Model {
-    /// The contents of an ONNX, GraphDef, `.tosa`, JSON or text file. Other files that they refer
+    /// The contents of an ONNX, TFLite, GraphDef, `.tosa`, JSON or text file. Other files that they refer
     /// to, such as external data, are looked for in the current folder.
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Model {
         Model { path: "<bytes>".into(), bytes: Some(bytes.into().into()), has_file_name: false }

@@ -28,9 +28,13 @@ pub struct Options {
     /// An `.npz` archive with the variables of a OneFlow job. The default is `variables.npz` beside
     /// the job.
     pub weights: Option<PathBuf>,
+    /// Which of a TFLite file's signatures to take. The default is its first subgraph.
+    pub signature: Option<String>,
     /// Whether sizes that are left open stay open. The graph then runs at any size, and is written
     /// as the TOSA 1.1 draft.
     pub dynamic: bool,
+    /// Whether an open size for which the file has a default takes that, even with `dynamic`.
+    pub(crate) takes_default_sizes: bool,
     /// Whether to fuse operators and to avoid transposes. Constants fold either way. The default is true.
     pub optimize: bool,
     /// The layout of images at the graph's inputs and outputs.
@@ -54,7 +58,9 @@ impl Default for Options {
             bind: Tensors::new(),
             outputs: vec![],
             weights: None,
+            signature: None,
             dynamic: false,
+            takes_default_sizes: false,
             optimize: true,
             io_layout: IoLayout::Source,
             quantized_io: false,
@@ -87,6 +93,7 @@ impl Options {
             outputs: self.outputs.iter().map(name).collect(),
             follows_quantizers: self.has_integer_ports(),
             dynamic: self.dynamic,
+            takes_default_sizes: self.takes_default_sizes || !self.dynamic,
             target: self.target.for_lowering(),
             custom_rules: self.rules.clone(),
         }
@@ -199,7 +206,8 @@ impl Target {
 
     /// The integer profile, with the extensions that this NPU has.
     pub fn for_npu(npu: Npu) -> Target {
-        let features = [Feature::ProInt, Feature::Int16, Feature::Int4, Feature::DoubleRound];
+        use Feature::*;
+        let features = [ProInt, Int16, Int4, DoubleRound, Variable];
         Target { npu: Some(npu), ..Target::with_only(features) }
     }
 

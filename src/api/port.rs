@@ -16,8 +16,8 @@ pub struct Port {
     pub tosa_dtype: DType,
     /// The size of each axis.
     pub shape: Vec<Size>,
-    /// What the integers stand for, where [`Options::quantized_io`](crate::Options::quantized_io)
-    /// has put them in place of floats.
+    /// What the integers stand for, where the model declares that, or where
+    /// [`Options::quantized_io`](crate::Options::quantized_io) has put them in place of floats.
     pub quantization: Option<Quantization>,
 }
 

@@ -22,6 +22,7 @@ impl Surface {
             Setting::Bind => ("Options::bind", "bind=", "--bind"),
             Setting::Outputs => ("Options::outputs", "outputs=", "--output-node"),
             Setting::Weights => ("Options::weights", "weights=", "--weights"),
+            Setting::Signature => ("Options::signature", "signature=", "--signature"),
             Setting::Dynamic => ("Options::dynamic", "dynamic=True", "--dynamic"),
             Setting::IoLayout => ("Options::io_layout", "io_layout=", "--io-layout"),
             Setting::QuantizedIo => ("Options::quantized_io", "quantized_io=", "--quantized-io"),

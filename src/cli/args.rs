@@ -34,6 +34,9 @@ pub struct ModelArgs {
     /// The variables of a OneFlow job [default: variables.npz beside it]
     #[arg(long, value_name = "FILE.npz", help_heading = "Model")]
     weights: Option<PathBuf>,
+    /// Which of a TFLite file's signatures to take [default: its first subgraph]
+    #[arg(long, value_name = "NAME", help_heading = "Model")]
+    signature: Option<String>,
     /// Keep the sizes that are left open, which needs the TOSA 1.1 draft
     #[arg(long, help_heading = "Model")]
     dynamic: bool,
@@ -97,6 +100,7 @@ impl ModelArgs {
             bind: load_each("--bind", &self.bind)?,
             outputs: self.output_node.clone(),
             weights: self.weights.clone(),
+            signature: self.signature.clone(),
             dynamic: self.dynamic,
             optimize: !self.no_optimize,
             io_layout: self.io_layout,

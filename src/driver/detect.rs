@@ -44,13 +44,26 @@ impl FrameworkFile {
             );
             return Err(problem.in_setting(Setting::Weights).remedy("leave it out"));
         }
-        (self.reader.read)(&ModelFile { bytes: self.bytes.clone(), path: &model.path, weights })
+        let signature = options.signature.as_deref();
+        if signature.is_some() && !self.front_end.has_signatures {
+            let problem = problem!(Argument, "{} has no signatures here", self.front_end.name);
+            return Err(problem.in_setting(Setting::Signature).remedy("leave it out"));
+        }
+        let (bytes, path) = (self.bytes.clone(), &model.path);
+        (self.reader.read)(&ModelFile { bytes, path, weights, signature })
     }
 }
 
 pub fn open(model: &Model) -> Result<Contents> {
     let (bytes, extension) = (model.read()?, files::extension(&model.path));
     downloads::refuse_impostors(&bytes)?;
+    let is_identified = |(_, reader): &Row| match reader.signature {
+        Signature::Flatbuffer { identifier, .. } => bytes.get(4..8) == Some(identifier),
+        _ => false,
+    };
+    if let Some(row) = readers().find(is_identified) {
+        return Ok(from_framework(row, bytes));
+    }
     if !flatbuffer::has_identifier(&bytes) {
         other_formats::refuse(&bytes, &extension)?;
     }
@@ -74,7 +87,9 @@ fn readers() -> impl Iterator<Item = Row> {
 
 fn by_extension(extension: &str, bytes: &[u8]) -> Result<Encoding> {
     let extension_of = |(_, reader): &Row| match reader.signature {
-        Signature::Binary { extension, .. } => Some(extension),
+        Signature::Binary { extension, .. } | Signature::Flatbuffer { extension, .. } => {
+            Some(extension)
+        }
         Signature::Json { .. } => None,
     };
     match extension {
@@ -139,7 +154,7 @@ fn from_json(bytes: &Bytes) -> Result<Contents> {
 fn unknown_json() -> Diagnostic {
     let keys = readers().filter_map(|(_, reader)| match reader.signature {
         Signature::Json { key, format } => Some(format!(", {key:?} ({format})")),
-        Signature::Binary { .. } => None,
+        Signature::Binary { .. } | Signature::Flatbuffer { .. } => None,
     });
     let keys: String = keys.collect();
     problem!(Unsupported, "the JSON is no graph: it has none of \"regions\" (TOSA){keys}")

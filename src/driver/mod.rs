@@ -2,7 +2,6 @@
 
 pub mod detect;
 
-use std::collections::BTreeMap;
 use std::fs;
 
 use tosalize_dialects::nn::{ChannelsLast, Layout};
@@ -17,7 +16,7 @@ use tosalize_legalize::{Outcome, Settings, passes};
 use self::detect::Contents;
 use crate::api::boundary::SourceTypes;
 use crate::formats::{FileVersion, WRITE_AS_RELEASED};
-use crate::import::SourceModel;
+use crate::import::{Interface, SourceModel};
 use crate::io::files;
 use crate::{Error, Graph, IoLayout, Model, Options, Problem, Target, VerifyReport};
 
@@ -66,8 +65,7 @@ pub fn verify(graph: impl Into<Model>, target: &Target) -> Result<VerifyReport, 
 /// A graph as its file has it.
 #[derive(Clone)]
 pub enum Imported {
-    /// With the layout of the images at its interface.
-    Nn(Ir, Layout),
+    Nn(Ir, Interface),
     /// Not verified yet. With the version that the file declares, if it declares one.
     Tosa(Ir, Option<FileVersion>),
 }
@@ -78,10 +76,8 @@ pub fn import(model: &Model, options: &Options) -> Result<Imported, Vec<Diagnost
         Contents::Nn(graph) => {
             refuse_options(&[(Setting::Shapes, !options.shapes.is_empty())]).map_err(one)?;
             refuse_import_options(options).and_then(|()| verify_nn(&graph)).map_err(one)?;
-            Ok(Imported::Nn(
-                passes::normalize(&graph, &settings(Layout::Nchw, options))?,
-                Layout::Nchw,
-            ))
+            let interface = Interface::plain(Layout::Nchw);
+            Ok(Imported::Nn(passes::normalize(&graph, &settings(&interface, options))?, interface))
         }
         Contents::Tosa(graph, declared) => {
             refuse_options(&[
@@ -95,8 +91,8 @@ pub fn import(model: &Model, options: &Options) -> Result<Imported, Vec<Diagnost
         Contents::Framework(file) => {
             let records = file.read(model, options).map_err(one)?;
             let options = options.for_import(file.front_end);
-            let graph = crate::import::import(file.front_end, &records, &options)?;
-            Ok(Imported::Nn(graph, records.layout))
+            let (graph, interface) = crate::import::import(file.front_end, &records, &options)?;
+            Ok(Imported::Nn(graph, interface))
         }
     }
 }
@@ -115,19 +111,26 @@ impl Imported {
         graph
     }
 
+    pub fn state_count(&self) -> usize {
+        if let Imported::Nn(_, interface) = self { interface.states.len() } else { 0 }
+    }
+
     pub fn legalized(self, model: &Model, options: &Options) -> Result<Graph, Vec<Diagnostic>> {
         match self {
-            Imported::Nn(graph, layout) => {
-                let settings = settings(layout, options);
-                let (graph, ports) = match options.has_integer_ports() {
-                    true => quantized_interface(&graph, &settings, options)?,
-                    false => (graph, BTreeMap::new()),
-                };
+            Imported::Nn(mut graph, mut interface) => {
+                let settings = settings(&interface, options);
+                if options.has_integer_ports() {
+                    graph = quantized_interface(&graph, &mut interface, &settings, options)?;
+                }
+                let graph = passes::keep_states(graph, &interface.states, &settings)?;
                 let (types, core) = (SourceTypes::of(&graph), passes::QuantizedCore::of(&graph));
                 let lowered = lower(graph, &settings, options)?;
                 let in_float = core.map(|core| core.float_nodes(&lowered)).unwrap_or_default();
-                Ok(Graph::new(lowered, Some(&types), &model.path, options)
-                    .with_quantization(&ports, &in_float))
+                Ok(Graph::new(lowered, Some(&types), &model.path, options).with_quantization(
+                    &interface.quantization,
+                    &in_float,
+                    options,
+                ))
             }
             Imported::Tosa(mut graph, declared) => {
                 if fixes_sizes(&graph, options) {
@@ -193,26 +196,32 @@ fn with_shapes(graph: &Ir, options: &Options) -> Result<Ir> {
     sizes::with_input_shapes(graph, &shapes)
 }
 
-fn settings(layout: Layout, options: &Options) -> Settings {
-    let channels_last =
-        if layout == Layout::Nchw { options.io_layout.channels_last() } else { ChannelsLast::None };
+fn settings(interface: &Interface, options: &Options) -> Settings {
+    let channels_last = if interface.layout == Layout::Nchw {
+        options.io_layout.channels_last()
+    } else {
+        ChannelsLast::None
+    };
     Settings {
         optimize: options.optimize,
         channels_last,
         quantized_io: options.quantized_io,
+        has_exact_integers: interface.has_exact_integers,
         target: options.target.for_lowering(),
     }
 }
 
 fn quantized_interface(
     graph: &Ir,
+    interface: &mut Interface,
     settings: &Settings,
     options: &Options,
-) -> Outcome<(Ir, BTreeMap<String, passes::Quantization>)> {
-    let (graph, ports) = passes::quantize_interface(graph, settings)?;
+) -> Outcome<Ir> {
+    let (graph, ports) = passes::quantize_interface(graph, &mut interface.states, settings)?;
+    interface.quantization.extend(ports);
     let mut all = graph.inputs.iter().chain(&graph.outputs);
     // For an NPU, the refusal of what is left in float says more.
-    if ports.is_empty()
+    if interface.quantization.is_empty()
         && options.target.npu.is_none()
         && all.any(|port| graph.ty(port.value).dtype.is_float())
     {
@@ -225,7 +234,7 @@ fn quantized_interface(
             problem.remedy("quantize the model statically first, or leave the option out"),
         ]);
     }
-    Ok((graph, ports))
+    Ok(graph)
 }
 
 fn lower(model: Ir, settings: &Settings, options: &Options) -> Outcome<Ir> {
@@ -251,6 +260,7 @@ fn refuse_import_options(options: &Options) -> Result<()> {
         (Setting::Bind, !options.bind.is_empty()),
         (Setting::Outputs, !options.outputs.is_empty()),
         (Setting::Weights, options.weights.is_some()),
+        (Setting::Signature, options.signature.is_some()),
     ])
 }
 

@@ -14,6 +14,8 @@ pub struct FrontEnd {
     pub rules: &'static [&'static [Rule]],
     /// Whether its weights come in an archive that the user names.
     pub takes_weights: bool,
+    /// Whether a file may hold several graphs, among which the user chooses by name.
+    pub has_signatures: bool,
     /// The name that a tensor has in the records, from any that the framework has for it.
     pub tensor_name: fn(&str) -> &str,
 }
@@ -29,6 +31,8 @@ pub struct Reader {
 pub enum Signature {
     /// By its extension or, for bytes that have no name, by a look at them.
     Binary { extension: &'static str, looks_like: fn(&[u8]) -> bool },
+    /// By the four bytes that follow the offset of its root, or else by its extension.
+    Flatbuffer { extension: &'static str, identifier: &'static [u8; 4] },
     /// By a key of its outermost object.
     Json { key: &'static str, format: &'static str },
 }
@@ -38,4 +42,5 @@ pub struct ModelFile<'p> {
     /// Files that the model names are looked for in this one's folder.
     pub path: &'p Path,
     pub weights: Option<&'p Path>,
+    pub signature: Option<&'p str>,
 }

@@ -164,6 +164,7 @@ impl<'a> InputSizes<'a> {
             (None, DeclaredSize::Named(symbol)) => {
                 self.value_of(symbol).unwrap_or(Dim::symbol(symbol))
             }
+            (None, &DeclaredSize::Default(size)) if self.options.takes_default_sizes => size.into(),
             (None, _) => Dim::symbol(&format!("{name}[{axis}]")),
         };
         Ok(declared.iter().enumerate().map(dim).collect())
@@ -196,7 +197,7 @@ impl<'a> InputSizes<'a> {
         let sizes = input.shape.iter().flatten().zip(&ty.shape);
         let open = sizes.filter(|(_, dim)| dim.int().is_none()).map(|(size, _)| match size {
             DeclaredSize::Named(name) => Some(self.names_to_give(name)),
-            DeclaredSize::Fixed(_) | DeclaredSize::Open => None,
+            DeclaredSize::Fixed(_) | DeclaredSize::Open | DeclaredSize::Default(_) => None,
         });
         match open.collect::<Option<Vec<_>>>() {
             Some(names) => {
@@ -221,7 +222,7 @@ impl<'a> InputSizes<'a> {
         match size {
             DeclaredSize::Fixed(size) => Some(*size),
             DeclaredSize::Named(symbol) => self.options.dims.get(symbol).copied(),
-            DeclaredSize::Open => None,
+            DeclaredSize::Open | DeclaredSize::Default(_) => None,
         }
     }
 }

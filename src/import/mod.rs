@@ -2,6 +2,7 @@
 //! [`SourceModel`], and brings a table of rules. The walk over the graph, the options and the refusals are shared.
 
 mod attributes;
+mod calls;
 mod front_end;
 mod inputs;
 mod model;
@@ -15,22 +16,46 @@ mod recorded;
 mod rule;
 mod scope;
 mod shared;
+mod states;
 #[cfg(test)]
 mod support;
 mod tensorflow;
+mod tflite;
 
 pub use front_end::{FrontEnd, ModelFile, Reader, Signature};
 pub use inputs::missing_input;
 pub use model::{Attribute, Body, DeclaredSize, Input, Record, SourceModel};
 pub use node::Node;
 pub use options::{CustomRules, ImportOptions};
-use rustc_hash::FxHashSet;
+use std::collections::BTreeMap;
+use tosalize_dialects::nn::Layout;
 use tosalize_dialects::{Diagnostic, ErrorKind, Graph, Origin, Setting, problem, remedy};
+use tosalize_legalize::passes::{Quantization, State};
 use tosalize_legalize::{Builder, Building};
 
 use self::scope::{Importer, Scope};
 
-pub const FRONT_ENDS: &[FrontEnd] = &[onnx::FRONT_END, tensorflow::FRONT_END, oneflow::FRONT_END];
+pub const FRONT_ENDS: &[FrontEnd] =
+    &[onnx::FRONT_END, tflite::FRONT_END, tensorflow::FRONT_END, oneflow::FRONT_END];
+
+/// What a model says of its interface, beyond the graph's ports.
+#[derive(Clone)]
+pub struct Interface {
+    /// Where its images have their channels.
+    pub layout: Layout,
+    /// What the integers stand for, by the name of a port.
+    pub quantization: BTreeMap<String, Quantization>,
+    /// Their ports come after the model's own.
+    pub states: Vec<State>,
+    pub has_exact_integers: bool,
+}
+
+impl Interface {
+    pub fn plain(layout: Layout) -> Interface {
+        let (quantization, states) = Default::default();
+        Interface { layout, quantization, states, has_exact_integers: false }
+    }
+}
 
 /// The model as an `nn` graph whose ports have the source's types, or everything that stands in
 /// the way. Only the nodes that the outputs need are looked at.
@@ -38,7 +63,7 @@ pub fn import(
     front_end: &FrontEnd,
     model: &SourceModel,
     options: &ImportOptions,
-) -> Result<Graph, Vec<Diagnostic>> {
+) -> Result<(Graph, Interface), Vec<Diagnostic>> {
     let outputs = if options.outputs.is_empty() { &model.main.outputs } else { &options.outputs };
     let mut problems = unknown_outputs(model, &options.outputs);
     if outputs.is_empty() {
@@ -57,21 +82,36 @@ pub fn import(
         false => name.clone(),
     };
     let outputs = &names.iter().map(source).collect::<Vec<_>>();
-    let order = order::needed(&model.main, outputs, &FxHashSet::default())
-        .map_err(|problem| vec![problem])?;
+    let (order, states) = states::needed(model, outputs).map_err(|problem| vec![problem])?;
     let builder = Builder::new(Building::Optimizing, options.target);
     builder.reserve(order.nodes.len() + order.sources.len());
     let importer = Importer::new(&builder, model, front_end.rules, &options.custom_rules);
     let mut scope = Scope::outermost(&importer);
     let unbound = inputs::declare(model, options, &order.sources, &mut scope)?;
+    let declared = states::declare(&states, &mut scope);
     scope.run(&model.main, outputs, order);
     for (name, source) in names.iter().zip(outputs) {
         builder.set_origin(&Origin::new(name, "output"));
         builder.output(name, inputs::as_port(builder.or_poison(scope.get(source).tensor())));
     }
+    states::finish(&states, &scope);
     drop(scope);
+    let own_ports =
+        model.main.inputs.iter().map(|name| (name, name)).chain(names.iter().zip(outputs));
+    let state_ports = states
+        .iter()
+        .flat_map(|state| [&state.name, &state.next_name].map(|port| (port, &state.name)));
+    let quantization = own_ports
+        .chain(state_ports)
+        .filter_map(|(port, tensor)| Some((port.clone(), declared_quantization(model, tensor)?)));
+    let interface = Interface {
+        layout: model.layout,
+        quantization: quantization.collect(),
+        states: declared,
+        has_exact_integers: model.has_exact_integers,
+    };
     match (builder.finish(), unbound) {
-        (outcome, None) => outcome,
+        (outcome, None) => outcome.map(|graph| (graph, interface)),
         (outcome, Some(unbound)) => {
             // Giving the sizes cures these too.
             let follows = |problem: &Diagnostic| {
@@ -82,6 +122,12 @@ pub fn import(
             Err([unbound].into_iter().chain(others).collect())
         }
     }
+}
+
+fn declared_quantization(model: &SourceModel, tensor: &str) -> Option<Quantization> {
+    let (scale, zero_point) =
+        model.declared.get(tensor)?.scales.as_ref().ok()?.as_ref()?.single()?;
+    (scale > 0.0).then_some(Quantization { scale: scale.into(), zero_point })
 }
 
 /// The result of the node that quantizes a tensor, if the tensor has no other use.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use tosalize_dialects::nn::Layout;
-use tosalize_dialects::{Constant, DType, Origin, Result, bail};
+use tosalize_dialects::{Constant, DType, Diagnostic, Origin, Result, bail};
 
 /// How deep subgraphs and function calls may nest.
 pub const MOST_DEPTH: usize = 48;
@@ -18,6 +18,41 @@ pub struct SourceModel {
     pub functions: HashMap<String, Function>,
     /// Where the images at the model's interface have their channels.
     pub layout: Layout,
+    /// By tensor, in a framework that declares every one. No two bodies then share a name.
+    pub declared: HashMap<String, Declared>,
+    pub states: Vec<State>,
+    /// Whether the framework defines its quantized operators bit for bit.
+    pub has_exact_integers: bool,
+}
+
+#[derive(Clone)]
+pub struct Declared {
+    /// `None` if there is no such type here.
+    pub dtype: Option<DType>,
+    /// Whether the file has fewer bits for an element than `dtype`.
+    pub is_packed: bool,
+    /// `None` if the tensor is not quantized.
+    pub scales: Result<Option<Scales>>,
+}
+
+/// An integer stands for `(q − zero_point) · scale`. Both are single numbers, or have the tensor's
+/// rank and an entry for each block of it.
+#[derive(Clone)]
+pub struct Scales {
+    pub scales: Constant,
+    pub zero_points: Constant,
+}
+
+/// A tensor that keeps its value from one run to the next.
+pub struct State {
+    /// The tensors of the main body that hold it when a run starts, when the first does, and when
+    /// a run ends. Nothing computes the first of these.
+    pub name: String,
+    pub initial: String,
+    pub last: String,
+    /// Names that no tensor has, for outputs with the last value and with the initial one.
+    pub next_name: String,
+    pub initial_name: String,
 }
 
 pub struct Input {
@@ -31,6 +66,8 @@ pub enum DeclaredSize {
     Fixed(usize),
     Named(String),
     Open,
+    /// It is open, and has this value unless the user gives another or keeps it open.
+    Default(usize),
 }
 
 /// A graph, a subgraph or the body of a function. The empty name stands for no tensor.
@@ -64,6 +101,8 @@ pub struct Record {
     pub guarded_by: Vec<String>,
     pub outputs: Vec<String>,
     pub attributes: Vec<(String, Attribute)>,
+    /// What the reader has found against it, which matters only if the node is needed.
+    pub problem: Option<Box<Diagnostic>>,
 }
 
 pub enum Attribute {
@@ -141,7 +180,20 @@ impl Record {
     }
 }
 
+impl Scales {
+    /// The scale and the zero point, if there is only one of each.
+    pub fn single(&self) -> Option<(f32, i32)> {
+        Some((self.scales.uniform()?.float() as f32, self.zero_points.uniform()?.int() as i32))
+    }
+}
+
 impl SourceModel {
+    /// One that has no functions, declarations or state.
+    pub fn plain(main: Body, inputs: Vec<Input>, layout: Layout) -> SourceModel {
+        let (functions, declared, states) = Default::default();
+        SourceModel { main, inputs, functions, layout, declared, states, has_exact_integers: false }
+    }
+
     /// Refuses functions whose inlining would not end, or not soon.
     pub(super) fn check_functions(&self) -> Result<()> {
         match self.inlined_size(&self.main, &mut HashMap::new(), 0)? {

@@ -9,7 +9,7 @@ use tosalize_dialects::{
 };
 use tosalize_legalize::{Builder, Dependencies, Val};
 
-use super::model::{Attribute, Record};
+use super::model::{Attribute, Declared, Record};
 use super::scope::Scope;
 
 /// What a name stands for. Lists and optional values exist only while compiling.
@@ -114,6 +114,25 @@ impl<'n, 'b> Node<'n, 'b> {
             .remedy(remedy)),
             None => Ok(()),
         }
+    }
+
+    /// A rule that does not expect some type must not pass off its result as that.
+    pub fn check_declared_types(&self, results: &[Item]) -> Result<()> {
+        for (name, result) in self.record.outputs.iter().zip(results) {
+            if let (Some(declared), Item::Tensor(result)) = (self.declared(name), result)
+                && declared.dtype != Some(result.dtype())
+                && !result.is_poison()
+            {
+                let found = result.dtype();
+                bail!(Unsupported, "its result would be {found}, and {name:?} has another type");
+            }
+        }
+        Ok(())
+    }
+
+    /// What the file says of a tensor, in a framework that declares every one.
+    pub fn declared(&self, tensor: &str) -> Option<&'n Declared> {
+        self.scope.importer.model.declared.get(tensor)
     }
 
     pub fn version(&self) -> i64 {

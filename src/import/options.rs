@@ -25,6 +25,8 @@ pub struct ImportOptions {
     /// Whether one of `outputs` that the model goes on to quantize stands for those integers.
     pub follows_quantizers: bool,
     pub dynamic: bool,
+    /// Whether an open size for which the file has a default takes that.
+    pub takes_default_sizes: bool,
     pub target: Target,
     pub custom_rules: CustomRules,
 }

@@ -29,7 +29,7 @@ enum Step<'m> {
 /// The tensors in `known` need not be computed.
 pub fn needed<'m>(
     body: &'m Body,
-    outputs: &'m [String],
+    outputs: impl IntoIterator<Item = &'m String, IntoIter: DoubleEndedIterator>,
     known: &FxHashSet<&str>,
 ) -> Result<Order<'m>> {
     let mut producers = producers(body)?;
@@ -38,7 +38,7 @@ pub fn needed<'m>(
     let (mut marks, mut is_sorted) = (vec![Mark::Unseen; body.nodes.len()], true);
     let producer = |name: &String| producers.get(name.as_str()).copied();
     let mut stack: Vec<_> =
-        outputs.iter().rev().map(|name| Step::Visit(name, producer(name))).collect();
+        outputs.into_iter().rev().map(|name| Step::Visit(name, producer(name))).collect();
     while let Some(step) = stack.pop() {
         match step {
             Step::Visit(name, None) => drop(order.sources.insert(name)),

@@ -100,6 +100,17 @@ pub fn cannot(cause: impl Into<String>) -> Diagnostic {
         .remedy(remedy![Remedy::cut_graph(), ", and do the rest outside TOSA"])
 }
 
+/// The rule that another framework has for `theirs`, under this framework's name for it.
+pub const fn borrowed(operator: &'static str, tables: &[&[Rule]], theirs: &str) -> Rule {
+    let (mut table, mut row) = (0, 0);
+    // An operator that is in no table is an index out of range, and so an error when compiling.
+    while !tables[table][row].operator.eq_ignore_ascii_case(theirs) {
+        (table, row) =
+            if row + 1 < tables[table].len() { (table, row + 1) } else { (table + 1, 0) };
+    }
+    Rule { operator, ..tables[table][row] }
+}
+
 impl Rule {
     pub const fn note(self, note: &'static str) -> Rule {
         Rule { note, ..self }

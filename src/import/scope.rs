@@ -58,6 +58,9 @@ impl<'m, 'b> Importer<'m, 'b> {
         if self.custom.has(operator) {
             return Ok(&CUSTOM);
         }
+        if let Some(problem) = &record.problem {
+            return Err((**problem).clone());
+        }
         let rules = self
             .rules
             .get(operator.as_str())
@@ -216,7 +219,8 @@ impl<'s, 'b> Scope<'s, 'b> {
         }
         let node = Node::new(self, record, name, inputs, self.attributes(record));
         let results = rule.apply(&node)?;
-        node.check_all_read().map(|()| results)
+        node.check_all_read()?;
+        node.check_declared_types(&results).map(|()| results)
     }
 
     /// With references resolved. One to an attribute that the caller left out is dropped.

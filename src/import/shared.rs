@@ -1,10 +1,11 @@
 //! Rules that mean the same in more than one framework.
 
-use tosalize_dialects::nn::{Func, Layout, Nn};
+use tosalize_dialects::nn::{Func, Layout, Nn, Reduction};
 use tosalize_dialects::{Dim, Result, Scalar, bail, ensure};
 use tosalize_legalize::Val;
+use tosalize_legalize::formulas::{self, SliceEntry};
 
-use super::node::Node;
+use super::node::{Node, axis_in};
 
 pub const RANDOM: &str = "its result is random, and TOSA has no random numbers";
 pub const SHAPE: &str = "the shape of its result depends on the data, and TOSA's shapes cannot";
@@ -65,4 +66,89 @@ pub fn transposed_filters(weights: Val, layout: Layout, groups: usize) -> Val {
     let grouped =
         weights.move_axis(channels, 1).regroup(0..1, &[groups.into(), weights.dim(0) / groups]);
     grouped.move_axis(2, 1).merge(0..2).move_axis(1, channels)
+}
+
+/// From the inputs `x`, `begin`, `end` and `strides`, with `ends` in place of the third.
+pub fn strided_slice<'b>(n: &Node<'_, 'b>, ends: Val<'b>) -> Result<Val<'b>> {
+    let (x, steps) = (n.x(), n.numbers(3)?);
+    ensure!(
+        steps.len() < 64 && [1, 2].iter().all(|&input| n.input(input).len() == steps.len() as i64),
+        "its begin, end and strides differ in length"
+    );
+    let masks = ["begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"]
+        .map(|name| n.int(name, 0));
+    let bound = |input: usize, index: usize| {
+        [n.input(1), ends][input - 1]
+            .pick(0, index)
+            .known_dims()
+            .map(|known| known[0])
+            .ok_or_else(|| n.not_static(input))
+    };
+    let entry = |(index, &step): (usize, &i64)| {
+        Ok(match masks.map(|mask| mask >> index & 1 == 1) {
+            [_, _, true, _, _] => SliceEntry::Ellipsis,
+            [_, _, _, true, _] => SliceEntry::NewAxis,
+            [_, _, _, _, true] => SliceEntry::Index(n.input(1).pick(0, index)),
+            [from_first, to_last, ..] => SliceEntry::Range {
+                start: (!from_first).then(|| bound(1, index)).transpose()?,
+                end: (!to_last).then(|| bound(2, index)).transpose()?,
+                step,
+            },
+        })
+    };
+    let entries = steps.iter().enumerate().map(entry).collect::<Result<Vec<_>>>()?;
+    Ok(formulas::strided_slice(x, &entries))
+}
+
+/// Negative segments go to an extra one in front, which is dropped.
+pub fn reduce_segments<'b>(n: &Node<'_, 'b>, kind: Reduction, count: Dim) -> Result<Val<'b>> {
+    let [x, segments] = n.inputs();
+    ensure!(segments.rank() <= x.rank(), "its segments do not suit {}", x.ty());
+    // An empty segment has the extreme finite number.
+    let identity = match kind.identity(x.dtype()) {
+        Scalar::Float(value) => Scalar::Float(value.clamp(f32::MIN.into(), f32::MAX.into())),
+        integer => integer,
+    };
+    let empty = n.builder.full(
+        x.dtype(),
+        &[&[count + 1], &x.shape()[segments.rank()..]].concat(),
+        identity,
+    );
+    let rows = (segments.max(-1) + 1).unsqueeze(segments.rank());
+    Ok(empty.scatter_nd(rows, x, Some(kind)).section(0, 1, count))
+}
+
+/// From the inputs `x` and `indices`, and the attribute `batch_dims`.
+pub fn gather<'b>(n: &Node<'_, 'b>, axis: usize) -> Result<Val<'b>> {
+    let ([x, indices], batch) = (n.inputs(), n.int("batch_dims", 0));
+    Ok(match if batch < 0 { axis_in(batch, indices.rank())? } else { batch as usize } {
+        0 => x.gather(axis, indices),
+        batch => x.take_batched(axis, batch, indices.as_index(x.dim(axis))),
+    })
+}
+
+/// An amount before and after each axis.
+pub fn pairs(n: &Node, input: usize) -> Result<Vec<[Dim; 2]>> {
+    let amounts = n.dims(input)?;
+    ensure!(
+        amounts.len() % 2 == 0 && !amounts.iter().any(|amount| amount.below(0)),
+        "input {} must hold pairs that are not negative",
+        input + 1
+    );
+    Ok(amounts.as_chunks().0.to_vec())
+}
+
+/// The pads or crops of every axis, from an input that has those of the block's.
+pub fn block_margins(n: &Node, block: &[Dim], input: usize) -> Result<Vec<[Dim; 2]>> {
+    let mut margins = pairs(n, input)?;
+    ensure!(
+        margins.len() == block.len()
+            && block.len() < n.x().rank()
+            && block.iter().all(|size| Dim::ZERO.below(*size)),
+        "its block does not suit {}",
+        n.x().ty()
+    );
+    margins.insert(0, [Dim::ZERO; 2]);
+    margins.resize(n.x().rank(), [Dim::ZERO; 2]);
+    Ok(margins)
 }

@@ -104,7 +104,7 @@ impl Outline {
 
 fn declared(name: &str, input: &Input) -> Option<Type> {
     let dim = |(axis, size): (usize, &DeclaredSize)| match size {
-        DeclaredSize::Fixed(size) => Dim::from(*size),
+        DeclaredSize::Fixed(size) | DeclaredSize::Default(size) => Dim::from(*size),
         DeclaredSize::Named(symbol) => Dim::symbol(symbol),
         DeclaredSize::Open => Dim::symbol(&format!("{name}[{axis}]")),
     };

@@ -31,15 +31,18 @@ impl Summary {
     /// Fails only if the file cannot be read as a model at all, or the options do not suit it.
     pub fn of(model: Model, options: &Options) -> Result<Summary, Error> {
         let refusal = |problems| Error::new(problems).in_file(&model.path);
-        let options = Options { dynamic: true, ..options.clone() };
+        let options =
+            Options { dynamic: true, takes_default_sizes: !options.dynamic, ..options.clone() };
         let outline = Outline::read(&model, &options).map_err(|problem| refusal(vec![problem]))?;
         let imported = driver::import(&model, &options);
         let graph = imported.as_ref().ok().map(Imported::graph);
         let is_misuse = |problem: &Diagnostic| problem.kind == crate::ErrorKind::Argument;
         let (inputs, outputs) = match (&imported, &outline) {
             (Ok(imported), _) => {
-                let graph = imported.graph();
-                (named(graph, &graph.inputs), named(graph, &graph.outputs))
+                let (graph, states) = (imported.graph(), imported.state_count());
+                // The ports of states come last.
+                let own = |ports: &[Port]| named(graph, &ports[..ports.len() - states]);
+                (own(&graph.inputs), own(&graph.outputs))
             }
             (Err(problems), Some(outline)) if !problems.iter().any(is_misuse) => {
                 let mut types = inferred(&model, &options, outline);

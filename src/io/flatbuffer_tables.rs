@@ -145,7 +145,20 @@ impl<'b> Table<'b> {
     }
 
     pub fn ints(&self, index: u16) -> Result<Vec<i32>> {
-        Ok(self.vector(index, 4)?.as_chunks().0.iter().copied().map(i32::from_le_bytes).collect())
+        Ok(self.scalars(index)?.map(i32::from_le_bytes).collect())
+    }
+
+    /// The elements of a vector, of `N` bytes each.
+    pub fn scalars<const N: usize>(
+        &self,
+        index: u16,
+    ) -> Result<impl Iterator<Item = [u8; N]> + use<'b, N>> {
+        Ok(self.vector(index, N)?.as_chunks().0.iter().copied())
+    }
+
+    /// The numbers of the fields that are present.
+    pub fn fields(&self) -> impl Iterator<Item = usize> {
+        (0..self.offsets.len()).filter(|&index| self.offsets[index] != [0, 0])
     }
 
     pub fn strings(&self, index: u16) -> Result<Vec<&'b str>> {

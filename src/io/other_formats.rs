@@ -41,6 +41,7 @@ pub fn refuse(bytes: &[u8], extension: &str) -> Result<()> {
             "MLIR, which tosalize writes but does not read",
             "convert it with `tosa-translate --serialize`",
         )),
+        "task" => Some(refusal("a MediaPipe bundle", "unzip it, and give a .tflite that it holds")),
         "safetensors" | "gguf" | "pt" | "pth" | "ckpt" => Some(refusal(
             "a file of weights, which has no graph",
             "load it into its model, and export that to ONNX",
@@ -59,9 +60,6 @@ fn by_signature(bytes: &[u8]) -> Option<Diagnostic> {
         [b'P', b'K', 3, 4, ..] => zip_archive(bytes),
         [0x89, b'H', b'D', b'F', ..] => {
             refusal("an HDF5 file, such as a Keras .h5 model", EXPORT_KERAS)
-        }
-        [_, _, _, _, b'T', b'F', b'L', b'3', ..] => {
-            refusal("a TFLite model", "give the model that it was converted from")
         }
         [_, _, _, _, b'O', b'R', b'T', b'M', ..] => refusal(
             "a model in ONNX Runtime's .ort format",

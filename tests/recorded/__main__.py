@@ -11,7 +11,7 @@ from pathlib import Path
 from . import data
 
 HERE = Path(__file__).parent
-NO_FAMILIES = {"__init__", "recorder"}
+NO_FAMILIES = {"__init__", "operands", "recorder"}
 
 
 def record(framework: str, family: str) -> None:

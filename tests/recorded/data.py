@@ -13,8 +13,8 @@ Array = NDArray[Any]
 _generator = random.Random()
 
 
-def restart() -> None:
-    _generator.seed(0)
+def restart(seed: int = 0) -> None:
+    _generator.seed(seed)
 
 
 def _spread(shape: tuple[int, ...]) -> Array:

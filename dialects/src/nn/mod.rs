@@ -194,14 +194,56 @@ pub enum Func {
     GreaterEqual,
     Select,
     /// `(x, scale, zero_point)`: `round(x / scale) + zero_point`, saturated. The zero point has
-    /// the type `to`. Ties go to even, unless they go up.
+    /// the type `to`.
     Quantize {
         to: DType,
-        #[serde(default, skip_serializing_if = "is_default")]
-        ties_up: bool,
+        #[serde(default, alias = "ties_up", skip_serializing_if = "is_default")]
+        ties: Ties,
     },
     /// `(x, scale, zero_point)`: `(x − zero_point) · scale`, in the scale's type.
     Dequantize,
+}
+
+/// Where a number that lies halfway between two integers is rounded to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", from = "WrittenTies")]
+pub enum Ties {
+    #[default]
+    Even,
+    Up,
+    /// From zero.
+    Away,
+}
+
+/// Version 1 of the text form has `ties_up=true`.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum WrittenTies {
+    Even,
+    Up,
+    Away,
+    #[serde(untagged)]
+    IsUp(bool),
+}
+
+impl From<WrittenTies> for Ties {
+    fn from(written: WrittenTies) -> Ties {
+        match written {
+            WrittenTies::Even | WrittenTies::IsUp(false) => Ties::Even,
+            WrittenTies::Up | WrittenTies::IsUp(true) => Ties::Up,
+            WrittenTies::Away => Ties::Away,
+        }
+    }
+}
+
+impl Ties {
+    pub fn round(self, x: f64) -> f64 {
+        match self {
+            Ties::Even => x.round_ties_even(),
+            Ties::Up => (x + 0.5).floor(),
+            Ties::Away => x.round(),
+        }
+    }
 }
 
 /// On bool, `Min` is "all" and `Max` is "any". `Mean` truncates on integers.

@@ -28,7 +28,11 @@ pub struct Device {
     pub fuses_rescales: bool,
     /// Whether the weights of a convolution can only be constants.
     pub needs_constant_weights: bool,
+    /// Whether its runtime starts each variable at zero, and not at its initial value.
+    pub clears_variables: bool,
     pub has_fast_transposed_convolution: bool,
+    /// Whether GATHER can stand in for a TABLE, which it does for single elements.
+    pub has_fast_gather: bool,
     /// A window past these is computed in many small pieces.
     pub most_fast_stride: usize,
     pub most_fast_dilation: usize,
@@ -49,7 +53,9 @@ impl Device {
         rescales_concatenations: true,
         fuses_rescales: false,
         needs_constant_weights: false,
+        clears_variables: false,
         has_fast_transposed_convolution: true,
+        has_fast_gather: true,
         most_fast_stride: usize::MAX,
         most_fast_dilation: usize::MAX,
         most_fast_rank: usize::MAX,
@@ -59,7 +65,9 @@ impl Device {
         name: "the Ethos-U85",
         lacks: &[(Custom, &[])],
         fuses_rescales: true,
+        clears_variables: true,
         has_fast_transposed_convolution: false,
+        has_fast_gather: false,
         most_fast_stride: 3,
         most_fast_dilation: 2,
         most_fast_rank: 3,

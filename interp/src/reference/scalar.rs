@@ -15,10 +15,9 @@ pub fn apply(func: Func, dtype: DType, x: &[Scalar]) -> Result<Scalar> {
             apply(Func::Min, dtype, &[apply(Func::Max, dtype, &[x[0], min])?, max])?
         }
         Func::Dequantize => ((x[0].int() - x[2].int()) as f64 * x[1].float()).into(),
-        Func::Quantize { to, ties_up } => {
+        Func::Quantize { to, ties } => {
             let quotient = Scalar::Float(x[0].float() / x[1].float()).cast(dtype).float();
-            let rounded =
-                if ties_up { (quotient + 0.5).floor() } else { quotient.round_ties_even() };
+            let rounded = ties.round(quotient);
             saturate((rounded as i128).saturating_add(x[2].int()), to).into()
         }
         _ if dtype.is_float() => float(func, x[0].float(), x[x.len() - 1].float()),

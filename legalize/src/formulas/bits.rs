@@ -63,6 +63,50 @@ impl<'b> Val<'b> {
     }
 }
 
+impl<'b> Val<'b> {
+    /// The bits of an integer as narrower ones, the lowest first.
+    pub fn words(self, word: DType) -> Vec<Val<'b>> {
+        let (bits, whole) = (word.bits() as i32, self.dtype().bits() as i32);
+        let wide = if bits < whole && whole < 32 { self.cast(DType::I32) } else { self };
+        let shifted = |shift: i32| if shift == 0 { self } else { wide >> shift };
+        (0..whole).step_by(bits as usize).map(|shift| shifted(shift).cast(word)).collect()
+    }
+
+    /// Undoes [`Val::words`], for at least one word.
+    pub fn from_words(words: &[Val<'b>], to: DType) -> Val<'b> {
+        let (top, bits) = (words[words.len() - 1], words[0].dtype().bits());
+        if words.len() == 1 {
+            return top.cast(to);
+        }
+        let wide = if to.bits() > 32 { DType::I64 } else { DType::I32 };
+        let append = |high: Val<'b>, low: &Val<'b>| {
+            high * (1i64 << bits) + (low.cast(wide) & ((1i64 << bits) - 1))
+        };
+        words.iter().rev().skip(1).fold(top.cast(top.dtype().signed()).cast(wide), append).cast(to)
+    }
+
+    /// As [`Val::bit_cast`]. A narrower type adds a last axis, and a wider one takes it away.
+    pub fn bit_cast_regrouping(self, to: DType) -> Val<'b> {
+        let (b, from, rank) = (self.builder, self.dtype(), self.rank());
+        let integer = |dtype: DType| match dtype.size() {
+            1 => DType::I8,
+            2 => DType::I16,
+            4 => DType::I32,
+            _ => DType::I64,
+        };
+        let (bits, count) = (|| self.bit_cast(integer(from)), to.size() / from.size());
+        match count {
+            0 => b.stack(&bits().words(integer(to)), rank).bit_cast(to),
+            1 => self.bit_cast(to),
+            _ if rank > 0 && self.dim(rank - 1) == count as i64 => {
+                let words: Vec<_> = (0..count).map(|word| bits().pick(rank - 1, word)).collect();
+                Val::from_words(&words, integer(to)).bit_cast(to)
+            }
+            _ => b.fail(problem!(Invalid, "the last axis of {} does not fill one {to}", self.ty())),
+        }
+    }
+}
+
 /// Finds the exponent by halving the range that it can be in.
 fn encode(x: Val, format: FloatFormat) -> Val {
     let mut fraction = x.is_finite().select(x.abs(), 0.0);

@@ -121,6 +121,13 @@ impl<'b> Val<'b> {
         }
     }
 
+    /// The matrices in the last two axes, with another main diagonal.
+    pub fn with_diagonal(self, diagonal: Val<'b>) -> Val<'b> {
+        let rows = self.rank().saturating_sub(2);
+        let diagonal = diagonal.with_length(rows, self.dim(rows)).unsqueeze(rows + 1);
+        self.except(self.diagonal_offsets().equal(0), diagonal)
+    }
+
     /// Reverses along `time` the first `lengths[i]` elements of each entry `i` of `batch`.
     pub fn reverse_sequence(self, time: usize, batch: usize, lengths: Val<'b>) -> Val<'b> {
         let inner = if time < batch { time + 1 } else { time };

@@ -15,7 +15,7 @@ impl<'b> Val<'b> {
     }
 
     /// As [`Val::matmul`]. i8 operands have zero points, and give i32.
-    pub(super) fn matmul_around(self, zero_points: [i8; 2], other: Val<'b>) -> Val<'b> {
+    pub fn matmul_around(self, zero_points: [i8; 2], other: Val<'b>) -> Val<'b> {
         if self.rank() == 0 || other.rank() == 0 {
             return self.builder.fail(problem!(Invalid, "a matrix product cannot take a scalar"));
         }

@@ -20,6 +20,7 @@ mod running_totals;
 mod sample;
 mod scatter;
 mod strided_slice;
+mod suppression;
 mod windows;
 
 pub use blocks::{batch_to_space, space_to_batch};
@@ -30,7 +31,8 @@ pub use gather::non_zero_positions;
 pub use loops::{MOST_UNROLLED, Shapes, Turn};
 pub use norms::{LayerNorm, layer_norm};
 pub use ranges::Border;
-pub use resize::{AxisResize, Coordinates, Filter, Rounding, resize_step};
+pub use resize::{AxisResize, Coordinates, Filter, Rounding, is_legal_resize, resize_step};
 pub use sample::{Kernel, Taps};
 pub use strided_slice::{SliceEntry, strided_slice};
+pub use suppression::suppress_non_maxima;
 pub use windows::{Extra, same_padding, with_ceil_mode};

@@ -1,6 +1,6 @@
 //! Quantization, and products of 8-bit integers around zero points.
 
-use tosalize_dialects::nn::{Accumulation, Func, Layout, Nn, Span};
+use tosalize_dialects::nn::{Accumulation, Func, Layout, Nn, Span, Ties};
 use tosalize_dialects::{DType, Dim, Tensor, problem};
 
 use crate::Val;
@@ -9,7 +9,7 @@ impl<'b> Val<'b> {
     /// To the type of the zero point. The operands broadcast.
     pub fn quantize(self, scale: Val<'b>, zero_point: Val<'b>) -> Val<'b> {
         self.builder.apply(
-            Nn::Map(Func::Quantize { to: zero_point.dtype(), ties_up: false }),
+            Nn::Map(Func::Quantize { to: zero_point.dtype(), ties: Ties::Even }),
             &[self, scale, zero_point],
         )
     }

@@ -123,7 +123,7 @@ impl<'b> AxisResize<'b> {
         ratios
             .into_iter()
             .flat_map(|(to, from)| samplings_of_ratio(to, from, self.length))
-            .filter(|sampling| is_legal(sampling, input, b.target().level.min(Level::EightK)))
+            .filter(|sampling| is_legal_resize(sampling, input, b.target().level))
             .find(|sampling| reads_points(sampling, filter, from, &wanted))
     }
 
@@ -173,14 +173,16 @@ fn reads_points(sampling: &Sampling, filter: Filter, from: i64, points: &[f64]) 
     })
 }
 
-fn is_legal(sampling: &Sampling, input: Dim, level: Level) -> bool {
+/// Whether TOSA's RESIZE takes this sampling of an axis.
+pub fn is_legal_resize(sampling: &Sampling, input: Dim, level: Level) -> bool {
     let &Sampling { numerator: n, denominator: d, offset, .. } = sampling;
     let has_border =
         sampling.border(input).int().is_some_and(|border| (-16 * n..n).contains(&border));
     has_border
         && n <= 2048
         && d < 16 * n
-        && n <= level.max_scale() as i64 * d
+        && n <= level.min(Level::EightK).max_scale() as i64 * d
+        && ![input, sampling.length].iter().any(|&size| Dim::from(MOST_NATIVE_LENGTH).below(size))
         && (-n..16 * n).contains(&offset)
 }
 
@@ -231,10 +233,11 @@ impl<'b> Val<'b> {
             Filter::Blend { kernel: Kernel::Linear, antialias: false, .. } => true,
             Filter::Blend { .. } => return None,
         };
-        if self.rank() != 4
-            || axes.is_empty()
-            || !(self.dtype().is_float() || self.dtype().bits() == 8)
-        {
+        let has_type = match self.dtype() {
+            DType::I16 => self.builder.target().prefers_i16(),
+            dtype => dtype.is_float() || dtype.bits() == 8,
+        };
+        if self.rank() != 4 || axes.is_empty() || !has_type {
             return None;
         }
         let covers = |layout: &Layout| {

@@ -44,6 +44,20 @@ impl<'b> Val<'b> {
         self.then(Nn::Pool { kind, layout, window: window.to_vec(), zero_points: [0; 2] })
     }
 
+    /// As one NHWC image with the same channels.
+    pub fn as_image(self) -> Val<'b> {
+        if self.rank() == 4 && self.dim(0) == 1 {
+            return self;
+        }
+        // A device works on blocks that are several pixels wide.
+        let last = self.rank().saturating_sub(1);
+        let sizes = match self.builder.target().device.fuses_rescales {
+            true => [Dim::ONE, Dim::ONE, self.count(0..last)],
+            false => [Dim::ONE, self.count(0..last), Dim::ONE],
+        };
+        self.reshape(&[&sizes[..], &[self.dim(last)]].concat())
+    }
+
     /// An average in which the padding of `counted` counts as zeros. Any more in `window` does not.
     pub fn average_with_padding(
         self,

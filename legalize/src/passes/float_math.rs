@@ -6,7 +6,7 @@
 //! one exact Newton correction. Rem and Round are exact. A subnormal divisor that is no constant
 //! counts as zero, as TOSA allows.
 
-use tosalize_dialects::nn::{Func, Nn, Pooling, Reduction};
+use tosalize_dialects::nn::{Func, Nn, Pooling, Reduction, Ties};
 use tosalize_dialects::{DType, Graph, Node, NodeId, Op, Scalar, Value};
 
 use super::rebuild::{Rewrite, Site, has_op, rebuild_with};
@@ -102,8 +102,8 @@ fn function<'b>(site: &Site<'_, 'b>, exactly: bool) -> Option<Val<'b>> {
     if !first.dtype().is_float() || !is_expanded(site.op()?) {
         return None;
     }
-    if let Func::Quantize { ties_up, .. } = func {
-        return Some(quantize(first, site.operands[1], site.operands[2], ties_up));
+    if let Func::Quantize { ties, .. } = func {
+        return Some(quantize(first, site.operands[1], site.operands[2], ties));
     }
     let (x, y) = (first.widened(), site.operands[site.operands.len() - 1].widened());
     let result = match func {
@@ -184,13 +184,21 @@ fn divide<'b>(a: Val<'b>, b: Val<'b>, exactly: bool) -> Val<'b> {
     }
 }
 
-fn quantize<'b>(x: Val<'b>, scale: Val<'b>, zero_point: Val<'b>, ties_up: bool) -> Val<'b> {
+fn quantize<'b>(x: Val<'b>, scale: Val<'b>, zero_point: Val<'b>, ties: Ties) -> Val<'b> {
     let to = zero_point.dtype();
     let quotient = match x.dtype() == DType::F32 && to.bits() <= 8 {
         true => small_quotient(x, scale),
         false => x.in_f32(|x| divide(x, scale.widened(), true)),
     };
-    let quotient = if ties_up { (quotient + 0.5).floor() } else { quotient };
+    let quotient = match ties {
+        Ties::Even => quotient,
+        Ties::Up => (quotient + 0.5).floor(),
+        // Adding a half would round up the greatest number that is less than a half.
+        Ties::Away => {
+            let bounded = quotient.widened().clamp(-1e10, 1e10);
+            (bounded * 2.0).truncate() - bounded.truncate()
+        }
+    };
     if zero_point.is_known(|zero| zero.int() == 0) && to.is_signed() && to.bits() >= 8 {
         return quotient.map(Func::Saturate { to });
     }

@@ -16,6 +16,7 @@ mod quantization;
 mod rebuild;
 mod signedness;
 mod sizes;
+mod state;
 mod wide_integers;
 mod widen;
 
@@ -36,6 +37,7 @@ pub use quantization::{
 pub use rebuild::normalize;
 pub use signedness::normalize_signedness;
 pub use sizes::compute_sizes;
+pub use state::{State, keep_states};
 use tosalize_dialects::Graph;
 pub use wide_integers::split_wide_integers;
 pub use widen::widen_missing_types;

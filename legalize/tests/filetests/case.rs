@@ -45,6 +45,7 @@ impl<'s> Case<'s> {
             passes: vec![pass],
             settings: Settings {
                 quantized_io: false,
+                has_exact_integers: false,
                 optimize: true,
                 channels_last: ChannelsLast::None,
                 target: Target::DEFAULT,

@@ -26,6 +26,7 @@ pub const FRONT_END: FrontEnd = FrontEnd {
     readers: &[Reader { signature: Signature::Json { key: "net", format: "OneFlow" }, read }],
     rules: &[rules::RULES, windows::RULES],
     takes_weights: true,
+    has_signatures: false,
     tensor_name: |name| name,
 };
 
@@ -121,7 +122,7 @@ fn read(file: &ModelFile) -> Result<SourceModel> {
     } else {
         Layout::Nchw
     };
-    Ok(SourceModel { main, inputs, functions: HashMap::new(), layout })
+    Ok(SourceModel::plain(main, inputs, layout))
 }
 
 /// The tensors of each argument, with the arguments that `first` names in front.

@@ -28,6 +28,7 @@ pub const FRONT_END: FrontEnd = FrontEnd {
     }],
     rules: rules::RULES,
     takes_weights: false,
+    has_signatures: false,
     tensor_name: |name| name,
 };
 
@@ -65,7 +66,7 @@ fn read(&ModelFile { ref bytes, path, .. }: &ModelFile) -> Result<SourceModel> {
             Function { body, defaults },
         );
     }
-    Ok(SourceModel { main, inputs, functions, layout: Layout::Nchw })
+    Ok(SourceModel { functions, ..SourceModel::plain(main, inputs, Layout::Nchw) })
 }
 
 /// A file that holds one TensorProto.
@@ -170,6 +171,7 @@ impl Translator<'_> {
         let attributes =
             node.attributes.into_iter().filter(|attribute| !attribute.name.starts_with("__"));
         Record {
+            problem: None,
             name: node.name,
             version: self.versions.get(own_domain(&node.domain)).copied().unwrap_or(1),
             operator: qualified(&node.domain, node.operator, &node.overload),

@@ -62,9 +62,9 @@ impl Case {
         cases
     }
 
-    /// Whether the word occurs anywhere in the model's file.
+    /// Whether the word occurs in the case's name, or anywhere in the model's file.
     pub fn mentions(&self, word: &str) -> bool {
-        String::from_utf8_lossy(&self.model).contains(word)
+        self.name.contains(word) || String::from_utf8_lossy(&self.model).contains(word)
     }
 
     /// Legalizes the model with these rules, and says how the outcome differs from the record.
@@ -93,8 +93,8 @@ impl Case {
         let records = framework.read(&model, &options).map_err(Error::one)?;
         let front_end = FrontEnd { rules, ..*framework.front_end };
         let graph = import::import(&front_end, &records, &options.for_import(&front_end));
-        let graph = graph.map_err(Error::new)?;
-        Imported::Nn(graph, records.layout).legalized(&model, &options).map_err(Error::new)
+        let (graph, interface) = graph.map_err(Error::new)?;
+        Imported::Nn(graph, interface).legalized(&model, &options).map_err(Error::new)
     }
 
     fn run(&self, graph: &Graph, reference: bool) -> Result<(), String> {

@@ -60,6 +60,7 @@ pub const FRONT_END: FrontEnd = FrontEnd {
     ],
     rules: rules::RULES,
     takes_weights: false,
+    has_signatures: false,
     // TensorFlow's own name for the tensor `x` is `x:0`.
     tensor_name: |name| name.strip_suffix(":0").unwrap_or(name),
 };
@@ -155,12 +156,8 @@ fn model(
     } else {
         Layout::Nhwc
     };
-    Ok(SourceModel {
-        inputs: placeholders.iter().map(input).collect(),
-        functions: functions.collect(),
-        layout,
-        main,
-    })
+    let inputs = placeholders.iter().map(input).collect();
+    Ok(SourceModel { functions: functions.collect(), ..SourceModel::plain(main, inputs, layout) })
 }
 
 /// The nodes that nothing consumes, but for what assertions and branches leave lying about.

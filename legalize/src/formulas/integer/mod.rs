@@ -16,7 +16,7 @@ pub use rescale::{Factor, MultiplierWidth, Reader, Rescaling};
 pub use resize::bilinear_by_convolutions;
 pub use softmax::Powers;
 pub use table::{interpolate, interpolated_entry, look_up, look_up_wide};
-use tosalize_dialects::nn::Func;
+use tosalize_dialects::nn::{Func, Nn};
 use tosalize_dialects::{DType, Scalar};
 
 use crate::{IntoVal, Val};
@@ -65,10 +65,9 @@ impl<'b> Quantized<'b> {
             dtype if dtype.bits() < 8 => Quantized { q: self.q.cast(DType::I8), ..self },
             dtype if dtype.is_unsigned() => {
                 let half = 1 << (dtype.bits() - 1);
-                Quantized {
-                    q: (self.q ^ half).cast(dtype.signed()),
-                    zero_point: self.zero_point - half,
-                }
+                let q = before_to_unsigned(self.q, 0);
+                let q = q.unwrap_or_else(|| (self.q ^ half).cast(dtype.signed()));
+                Quantized { q, zero_point: self.zero_point - half }
             }
             _ => self,
         }
@@ -83,4 +82,34 @@ impl<'b> Quantized<'b> {
 /// Undoes [`Quantized::signed`] for a tensor that was of the unsigned type `to`.
 pub fn to_unsigned(x: Val, to: DType) -> Val {
     (x ^ Scalar::lowest(x.dtype())).cast(to)
+}
+
+/// The signed integers that an unsigned tensor was made from, moved as it has been since. A chain of
+/// unsigned operators is thus converted only at its ends.
+fn before_to_unsigned(x: Val, depth: usize) -> Option<Val> {
+    const MOST_DEPTH: usize = 5;
+    let (signed, half) = (x.dtype().signed(), 1 << (x.dtype().bits() - 1));
+    if x.is_constant() {
+        return (depth > 0).then(|| (x ^ half).cast(signed));
+    }
+    let (mut op, mut operands) = x.produced_by(|_| depth < MOST_DEPTH)?;
+    let data = match &mut op {
+        Nn::Map(Func::Cast { .. }) => {
+            let (_, sides) = operands[0].produced_by(|op| *op == Nn::Map(Func::Xor))?;
+            let flips = sides[1].uniform()?.int() == -half && sides[0].has_shape(&x.shape());
+            return (flips && sides[0].dtype() == signed).then_some(sides[0]);
+        }
+        Nn::Pad { value, .. } => {
+            *value = Scalar::Int(value.int() - half);
+            1
+        }
+        Nn::Concat { .. } => operands.len(),
+        Nn::Reshape { .. } | Nn::Transpose { .. } | Nn::Slice { .. } | Nn::Tile { .. } => 1,
+        Nn::Reverse { .. } | Nn::Gather { .. } | Nn::Resize { bilinear: false, .. } => 1,
+        _ => return None,
+    };
+    for operand in &mut operands[..data] {
+        *operand = before_to_unsigned(*operand, depth + 1)?;
+    }
+    Some(x.builder.apply(op, &operands))
 }

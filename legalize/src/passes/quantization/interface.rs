@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 
 use tosalize_dialects::nn::{Func, Nn, Pooling, Reduction};
-use tosalize_dialects::{DType, Graph, Node, NodeId, Op, Origin, Scalar, Uses, Value};
+use tosalize_dialects::{
+    Constant, DType, Graph, Node, NodeId, Op, Origin, Scalar, Tensor, Uses, Value,
+};
 
+use super::super::State;
 use super::super::rebuild::{builder_for, copy, walk};
 use super::Quantization;
 use crate::{Outcome, Settings};
@@ -14,18 +17,23 @@ type Stored = (DType, Quantization);
 
 /// Drops the Quantize after each input and the Dequantize before each output that has one, and
 /// tells what the integer ports now stand for. It puts the inverse beside each, which fusion cancels.
+///
+/// A state that is assigned dequantized integers becomes those, at both of its ports.
 pub fn quantize_interface(
     graph: &Graph,
+    states: &mut [State],
     settings: &Settings,
 ) -> Outcome<(Graph, BTreeMap<String, Quantization>)> {
     let (builder, uses, mut ports) = (builder_for(graph, settings), graph.uses(), BTreeMap::new());
     let parameters = |like: DType, (dtype, quantization): Stored| {
         (builder.scalar(like, quantization.scale), builder.scalar(dtype, quantization.zero_point))
     };
+    let of_states = quantize_states(graph, states);
     let inputs = graph.inputs.iter().map(|port| {
         let ty = graph.ty(port.value);
         builder.set_origin(&Origin::new(&port.name, "input"));
-        match converted_after(graph, &uses, port.value, is_quantize) {
+        let after = || converted_after(graph, &uses, port.value, is_quantize);
+        match of_states.get(&port.name).copied().unwrap_or_else(after) {
             None => {
                 let stored = converted_after(graph, &uses, port.value, is_dequantize);
                 ports.extend(stored.map(|stored| (port.name.clone(), stored.1)));
@@ -48,12 +56,42 @@ pub fn quantize_interface(
             ports.insert(port.name.clone(), stored.1);
             value.quantize(scale, zero_point)
         };
-        let result = converted_before(graph, port.value, is_dequantize).map_or(value, quantize);
+        let before = || converted_before(graph, port.value, is_dequantize);
+        let result =
+            of_states.get(&port.name).copied().unwrap_or_else(before).map_or(value, quantize);
         builder.output(&port.name, result);
         let stored = converted_before(graph, port.value, is_quantize);
         ports.extend(stored.map(|stored| (port.name.clone(), stored.1)));
     }
-    Ok((builder.finish()?, ports))
+    let mut quantized = builder.finish()?;
+    quantized.notes.extend(graph.notes.iter().cloned());
+    Ok((quantized, ports))
+}
+
+/// By the name of either port, the integers that a state is held in, if they hold its initial value.
+fn quantize_states(graph: &Graph, states: &mut [State]) -> BTreeMap<String, Option<Stored>> {
+    let outputs: BTreeMap<_, _> =
+        graph.outputs.iter().map(|port| (&port.name, port.value)).collect();
+    let mut by_port = BTreeMap::new();
+    for state in states {
+        let stored = converted_before(graph, outputs[&state.output], is_dequantize);
+        let initial = stored.and_then(|stored| exactly_quantized(&state.initial, stored));
+        let stored = stored.filter(|_| initial.is_some());
+        by_port.extend([&state.input, &state.output].map(|name| (name.clone(), stored)));
+        state.initial = initial.unwrap_or(state.initial.clone());
+    }
+    by_port
+}
+
+fn exactly_quantized(reals: &Constant, (dtype, quantization): Stored) -> Option<Constant> {
+    let Quantization { scale, zero_point } = quantization;
+    let code = |real: Scalar| {
+        let steps = (real.float() / scale).round();
+        let code = (steps as i128).saturating_add(zero_point.into());
+        ((steps * scale) as f32 == real.float() as f32 && dtype.holds(code)).then_some(code)
+    };
+    let codes: Option<Vec<_>> = reals.tensor().scalars().map(code).collect();
+    Some(Tensor::collect(dtype, reals.shape(), codes?).into())
 }
 
 fn only_moves(node: &Node) -> bool {

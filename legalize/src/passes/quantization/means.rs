@@ -12,6 +12,8 @@ pub struct Means {
     pub has_4_bits: bool,
     /// If so, a form may rest on an assumption about the data, which a note then states.
     pub wants_integers: bool,
+    /// As [`Settings::has_exact_integers`].
+    pub has_exact_integers: bool,
 }
 
 impl Means {
@@ -26,6 +28,7 @@ impl Means {
                 && (wants_integers || has_16_bit_ports),
             has_4_bits: settings.target.has(Feature::Int4) && wants_integers,
             wants_integers,
+            has_exact_integers: settings.has_exact_integers,
         }
     }
 }

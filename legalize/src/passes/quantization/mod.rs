@@ -60,7 +60,9 @@ fn may_end_in_integers(graph: &Graph) -> bool {
         _ => node.regions.iter().any(may_end_in_integers),
     };
     let dequantizes = |node: &Node| {
-        node.op == Op::Nn(Nn::Map(Func::Dequantize)) && is_constant(node, 1) && !is_constant(node, 0)
+        node.op == Op::Nn(Nn::Map(Func::Dequantize))
+            && is_constant(node, 1)
+            && !is_constant(node, 0)
     };
     let has_dynamic_scales = has(&|node| matches!(node.op, Op::Nn(Nn::Map(Func::Quantize { .. }))));
     let reads_floats = |node: &Node| graph.ty(node.operands[0]).dtype.is_float();

@@ -99,7 +99,7 @@ impl Product<'_> {
             accumulation: Accumulation::default(),
         };
         let filters = Fixed { axis: 0, ..weights.with(filters) };
-        let sums = Product { op: &op, ..self }.of(&x.with(as_image(x.q)), &filters)?;
+        let sums = Product { op: &op, ..self }.of(&x.with(x.q.as_image()), &filters)?;
         Some(Fixed { q: sums.q.regroup(0..3, &x.q.shape()[..last]), axis: last, ..sums })
     }
 
@@ -152,21 +152,6 @@ impl Product<'_> {
         };
         Some(Fixed::new(with_bias(sums, b.vector(dtype, steps), last)?, channels, last, error))
     }
-}
-
-/// As one NHWC image with the same channels.
-fn as_image(x: Val) -> Val {
-    let last = x.rank().saturating_sub(1);
-    if x.rank() == 4 && x.dim(0) == 1 {
-        return x;
-    }
-    // A device works on blocks that are several pixels wide.
-    let pixels = x.count(0..last);
-    let sizes = match x.builder.target().device.fuses_rescales {
-        true => [Dim::ONE, Dim::ONE, pixels],
-        false => [Dim::ONE, pixels, Dim::ONE],
-    };
-    x.reshape(&[&sizes[..], &[x.dim(last)]].concat())
 }
 
 /// The scale and the size of each output channel's sum of `terms` products, if that fits `dtype`.
@@ -325,7 +310,7 @@ pub fn as_sums<'b>(x: &Fixed<'b>, axis: usize) -> Option<Fixed<'b>> {
         && !x.q.is_constant()
         && x.q.dim(axis).at_most(MOST_CHANNELS);
     (is_faster && axis + 1 == x.q.rank()).then_some(())?;
-    let sums = window_sums(&x.with(as_image(x.q)), &[Span::default(); 2], 127)?;
+    let sums = window_sums(&x.with(x.q.as_image()), &[Span::default(); 2], 127)?;
     Some(sums.with(sums.q.reshape(&x.q.shape())))
 }
 

@@ -1,7 +1,7 @@
 //! Where floats end: computes from integers what a Quantize, a comparison or an ArgMax gives.
 
 use tosalize_dialects::DType;
-use tosalize_dialects::nn::{Func, Nn};
+use tosalize_dialects::nn::{Func, Nn, Ties};
 
 use super::forms::operands_of;
 use super::levels::Levels;
@@ -14,6 +14,8 @@ use crate::formulas::integer::to_unsigned;
 /// How many operators a Quantize looks back through for a form that suits it.
 const MOST_DEPTH: usize = 6;
 
+const APPROXIMATED: &str = "the float operators before these nodes are computed in integers, which may differ by one step in 8 bits and by five in 16";
+
 /// What takes the place of `value`, which is the result of `op`.
 pub fn without_floats<'b>(
     forms: &Forms<'b>,
@@ -23,7 +25,7 @@ pub fn without_floats<'b>(
 ) -> Val<'b> {
     let replacement = match *op {
         _ if value.is_constant() => None,
-        Nn::Map(Func::Quantize { to, ties_up }) => quantize(forms, operands, to, ties_up, value),
+        Nn::Map(Func::Quantize { to, ties }) => quantize(forms, operands, to, ties, value),
         _ if value.dtype().is_float() => None,
         _ => order::in_integers(forms, op, operands, value).inspect(|&integers| {
             // A function of one tensor may go on from a condition.
@@ -37,7 +39,7 @@ fn quantize<'b>(
     forms: &Forms<'b>,
     operands: &[Val<'b>],
     to: DType,
-    ties_up: bool,
+    ties: Ties,
     value: Val<'b>,
 ) -> Option<Val<'b>> {
     let is_fused = match to {
@@ -46,8 +48,15 @@ fn quantize<'b>(
         _ => false,
     };
     let declared = Quantization::of(operands[1], operands[2]).filter(|_| is_fused)?;
-    let (x, target) = (operands[0], Storage::new(to, declared, ties_up));
-    let q = quantized(forms, x, target, 0).unwrap_or_else(|| target.in_float(x));
+    let (x, target) = (operands[0], Storage::new(to, declared, ties));
+    let q = match forms.means.has_exact_integers && !is_exact(forms, x, target, operands) {
+        false => quantized(forms, x, target, 0),
+        true if forms.means.wants_integers => {
+            quantized(forms, x, target, 0).inspect(|_| x.builder.note(APPROXIMATED))
+        }
+        true => None,
+    };
+    let q = q.unwrap_or_else(|| target.in_float(x));
     let q = q.broadcast_to(&value.shape());
     let result = if to.is_unsigned() { to_unsigned(q, to) } else { q };
     let form = match target.dtype {
@@ -71,6 +80,16 @@ fn quantize<'b>(
         );
     }
     Some(result)
+}
+
+/// Whether the integer form gives the very values of the float operators: it is a table, or the
+/// Quantize only undoes a Dequantize.
+fn is_exact<'b>(forms: &Forms<'b>, x: Val<'b>, target: Storage, operands: &[Val<'b>]) -> bool {
+    let undoes = |inner: Vec<Val>| {
+        Quantization::of(inner[1], inner[2]) == Quantization::of(operands[1], operands[2])
+    };
+    let is_table = forms.operand(x).curve().is_some() && target.dtype == DType::I8;
+    x.is_constant() || is_table || operands_of(x, Func::Dequantize).is_some_and(undoes)
 }
 
 /// The integers for a float value, if there is a way to them whose error bound allows it. The ways

@@ -1,7 +1,7 @@
 //! How real numbers are stored as integers.
 
 use tosalize_dialects::DType;
-use tosalize_dialects::nn::{Func, Nn};
+use tosalize_dialects::nn::{Func, Nn, Ties};
 
 use crate::Val;
 
@@ -31,14 +31,14 @@ pub struct Storage {
     pub dtype: DType,
     pub scale: f64,
     pub zero_point: i32,
-    pub ties_up: bool,
+    pub ties: Ties,
 }
 
 impl Storage {
-    pub fn new(declared: DType, quantization: Quantization, ties_up: bool) -> Storage {
+    pub fn new(declared: DType, quantization: Quantization, ties: Ties) -> Storage {
         let offset = if declared.is_unsigned() { 1 << (declared.bits() - 1) } else { 0 };
         let Quantization { scale, zero_point } = quantization;
-        Storage { dtype: declared.signed(), scale, zero_point: zero_point - offset, ties_up }
+        Storage { dtype: declared.signed(), scale, zero_point: zero_point - offset, ties }
     }
 
     pub fn quantization(self) -> Quantization {
@@ -66,13 +66,13 @@ impl Storage {
     /// The integer for a number, as the float operator gives it.
     pub fn stored(self, real: f64) -> f64 {
         let (least, greatest) = self.dtype.range();
-        let steps = f64::from(real as f32 / self.scale as f32).round_ties_even();
+        let steps = self.ties.round(f64::from(real as f32 / self.scale as f32));
         (steps + f64::from(self.zero_point)).clamp(least as f64, greatest as f64)
     }
 
     /// The float operator. It folds on constants.
     pub fn in_float(self, x: Val) -> Val {
-        let op = Nn::Map(Func::Quantize { to: self.dtype, ties_up: self.ties_up });
+        let op = Nn::Map(Func::Quantize { to: self.dtype, ties: self.ties });
         x.builder.apply(op, &[x, x.like(self.scale), x.builder.scalar(self.dtype, self.zero_point)])
     }
 }

@@ -9,7 +9,7 @@ use super::{axis_at, dtype_or, layout};
 use crate::import::node::{Node, axes_in, axis_in};
 use crate::import::rule::Rule;
 use crate::import::rule::unversioned::{items, many, one, unary};
-use crate::import::shared::range;
+use crate::import::shared::{pairs, range};
 
 pub const RULES: &[Rule] = &[
     one("BroadcastArgs", |n| {
@@ -71,16 +71,6 @@ fn constant<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
 
 fn shape<'b>(n: &Node<'_, 'b>, x: Val<'b>, dtype: DType) -> Result<Val<'b>> {
     Ok(n.builder.dims(dtype_or(n, "out_type", dtype)?, &[x.rank()], &x.shape()))
-}
-
-pub fn pairs(n: &Node, input: usize) -> Result<Vec<[Dim; 2]>> {
-    let amounts = n.dims(input)?;
-    ensure!(
-        amounts.len() % 2 == 0 && !amounts.iter().any(|amount| amount.below(0)),
-        "input {} must hold pairs that are not negative",
-        input + 1
-    );
-    Ok(amounts.as_chunks().0.to_vec())
 }
 
 fn concat<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {

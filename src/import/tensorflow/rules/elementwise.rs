@@ -87,8 +87,7 @@ pub const RULES: &[Rule] = &[
     binary("Xlog1py", |a, b| (a * b.log1p()).except(a.equal(0), 0)),
     binary("Xlogy", |a, b| (a * b.log()).except(a.equal(0), 0)),
     one("AddN", |n| Ok(n.inputs_from(1).into_iter().fold(n.x(), |sum, term| sum + term))),
-    one("Bitcast", |n| Ok(n.x().bit_cast(tensors::dtype(n.need("type")?)?)))
-        .note("Between types of one size."),
+    one("Bitcast", |n| Ok(n.x().bit_cast_regrouping(tensors::dtype(n.need("type")?)?))),
     one("Cast", cast),
     one("ClipByValue", |n| Ok(n.x().clip(n.input(1), n.input(2).max(n.input(1))))),
     one("Equal", |n| Ok(equal(n))),

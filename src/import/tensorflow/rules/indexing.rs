@@ -3,13 +3,13 @@
 use tosalize_dialects::nn::{Func, Nn, Reduction};
 use tosalize_dialects::{DType, Dim, Result, bail, ensure};
 use tosalize_legalize::Val;
-use tosalize_legalize::formulas::{self, Border, SliceEntry, non_zero_positions};
+use tosalize_legalize::formulas::{Border, non_zero_positions};
 
 use super::axis_at;
 use crate::import::node::{Node, axis_in};
 use crate::import::rule::unversioned::one;
 use crate::import::rule::{Rule, cannot};
-use crate::import::shared::SHAPE;
+use crate::import::shared::{SHAPE, gather, reduce_segments, strided_slice};
 
 const MAIN_DIAGONAL: &str = "Only the main diagonal.";
 
@@ -17,7 +17,7 @@ pub const RULES: &[Rule] = &[
     one("DenseBincount", bin_count),
     one("Gather", |n| Ok(n.ignore(&["validate_indices"]).x().gather(0, n.input(1)))),
     one("GatherNd", gather_nd),
-    one("GatherV2", gather),
+    one("GatherV2", |n| gather(n, axis_at(n, 2, n.x().rank())?)),
     one("MatrixBandPart", band_part),
     one("MatrixDiagPartV3", diagonal).note(MAIN_DIAGONAL),
     one("MatrixDiagV3", diagonal_matrix).note(MAIN_DIAGONAL),
@@ -29,25 +29,17 @@ pub const RULES: &[Rule] = &[
         scatter(n, zeros, n.x(), n.input(1), Some(Reduction::Sum))
     }),
     one("Slice", slice),
-    one("StridedSlice", strided_slice).note("Only single indices may be computed at run time."),
+    one("StridedSlice", |n| strided_slice(n, n.input(2)))
+        .note("Only single indices may be computed at run time."),
     one("TensorScatterAdd", |n| scatter(n, n.x(), n.input(1), n.input(2), Some(Reduction::Sum))),
     one("TensorScatterMax", |n| scatter(n, n.x(), n.input(1), n.input(2), Some(Reduction::Max))),
     one("TensorScatterMin", |n| scatter(n, n.x(), n.input(1), n.input(2), Some(Reduction::Min))),
     one("TensorScatterSub", |n| scatter(n, n.x(), n.input(1), -n.input(2), Some(Reduction::Sum))),
     one("TensorScatterUpdate", |n| scatter(n, n.x(), n.input(1), n.input(2), None)),
-    one("UnsortedSegmentSum", segment_sum),
+    one("UnsortedSegmentSum", |n| reduce_segments(n, Reduction::Sum, n.dim(2)?)),
     one("Where", coordinates).note("Of a constant."),
     one("XlaDynamicUpdateSlice", update_slice),
 ];
-
-fn gather<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let [x, indices] = n.inputs();
-    let (axis, batch) = (axis_at(n, 2, x.rank())?, n.int("batch_dims", 0));
-    Ok(match if batch < 0 { axis_in(batch, indices.rank())? } else { batch as usize } {
-        0 => x.gather(axis, indices),
-        batch => x.take_batched(axis, batch, indices.as_index(x.dim(axis))),
-    })
-}
 
 fn ignores_bad_indices(n: &Node) -> Result<bool> {
     let policies = [("", false), ("DEFAULT", false), ("ERROR", false), ("IGNORE", true)];
@@ -131,12 +123,7 @@ fn with_diagonal<'b>(
     x: Val<'b>,
     diagonal: Val<'b>,
 ) -> Result<Val<'b>> {
-    let [rows, _] = matrix_sizes(n, offsets, x)?;
-    let last = x.rank() - 1;
-    Ok(x.except(
-        x.diagonal_offsets().equal(0),
-        diagonal.with_length(last - 1, rows).unsqueeze(last),
-    ))
+    matrix_sizes(n, offsets, x).map(|_| x.with_diagonal(diagonal))
 }
 
 /// A size of −1 is that of the diagonal.
@@ -181,37 +168,6 @@ fn slice<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     })
 }
 
-fn strided_slice<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let (x, steps) = (n.x(), n.numbers(3)?);
-    ensure!(
-        steps.len() < 64 && [1, 2].iter().all(|&input| n.input(input).len() == steps.len() as i64),
-        "its begin, end and strides differ in length"
-    );
-    let masks = ["begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"]
-        .map(|name| n.int(name, 0));
-    let bound = |input: usize, index: usize| {
-        n.input(input)
-            .pick(0, index)
-            .known_dims()
-            .map(|known| known[0])
-            .ok_or_else(|| n.not_static(input))
-    };
-    let entry = |(index, &step): (usize, &i64)| {
-        Ok(match masks.map(|mask| mask >> index & 1 == 1) {
-            [_, _, true, _, _] => SliceEntry::Ellipsis,
-            [_, _, _, true, _] => SliceEntry::NewAxis,
-            [_, _, _, _, true] => SliceEntry::Index(n.input(1).pick(0, index)),
-            [from_first, to_last, ..] => SliceEntry::Range {
-                start: (!from_first).then(|| bound(1, index)).transpose()?,
-                end: (!to_last).then(|| bound(2, index)).transpose()?,
-                step,
-            },
-        })
-    };
-    let entries = steps.iter().enumerate().map(entry).collect::<Result<Vec<_>>>()?;
-    Ok(formulas::strided_slice(x, &entries))
-}
-
 /// Empty weights stand for ones.
 fn bin_count<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     let (x, weights) = (n.x_of_rank(1)?, n.input(2));
@@ -234,16 +190,6 @@ fn pinned(size: Val) -> Option<Dim> {
     }
     let (most, inner) = bounded(size, Func::Min)?;
     most.at_most(bounded(inner, Func::Max)?.0).then_some(most)
-}
-
-/// Negative segments go to an extra one in front, which is dropped.
-fn segment_sum<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let ([x, segments], count) = (n.inputs(), n.dim(2)?);
-    ensure!(segments.rank() <= x.rank(), "its segments do not suit {}", x.ty());
-    let zeros =
-        n.builder.full(x.dtype(), &[&[count + 1], &x.shape()[segments.rank()..]].concat(), 0);
-    let rows = (segments.max(-1) + 1).unsqueeze(segments.rank());
-    Ok(zeros.scatter_nd(rows, x, Some(Reduction::Sum)).section(0, 1, count))
 }
 
 /// Of the elements that are not zero.

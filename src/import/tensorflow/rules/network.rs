@@ -1,6 +1,6 @@
 //! Matrix products, normalizations, fused operators and simulated quantization.
 
-use tosalize_dialects::nn::{Func, Nn};
+use tosalize_dialects::nn::{Func, Nn, Ties};
 use tosalize_dialects::{DType, Result, bail, ensure};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::einsum;
@@ -148,6 +148,6 @@ fn fake_quant<'b>(n: &Node<'_, 'b>, least: Val<'b>, most: Val<'b>) -> Result<Val
     let clipped = n.x().clip((first - zero) * scale, ((last - zero) * scale).except(is_empty, 0.0));
     let zero_point = (zero + to.range().0).cast(to);
     Ok(n.builder
-        .apply(Nn::Map(Func::Quantize { to, ties_up: true }), &[clipped, scale, zero_point])
+        .apply(Nn::Map(Func::Quantize { to, ties: Ties::Up }), &[clipped, scale, zero_point])
         .dequantize(scale, zero_point))
 }

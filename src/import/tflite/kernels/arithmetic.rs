@@ -1,0 +1,149 @@
+//! Operators on two tensors, which broadcast.
+
+use tosalize_dialects::DType;
+use tosalize_dialects::nn::Func;
+use tosalize_legalize::Val;
+use tosalize_legalize::formulas::integer::{Quantized, Reader};
+
+use super::fixed_point::{LONG, reciprocal};
+use super::multiplier::{scaled_at_run_time, shift_away};
+use super::{Encoded, Encoding, Multiplier, requantized, saturated};
+
+/// How two operands are brought to one scale, and their sum or difference to the result's.
+#[derive(Clone, Copy)]
+struct Alignment {
+    /// Each operand is shifted left by this much before its multiplier is applied.
+    shift: i32,
+    operands: [Multiplier; 2],
+    result: Multiplier,
+}
+
+impl Alignment {
+    /// To `2^−shift` of twice the coarser scale, which is returned too.
+    fn of(operands: [Encoded; 2], shift: i32) -> (Alignment, f64) {
+        let common = 2.0 * f64::from(operands[0].scale().max(operands[1].scale()));
+        let operands = operands.map(|x| Multiplier::of(f64::from(x.scale()) / common));
+        (Alignment { shift, operands, result: Multiplier::ONE }, common * 2f64.powi(-shift))
+    }
+
+    fn aligned<'b>(self, operands: [Encoded<'b>; 2]) -> [Val<'b>; 2] {
+        let widened = |x, multiplier| requantized(x, &[multiplier], DType::I32, 0);
+        [0, 1].map(|side| {
+            let (x, multiplier) = (operands[side].into(), self.operands[side]);
+            match self.shift == 0 || multiplier.exponent >= 0 {
+                true => widened(x, multiplier.times_power_of_two(self.shift)),
+                false => widened(
+                    widened(x, Multiplier::ONE.times_power_of_two(self.shift)).into(),
+                    multiplier,
+                ),
+            }
+        })
+    }
+
+    /// Forms with one RESCALE for an operand, which an NPU runs in one pass. They round less often,
+    /// so any of them may give another result for some pair.
+    fn shorter_forms(self) -> Vec<Alignment> {
+        let merged = |shift: i32| Alignment {
+            shift: 0,
+            operands: self.operands.map(|each| each.times_power_of_two(shift)),
+            result: self.result.times_power_of_two(self.shift - shift),
+        };
+        // An Ethos-U55 takes two small whole numbers, or else the whole shift on one side.
+        let form =
+            if self.operands[0] == self.operands[1] { merged(1) } else { merged(self.shift) };
+        let nudged = |by: i32| {
+            let nudge = |each: Multiplier| Multiplier {
+                mantissa: each.mantissa.saturating_add(by),
+                ..each
+            };
+            match form.operands {
+                [a, b] if a == b => Alignment { result: nudge(form.result), ..form },
+                [a, b] if a.exponent < b.exponent => Alignment { operands: [nudge(a), b], ..form },
+                [a, b] => Alignment { operands: [a, nudge(b)], ..form },
+            }
+        };
+        [0, 1, -1, 4, -4, 16, -16, 64, -64].map(nudged).into()
+    }
+
+    /// The result for each pair of i8, with the second operand times `sign`.
+    fn results(self, operands: [Encoded; 2], sign: i64, to: Encoding) -> impl Iterator<Item = i64> {
+        let [left, right] = [0, 1].map(|side| {
+            let zero_point = operands[side].encoding.zero_point;
+            let aligned = |code: i32| self.operands[side].times((code - zero_point) << self.shift);
+            std::array::from_fn::<_, 256, _>(|index| aligned(index as i32 - 128))
+        });
+        let result = move |sum: i64| {
+            (self.result.times(sum as i32) + i64::from(to.zero_point)).clamp(-128, 127)
+        };
+        left.into_iter().flat_map(move |a| right.into_iter().map(move |b| result(a + sign * b)))
+    }
+}
+
+/// `func` is Add or Sub.
+pub fn sum<'b>(func: Func, operands: [Encoded<'b>; 2], to: Encoding) -> Val<'b> {
+    let (literal, scale) = Alignment::of(operands, if to.dtype == DType::I8 { 20 } else { 15 });
+    let literal = Alignment { result: Multiplier::of(scale / f64::from(to.scale)), ..literal };
+    let results =
+        |form: Alignment| form.results(operands, if func == Func::Add { 1 } else { -1 }, to);
+    let is_exact = |form: &Alignment| to.dtype == DType::I8 && results(*form).eq(results(literal));
+    let form = literal.shorter_forms().into_iter().find(is_exact).unwrap_or(literal);
+    let [a, b] = form.aligned(operands);
+    // A sum has a bit to spare, so a multiplier of up to 2 needs no clamp before it.
+    to.requantize(a.zip(func, b), form.result)
+}
+
+/// As [`sum`], for i16 whose scales are powers of two. `None` if they are not.
+pub fn sum_by_shifts<'b>(func: Func, operands: [Encoded<'b>; 2], to: Encoding) -> Option<Val<'b>> {
+    let exponent = |scale: f32| {
+        let exponent = scale.log2();
+        ((exponent - exponent.round()).abs() < 1e-3).then_some(exponent.round() as i32)
+    };
+    let shifted = |x: Encoded<'b>| {
+        let shift = exponent(to.scale)? - exponent(x.scale())?;
+        (0..32).contains(&shift).then(|| shift_away(x.steps(), shift))
+    };
+    (to.dtype == DType::I16).then_some(())?;
+    Some(saturated(shifted(operands[0])?.zip(func, shifted(operands[1])?), to.dtype, to.zero_point))
+}
+
+pub fn squared_difference<'b>(operands: [Encoded<'b>; 2], to: Encoding) -> Val<'b> {
+    let (alignment, scale) = Alignment::of(operands, if to.dtype == DType::I8 { 7 } else { 0 });
+    let [a, b] = alignment.aligned(operands);
+    to.requantize((a - b) * (a - b), Multiplier::of(scale * scale / f64::from(to.scale)))
+}
+
+/// What LiteRT compares in place of the operands: their real numbers, with 8 bits of fraction.
+pub fn comparable<'b>(operands: [Encoded<'b>; 2]) -> [Val<'b>; 2] {
+    operands.map(|x| Multiplier::of(x.scale()).scale(x.steps() * 256))
+}
+
+pub fn product<'b>([a, b]: [Encoded<'b>; 2], to: Encoding) -> Val<'b> {
+    let product = Quantized::from(a).widened(Reader::FirstOperand)
+        * Quantized::from(b).widened(Reader::SecondOperand);
+    to.requantize(product, a.product_ratio(b.scale(), to))
+}
+
+/// LiteRT stops at a divisor of zero, which gives zero here.
+pub fn quotient<'b>([a, b]: [Encoded<'b>; 2], to: Encoding) -> Val<'b> {
+    let Multiplier { mantissa, exponent } =
+        Multiplier::of(f64::from(a.scale()) / (f64::from(b.scale()) * f64::from(to.scale)));
+    let dividend = a.steps() * b.steps().clamp(-1, 1);
+    let [inverse, zeros] = reciprocal(b.steps().abs().max(1));
+    let spare = (dividend.max(dividend.like(-1) - dividend).map(Func::Clz) - 1).max(0);
+    let unscaled = LONG.product(dividend << spare, inverse);
+    let power = zeros - spare + (exponent - 31);
+    // Beyond the bits of a word, the result is zero or saturates.
+    let kept = unscaled * (power + 32).clamp(0, 1);
+    saturated(scaled_at_run_time(kept, kept.like(mantissa), power.min(0)), to.dtype, to.zero_point)
+}
+
+/// A part of a concatenation of u8, in the result's encoding.
+pub fn as_part<'b>(x: Encoded<'b>, to: Encoding) -> Val<'b> {
+    let (ratio, unsigned) = (x.scale() * (1.0 / to.scale), |code: i32| (code + 128) as f32);
+    let offset = -unsigned(x.encoding.zero_point) * ratio;
+    let entry = |code| to.code_of_steps((unsigned(code) * ratio + offset).round());
+    match x.encoding == to {
+        true => x.q,
+        false => super::tables::tabulated(x.q, &(-128..128).map(entry).collect::<Vec<_>>()),
+    }
+}

@@ -1,0 +1,111 @@
+//! Softmax and its logarithm, along the last axis.
+
+use tosalize_dialects::DType;
+use tosalize_dialects::nn::{Func, Reduction};
+use tosalize_legalize::Val;
+use tosalize_legalize::formulas::integer::{Quantized, Reader, interpolate};
+
+use super::fixed_point::{LONG, logarithm, reciprocal};
+use super::multiplier::shift_away;
+use super::tables::{evaluated, sampled, words_at};
+use super::{Encoded, Encoding, Multiplier, Precision, requantized, saturated};
+
+/// The integer bits of the argument of exp, and of the sum of its results.
+const ARGUMENT_BITS: i32 = 5;
+const SUM_BITS: i32 = 12;
+
+/// `max x − x`, in i32.
+fn below_greatest(x: Val) -> Val {
+    let greatest = Quantized::from(x.reduce(Reduction::Max, [x.rank() - 1]));
+    greatest.widened(Reader::FirstOperand) - Quantized::from(x).widened(Reader::SecondOperand)
+}
+
+fn row_sums(x: Val) -> Val {
+    x.sum([x.rank() - 1])
+}
+
+/// The exponentials of 8-bit integers.
+struct Powers<'b> {
+    /// From steps to the argument of exp.
+    multiplier: Multiplier,
+    /// An element that is further below the greatest counts as zero.
+    reach: i32,
+    distances: Val<'b>,
+    /// In Q0.
+    powers: Val<'b>,
+    /// In Q12.
+    sums: Val<'b>,
+}
+
+impl<'b> Powers<'b> {
+    fn of(x: Encoded<'b>, beta: f32) -> Powers<'b> {
+        let ratio = f64::from(beta) * f64::from(x.scale()) * 2f64.powi(31 - ARGUMENT_BITS);
+        let multiplier = Multiplier::of(ratio.min(i32::MAX.into()));
+        let reach = (31i64 << (31 - ARGUMENT_BITS) >> multiplier.exponent.max(0)).min(255) as i32;
+        let arguments = (0..=reach).map(|distance| multiplier.times(-distance).min(0));
+        let mut table =
+            evaluated(LONG.exp(x.q.builder.vector(DType::I32, arguments), ARGUMENT_BITS));
+        table.resize(256, 0);
+        let distances = below_greatest(x.q);
+        let powers = words_at(distances, &table);
+        Powers { multiplier, reach, distances, powers, sums: saturated_sums(powers) }
+    }
+}
+
+/// LiteRT's sum would overflow in a row of 4,096 equal elements. One of 512 already makes every
+/// share zero, so a long row is summed in parts that stop growing.
+fn saturated_sums(powers: Val) -> Val {
+    const PART: usize = 2048;
+    let (mut terms, last) = (powers.shift_rounded(SUM_BITS), powers.rank() - 1);
+    let mut part = PART;
+    while terms.dim(last).size().is_some_and(|length| length >= 2 * part) {
+        let count = terms.dim(last).div_ceil(part);
+        let rows =
+            terms.with_length(last, count * part).regroup(last..last + 1, &[count, part.into()]);
+        (terms, part) = (row_sums(rows).squeeze(&[last + 1]).min((1 << 30) - 1), 2);
+    }
+    row_sums(terms)
+}
+
+/// LiteRT gives the whole range of the result's type to the numbers from 0 to 1, whatever its scale.
+pub fn softmax<'b>(x: Encoded<'b>, to: Encoding, beta: f32) -> Val<'b> {
+    if x.q.dtype() == DType::I16 {
+        return of_16_bits(x, beta);
+    }
+    let Powers { powers, sums, .. } = Powers::of(x, beta);
+    let [inverse, zeros] = reciprocal(sums);
+    let shift = zeros.like(SUM_BITS + 31 - to.dtype.bits() as i32) - zeros;
+    // What a shift of more than 31 leaves is less than a half.
+    let inverse = inverse * (shift.like(32) - shift).clamp(0, 1);
+    let shares = LONG.product(powers, inverse).shift_rounded(shift.clamp(0, 31));
+    saturated(shares, to.dtype, to.range()[0])
+}
+
+fn of_16_bits(x: Encoded, beta: f32) -> Val {
+    let table = |ends, function: fn(f64) -> f64| {
+        sampled(ends, [-65536.0 / 65535.0, 65534.0 / 65535.0], function, Precision::Double)
+    };
+    let multiplier = Multiplier::of(f64::from(x.scale()) * f64::from(beta) / (10.0 / 65535.0));
+    let arguments = requantized((-below_greatest(x.q)).into(), &[multiplier], DType::I32, 0);
+    let exp = table([-10.0, 0.0], libm::exp);
+    let powers = Quantized::from(interpolate(saturated(arguments + 32767, DType::I16, 0), &exp));
+    let sums = row_sums(powers.widened(Reader::Reduction));
+    let spare = (sums.map(Func::Clz) - 1).clamp(0, 30);
+    let fractions = saturated((sums << spare).shift_rounded(14) - (3 << 15), DType::I16, 0);
+    let inverses = interpolate(fractions, &table([0.0, 1.0], |x| 1.0 / (1.0 + x)));
+    let products = powers.widened(Reader::FirstOperand)
+        * Quantized::from(inverses).widened(Reader::SecondOperand);
+    saturated(products.shift_rounded((spare.like(30) - spare).clamp(0, 30)), DType::I16, 0)
+}
+
+/// For 8 bits. The result has steps of 1/16, and its greatest integer is zero.
+pub fn log_softmax<'b>(x: Encoded<'b>) -> Val<'b> {
+    let Powers { multiplier, reach, distances, sums, .. } = Powers::of(x, 1.0);
+    let arguments: Vec<_> =
+        (0..256).map(|distance| -multiplier.times(-distance.min(reach)) as i32).collect();
+    // From 16 on, the result is the least integer anyway.
+    let sizes = words_at(distances, &arguments)
+        .min(1 << 30)
+        .max((distances - reach).clamp(0, 1) * (1 << 30));
+    saturated(shift_away(-sizes - logarithm(sums), 27 - ARGUMENT_BITS), DType::I8, 127)
+}

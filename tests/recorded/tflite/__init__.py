@@ -1,0 +1,1 @@
+"""Recorded with LiteRT 2.4's reference kernels."""
