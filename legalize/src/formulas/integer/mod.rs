@@ -56,6 +56,16 @@ impl<'b> Val<'b> {
     pub fn shift_rounded(self, amount: impl IntoVal<'b>) -> Val<'b> {
         self.zip(Func::ShiftRightRounded, amount)
     }
+
+    /// An i32 shifted right, with ties going away from zero.
+    pub fn shift_away(self, amount: impl IntoVal<'b>) -> Val<'b> {
+        let (amount, sign) = (amount.beside(self), self >> 31);
+        match amount.uniform().map(Scalar::int) {
+            Some(0) => self,
+            Some(_) => (self + sign).shift_rounded(amount),
+            None => (self + sign.max(-amount)).shift_rounded(amount),
+        }
+    }
 }
 
 impl<'b> Quantized<'b> {

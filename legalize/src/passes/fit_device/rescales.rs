@@ -67,16 +67,21 @@ pub fn as_a_product<'b>(op: &Nn, operands: &[Val<'b>]) -> Option<Val<'b>> {
             _ => false,
         }
     });
-    let is_product = x.dtype() == DType::I32
-        && multipliers.dtype() == DType::I32
-        && rounding == RescaleRounding::Single;
+    let is_product = x.dtype() == DType::I32 && multipliers.dtype() == DType::I32;
     let shift =
         shifts.uniform().filter(|_| is_product && !is_fused && multipliers.is_constant())?.int()
             as i32;
     let is_one = multipliers.uniform().is_some_and(|multiplier| multiplier.int() == 1 << shift);
-    let product = (!is_one)
-        .then(|| x.mul_shift(multipliers.placed(x.rank().saturating_sub(1), x.rank()), shift))?;
+    let multipliers =
+        (!is_one).then(|| multipliers.placed(x.rank().saturating_sub(1), x.rank()))?;
+    let product = match rounding {
+        RescaleRounding::Double if shift > 31 => {
+            x.mul_shift(multipliers, 31).shift_away(shift - 31)
+        }
+        _ => x.mul_shift(multipliers, shift),
+    };
     // With a multiplier of 16 bits, RESCALE is defined on all of i32.
+    let rounding = RescaleRounding::Single;
     let (factors, width) = (&[Factor { multiplier: 1 << 14, shift: 14 }], MultiplierWidth::Bits16);
     let saturated = Rescaling { factors, axis: 0, width, rounding, to, zero_point };
     Some(if to == DType::I32 { product } else { saturated.apply(product.into()) })

@@ -6,7 +6,7 @@ use tosalize_legalize::Val;
 use tosalize_legalize::formulas::integer::{Quantized, Reader};
 
 use super::fixed_point::{LONG, reciprocal};
-use super::multiplier::{scaled_at_run_time, shift_away};
+use super::multiplier::scaled_at_run_time;
 use super::{Encoded, Encoding, Multiplier, requantized, saturated};
 
 /// How two operands are brought to one scale, and their sum or difference to the result's.
@@ -27,16 +27,18 @@ impl Alignment {
     }
 
     fn aligned<'b>(self, operands: [Encoded<'b>; 2]) -> [Val<'b>; 2] {
-        let widened = |x, multiplier| requantized(x, &[multiplier], DType::I32, 0);
-        [0, 1].map(|side| {
-            let (x, multiplier) = (operands[side].into(), self.operands[side]);
-            match self.shift == 0 || multiplier.exponent >= 0 {
-                true => widened(x, multiplier.times_power_of_two(self.shift)),
-                false => widened(
-                    widened(x, Multiplier::ONE.times_power_of_two(self.shift)).into(),
-                    multiplier,
-                ),
+        let widened = |x: Quantized<'b>, multiplier, to| requantized(x, &[multiplier], to, 0);
+        let is_short = self.shift < 8 && operands[0].q.builder.target().prefers_i16();
+        let (shift, held_in) = (
+            Multiplier::ONE.times_power_of_two(self.shift),
+            if is_short { DType::I16 } else { DType::I32 },
+        );
+        [0, 1].map(|side| match (operands[side].into(), self.operands[side]) {
+            (x, multiplier) if self.shift > 0 && (multiplier.exponent < 0 || is_short) => {
+                widened(widened(x, shift, held_in).into(), multiplier, DType::I32)
             }
+            // With no second rounding, the shift can be part of the multiplier.
+            (x, multiplier) => widened(x, multiplier.times_power_of_two(self.shift), DType::I32),
         })
     }
 
@@ -100,7 +102,7 @@ pub fn sum_by_shifts<'b>(func: Func, operands: [Encoded<'b>; 2], to: Encoding) -
     };
     let shifted = |x: Encoded<'b>| {
         let shift = exponent(to.scale)? - exponent(x.scale())?;
-        (0..32).contains(&shift).then(|| shift_away(x.steps(), shift))
+        (0..32).contains(&shift).then(|| x.steps().shift_away(shift))
     };
     (to.dtype == DType::I16).then_some(())?;
     Some(saturated(shifted(operands[0])?.zip(func, shifted(operands[1])?), to.dtype, to.zero_point))
@@ -109,7 +111,13 @@ pub fn sum_by_shifts<'b>(func: Func, operands: [Encoded<'b>; 2], to: Encoding) -
 pub fn squared_difference<'b>(operands: [Encoded<'b>; 2], to: Encoding) -> Val<'b> {
     let (alignment, scale) = Alignment::of(operands, if to.dtype == DType::I8 { 7 } else { 0 });
     let [a, b] = alignment.aligned(operands);
-    to.requantize((a - b) * (a - b), Multiplier::of(scale * scale / f64::from(to.scale)))
+    // It fits 16 bits, whose product an NPU rescales as it computes it.
+    let is_faster = a.builder.target().prefers_i16() && to.dtype == DType::I8;
+    let difference =
+        Quantized::from(if is_faster { saturated(a - b, DType::I16, 0) } else { a - b });
+    let square =
+        difference.widened(Reader::FirstOperand) * difference.widened(Reader::SecondOperand);
+    to.requantize(square, Multiplier::of(scale * scale / f64::from(to.scale)))
 }
 
 /// What LiteRT compares in place of the operands: their real numbers, with 8 bits of fraction.

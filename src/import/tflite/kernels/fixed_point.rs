@@ -8,8 +8,6 @@ use std::f64::consts::{FRAC_1_SQRT_2, LN_2};
 use tosalize_dialects::nn::Func;
 use tosalize_legalize::{IntoVal, Val};
 
-use super::multiplier::shift_away;
-
 /// The number of bits that the arithmetic has.
 #[derive(Clone, Copy)]
 pub struct Word(i32);
@@ -60,8 +58,8 @@ impl Word {
     fn exp_of_last_quarter(self, x: Val) -> Val {
         let (middle, x) = (self.number(libm::exp(-0.125), 0), x + self.number(0.125, 0));
         let square = self.product(x, x);
-        let higher = shift_away(self.product(square, square), 2) + self.product(square, x);
-        let series = x + shift_away(self.product(higher, self.number(1.0 / 3.0, 0)) + square, 1);
+        let higher = self.product(square, square).shift_away(2) + self.product(square, x);
+        let series = x + (self.product(higher, self.number(1.0 / 3.0, 0)) + square).shift_away(1);
         self.product(series, middle).min(self.most() - middle) + middle
     }
 
@@ -139,5 +137,5 @@ pub fn logarithm(x: Val) -> Val {
     let denominator = LONG.product(mean, inner + fraction(2.0 / fourth_root - fourth_root))
         + LONG.product(distance, fraction(fourth_root / 4.0));
     let inverse = LONG.raised(LONG.inverse_of_half_sum(denominator), 1);
-    (LONG.product(power, fraction(LN_2)) + LONG.product(shift_away(numerator, 6), inverse)) * 2
+    (LONG.product(power, fraction(LN_2)) + LONG.product(numerator.shift_away(6), inverse)) * 2
 }

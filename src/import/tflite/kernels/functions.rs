@@ -4,10 +4,10 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use tosalize_dialects::DType;
 use tosalize_legalize::Val;
-use tosalize_legalize::formulas::integer::{Factor, Quantized, Reader};
+use tosalize_legalize::formulas::integer::{Factor, Quantized, Reader, interpolate};
 
 use super::fixed_point::{SHORT, inverse_root};
-use super::multiplier::{scaled_at_run_time, shift_away};
+use super::multiplier::scaled_at_run_time;
 use super::tables::{evaluated, every_code, of_real_function, tabulated};
 use super::{Encoded, Encoding, Multiplier, saturated};
 
@@ -42,6 +42,7 @@ pub fn leaky_relu<'b>(x: Encoded<'b>, to: Encoding, slope: f32) -> Val<'b> {
 
 /// Each side is the zero point where the other is not, so they can be saturated apart.
 pub fn prelu<'b>(x: Encoded<'b>, slope: Encoded<'b>, to: Encoding) -> Val<'b> {
+    let [x, slope] = Encoded::with_equal_ranks([x, slope]);
     let ([least, greatest], zero) = (x.encoding.range(), x.encoding.zero_point);
     let above = of_steps(x, to, |steps| x.ratio(to).scale(steps.clamp(0, greatest - zero)));
     let product = Quantized::from(x.with(x.q.clamp(least, zero))).widened(Reader::FirstOperand)
@@ -111,10 +112,10 @@ pub fn hard_swish<'b>(x: Encoded<'b>, to: Encoding) -> Val<'b> {
             (multiplier, power @ 1..) => {
                 SHORT.raised(SHORT.product(SHORT.raised(fine, power - 1), multiplier), 1)
             }
-            (multiplier, power) => shift_away(SHORT.product(fine, multiplier), -power),
+            (multiplier, power) => SHORT.product(fine, multiplier).shift_away(-power),
         };
         let gated = ((gate + 32768) >> 1) * SHORT.product(fine, to_result.0) / 32768;
-        shift_away(gated * (1 << to_result.1.max(0)), (-to_result.1).max(0))
+        (gated * (1 << to_result.1.max(0))).shift_away((-to_result.1).max(0))
     })
 }
 
@@ -122,44 +123,37 @@ pub fn logistic<'b>(x: Encoded<'b>, to: Encoding) -> Val<'b> {
     if x.q.dtype() == DType::I8 {
         return of_real_function(x, to, |x| 1.0 / (1.0 + in_f32(libm::exp)(-x)));
     }
-    by_sigmoid_table(x, 9, |is_negative, value| match value {
-        value if is_negative => ((1 << 25) - value.unwrap_or(0x7fff << 10) + 511) >> 10,
-        value => (value.unwrap_or(0x7fff << 10) + 512) >> 10,
-    })
+    saturated(centred_sigmoid(x, 9, 65534).shift_away(10) + 16384, DType::I16, 0)
 }
 
 pub fn tanh<'b>(x: Encoded<'b>, to: Encoding) -> Val<'b> {
     if x.q.dtype() == DType::I8 {
         return of_real_function(x, to, in_f32(libm::tanh));
     }
-    by_sigmoid_table(x, 8, |is_negative, value| {
-        let size = value.unwrap_or(0xffff << 8) - (1 << 23);
-        (if is_negative { 127 - size } else { size + 128 }) >> 8
-    })
+    saturated(centred_sigmoid(x, 8, 65535).shift_away(8), DType::I16, 0)
 }
 
-/// For i16. `finish` gets the sign of an input and the sigmoid of its size, with 16 and
-/// `fraction_bits` bits of fraction, or nothing if that is past the table.
-fn by_sigmoid_table<'b>(
-    x: Encoded<'b>,
-    fraction_bits: i32,
-    finish: impl Fn(bool, Option<i32>) -> i32,
-) -> Val<'b> {
+/// For i16, the sigmoid less a half, with 16 and `fraction_bits` bits of fraction. With 8 it is that
+/// of twice the input. LiteRT interpolates the input's size in a table, and takes `beyond` past it.
+fn centred_sigmoid(x: Encoded, fraction_bits: i32, beyond: i32) -> Val {
     let (table, (multiplier, shift)) = (sigmoid_table(), to_table_steps(x.scale(), fraction_bits));
-    let value = |code: i64| {
-        let argument = (code * multiplier + (1 << shift >> 1)) >> shift;
-        let (index, fraction) =
-            (argument.abs() >> fraction_bits, argument.abs() % (1 << fraction_bits));
-        let pair = table.get(index as usize..index as usize + 2);
-        let between =
-            |pair: &[i32]| (pair[0] << fraction_bits) + (pair[1] - pair[0]) * fraction as i32;
-        finish(argument < 0, pair.map(between))
+    let argument = x.steps().mul_shift(multiplier, shift);
+    let size = argument.abs().min(255 << fraction_bits);
+    let index = size >> fraction_bits;
+    // TABLE has only 7 bits of fraction, so it gives the start and the slope of an interval.
+    let at_index = |entry: &dyn Fn(&[i32]) -> i32, last: i32| {
+        let mut entries = vec![0; 256];
+        entries.extend(table.windows(2).map(entry).chain([last; 2]));
+        interpolate(saturated(index * 128, DType::I16, 0), &entries).cast(DType::I32)
     };
-    tabulated(x.q, &(-32768..32768).map(value).collect::<Vec<_>>())
+    let (start, slope) =
+        (at_index(&|pair| pair[0] - 32768, beyond - 32768), at_index(&|pair| pair[1] - pair[0], 0));
+    let unit = 1 << fraction_bits;
+    (start * unit + slope * (size - index * unit)) * argument.clamp(-1, 1)
 }
 
 /// The multiplier and the right shift that make 3 · 4096 of 1.
-fn to_table_steps(scale: f32, fraction_bits: i32) -> (i64, i32) {
+fn to_table_steps(scale: f32, fraction_bits: i32) -> (i32, i32) {
     // LiteRT takes a scale that is nearly 2^−12 as that, and for tanh one that is nearly 2^−11.
     let exponent = scale.log2() + 12.0;
     let whole = exponent.round() as i32;
@@ -168,7 +162,7 @@ fn to_table_steps(scale: f32, fraction_bits: i32) -> (i64, i32) {
     }
     let multiplier = f64::from(scale) * 12288.0;
     let shift = (0..31).find(|&shift| multiplier * 2f64.powi(shift) > 16383.5).unwrap_or(31);
-    ((multiplier * 2f64.powi(shift)).min(1e9) as i64, shift)
+    ((multiplier * 2f64.powi(shift)).min(65535.0) as i32, shift)
 }
 
 /// 65536 · sigmoid(i / 24), each lowered by half the error in the middle of its interval.

@@ -6,25 +6,33 @@ use tosalize_legalize::Val;
 use tosalize_legalize::formulas::integer::{Factor, Quantized, Reader};
 
 use super::fixed_point::{SHORT, inverse_root};
-use super::multiplier::{rescaled, scaled_at_run_time, shift_away};
+use super::multiplier::{rescaled, scaled_at_run_time};
 use super::products::Filters;
-use super::tables::{evaluated, every_code, tabulated};
+use super::tables::{approximated, evaluated, every_code, tabulated};
 use super::{Encoded, Encoding, Multiplier, requantized, saturated};
 
 /// A function of i16, which a layer evaluates once for all its steps.
-pub struct Curve(Vec<i32>);
+pub struct Curve {
+    values: Vec<i32>,
+    name: &'static str,
+}
 
 impl Curve {
     pub fn logistic(beside: Val) -> Curve {
-        Curve(evaluated(SHORT.logistic(every_code(beside.builder, DType::I16), 3)))
+        let values = evaluated(SHORT.logistic(every_code(beside.builder, DType::I16), 3));
+        Curve { values, name: "a sigmoid, of 32768 steps," }
     }
 
     pub fn tanh(beside: Val, integer_bits: i32) -> Curve {
-        Curve(evaluated(SHORT.tanh(every_code(beside.builder, DType::I16), integer_bits)))
+        let values = evaluated(SHORT.tanh(every_code(beside.builder, DType::I16), integer_bits));
+        Curve { values, name: "a tanh, of 65536 steps," }
     }
 
     pub fn at<'b>(&self, x: Val<'b>) -> Val<'b> {
-        tabulated(x, &self.0)
+        match x.builder.target().device.has_fast_gather {
+            true => tabulated(x, &self.values),
+            false => approximated(x, &self.values, self.name),
+        }
     }
 }
 
@@ -114,8 +122,8 @@ pub fn basic_cell<'b>(arguments: Val<'b>, state: Val<'b>) -> [Val<'b>; 2] {
     let (logistic, tanh) = (Curve::logistic(state), Curve::tanh(state, 3));
     let [input, candidate, forget, output] = arguments.chunks(1);
     let times = |gate: Val<'b>, x: Val<'b>| product(logistic.at(gate), x).shift_rounded(15);
-    let state = shift_away(times(input, tanh.at(candidate)), 4) + times(forget, state);
+    let state = times(input, tanh.at(candidate)).shift_away(4) + times(forget, state);
     let state = saturated(state, DType::I16, 0);
     let squashed = tanh.at(sum(state, state));
-    [saturated(shift_away(times(output, squashed), 8), DType::I8, 0), state]
+    [saturated(times(output, squashed).shift_away(8), DType::I8, 0), state]
 }

@@ -93,6 +93,12 @@ impl<'b> Encoded<'b> {
         Encoded { q, ..self }
     }
 
+    /// An NPU takes off the zero point as it reads an operand, but only after any change of shape.
+    pub fn with_equal_ranks(operands: [Encoded<'b>; 2]) -> [Encoded<'b>; 2] {
+        let rank = operands[0].q.rank().max(operands[1].q.rank());
+        operands.map(|x| x.with(x.q.with_rank(rank)))
+    }
+
     /// `q − zero_point`, in i32.
     fn steps(self) -> Val<'b> {
         Quantized::from(self).without_zero_point(DType::I32).q
@@ -127,8 +133,11 @@ impl Precision {
     }
 }
 
-/// Tells the user that the node is not exact.
-fn note_error(x: Val, steps: i32, cause: &str) {
-    let steps = if steps == 1 { "one step".into() } else { format!("{steps} steps") };
-    x.builder.note(format!("the result may be {steps} from LiteRT's, as {cause}"));
+fn steps(count: i32) -> String {
+    if count == 1 { "one step".into() } else { format!("{count} steps") }
+}
+
+/// Tells the user that the node may round the other way.
+fn note_one_step(x: Val, cause: &str) {
+    x.builder.note(format!("the result may be one step from LiteRT's, as {cause}"));
 }

@@ -3,10 +3,10 @@
 use tosalize_dialects::nn::RescaleRounding;
 use tosalize_dialects::tosa::Feature;
 use tosalize_dialects::{DType, problem};
+use tosalize_legalize::Val;
 use tosalize_legalize::formulas::integer::{Factor, MultiplierWidth, Quantized, Rescaling};
-use tosalize_legalize::{IntoVal, Val};
 
-use super::note_error;
+use super::note_one_step;
 
 /// The number `mantissa · 2^(exponent − 31)`. A product with it is rounded twice: to a multiple of
 /// `2^exponent` with ties going up, and then to an integer with ties going away from zero.
@@ -64,7 +64,7 @@ impl Multiplier {
         match self.factor() {
             Factor { multiplier, shift: shift @ 1..=31 } => x.mul_shift(multiplier, shift),
             Factor { multiplier, shift: shift @ 32.. } => {
-                shift_away(x.mul_shift(multiplier, 31), shift - 31)
+                x.mul_shift(multiplier, 31).shift_away(shift - 31)
             }
             _ => too_large(x),
         }
@@ -74,17 +74,7 @@ impl Multiplier {
 /// As [`Multiplier::scale`], for a mantissa and an exponent that are computed at run time.
 pub fn scaled_at_run_time<'b>(x: Val<'b>, mantissa: Val<'b>, exponent: Val<'b>) -> Val<'b> {
     let product = (x * (x.like(1) << exponent.clamp(0, 30))).mul_shift(mantissa, 31);
-    shift_away(product, (-exponent).clamp(0, 31))
-}
-
-/// An i32 shifted right, with ties going away from zero.
-pub fn shift_away<'b>(x: Val<'b>, amount: impl IntoVal<'b>) -> Val<'b> {
-    let (amount, sign) = (amount.beside(x), x >> 31);
-    match amount.uniform().map(|amount| amount.int()) {
-        Some(0) => x,
-        Some(_) => (x + sign).shift_rounded(amount),
-        None => (x + sign.max(-amount)).shift_rounded(amount),
-    }
+    product.shift_away((-exponent).clamp(0, 31))
 }
 
 fn too_large(x: Val) -> Val {
@@ -138,7 +128,7 @@ pub fn rescaled<'b>(
         && shifts.max() > Some(31);
     let can_round_twice = b.target().has(Feature::DoubleRound);
     if rounds_twice && !can_round_twice {
-        note_error(x.q, 1, "the target lacks the extension doubleround");
+        note_one_step(x.q, "the target lacks the extension doubleround");
     }
     let rounding = if rounds_twice && can_round_twice {
         RescaleRounding::Double

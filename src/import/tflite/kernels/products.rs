@@ -7,7 +7,7 @@ use tosalize_legalize::Val;
 use tosalize_legalize::formulas::integer::{Factor, MultiplierWidth, Quantized};
 
 use super::multiplier::rescaled;
-use super::{Encoded, Encoding, Multiplier, Precision, note_error, requantized, saturated};
+use super::{Encoded, Encoding, Multiplier, Precision, note_one_step, requantized, saturated};
 
 /// Weights of 8 bits, with the output channels first.
 #[derive(Clone)]
@@ -97,41 +97,42 @@ pub fn matrix_product<'b>(a: Encoded<'b>, b: Encoded<'b>, to: Encoding) -> Val<'
     finish(a.q.builder.apply(Nn::MatMul { accumulation }, &[a.q, b.q]))
 }
 
-/// LiteRT multiplies these sums in f64, and rounds once, away from zero. Only from u8 to i16 does
-/// it have a multiplier.
+/// As [`fully_connected`], for the kernel that takes shuffled weights and has a multiplier.
+pub fn fully_connected_shuffled<'b>(
+    (x, filters, bias): (Encoded<'b>, &Filters<'b>, Option<Val<'b>>),
+    to: Encoding,
+) -> Val<'b> {
+    filters
+        .dense(x.into(), bias, |sums| to.requantize(sums, x.product_ratio(filters.scales[0], to)))
+}
+
+/// LiteRT multiplies these sums in f64, and rounds once, away from zero.
 pub fn fully_connected<'b>(
     (x, filters, bias): (Encoded<'b>, &Filters<'b>, Option<Val<'b>>),
     to: Encoding,
 ) -> Val<'b> {
     let ratios = filters.ratios(x, to, Precision::Double);
-    let multipliers: Vec<_> = ratios.iter().map(|&ratio| Multiplier::of(ratio)).collect();
     filters.dense(x.into(), bias, |sums| {
-        if x.encoding.is_unsigned && to.dtype == DType::I16 {
-            return requantized(sums.into(), &multipliers, to.dtype, to.zero_point);
+        let (sums, factors, is_exact) = if sums.dtype() == DType::I48 {
+            let (sums, dropped) = within_32_bits(sums, filters, bias);
+            (sums, with_one_shift(&ratios, dropped), false)
+        } else {
+            let (factors, is_exact): (Vec<_>, Vec<_>) =
+                ratios.iter().map(|&ratio| rounding_as_f64(ratio, to)).unzip();
+            (sums, factors, !is_exact.contains(&false))
+        };
+        if !is_exact {
+            note_one_step(sums, "TOSA's multipliers have fewer bits than its f64");
         }
-        let is_long = sums.dtype() == DType::I48;
-        let (factors, is_exact): (Vec<_>, Vec<_>) =
-            ratios.iter().map(|&ratio| rounding_as_f64(ratio, to)).unzip();
-        if is_long || is_exact.contains(&false) {
-            note_error(sums, 1, "TOSA's multipliers have fewer bits than its f64");
-        }
-        if !is_long {
-            return rescaled(
-                sums.into(),
-                &factors,
-                RescaleRounding::Single,
-                to.dtype,
-                to.zero_point,
-            );
-        }
-        if sums.builder.target().device.fuses_rescales {
-            return requantized(sums.into(), &multipliers, to.dtype, to.zero_point);
-        }
-        let (sums, dropped) = within_32_bits(sums, filters, bias);
-        let factors: Vec<_> =
-            multipliers.iter().map(|each| each.times_power_of_two(dropped).factor()).collect();
         rescaled(sums.into(), &factors, RescaleRounding::Single, to.dtype, to.zero_point)
     })
+}
+
+/// The factors for ratios times `2^power`. An NPU applies them together only if they share a shift.
+fn with_one_shift(ratios: &[f64], power: i32) -> Vec<Factor> {
+    let ratios = ratios.iter().map(|ratio| ratio * 2f64.powi(power));
+    let shift = Multiplier::of(ratios.clone().fold(0.0, f64::max)).factor().shift;
+    ratios.map(|ratio| Factor::with_shift(ratio, shift, MultiplierWidth::Bits32)).collect()
 }
 
 /// An i48 sum in i32, for which multipliers are twice as long, and how many bits that has dropped.

@@ -1,13 +1,14 @@
 //! Bilinear resizing, which blends the stored integers.
 
 use tosalize_dialects::nn::{Layout, Nn, RescaleRounding, Sampling};
+use tosalize_dialects::tosa::Feature;
 use tosalize_dialects::{DType, Result, ensure, gcd};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::integer::{Factor, MultiplierWidth, bilinear_by_convolutions};
 use tosalize_legalize::formulas::is_legal_resize;
 
 use super::multiplier::rescaled;
-use super::{Encoded, note_error, saturated};
+use super::{Encoded, Multiplier, note_one_step, requantized, saturated};
 
 /// For signed integers, LiteRT has this many points to a pixel.
 const GRID: i64 = 1024;
@@ -50,12 +51,15 @@ pub fn bilinear<'b>(x: Encoded<'b>, sizes: [i64; 2], points: Points) -> Result<V
     if from == [1, 1] || sizes == from.map(|size| size as i64) {
         return Ok(x.q.stretch(1, sizes[0]).stretch(2, sizes[1]));
     }
+    if let Some(resized) = in_one_pass(x.q, axes).filter(|_| !is_unsigned) {
+        return Ok(resized);
+    }
     let (sums, unit) = weighted_sums(x.q, axes);
     if sums.dtype() == DType::I64 {
         return Ok(((sums + (sums >> 63) + unit / 2) >> unit.ilog2() as i32).cast(x.q.dtype()));
     }
     if is_unsigned && (unit.count_ones() > 1 || unit > 1 << 15) {
-        note_error(sums, 1, "that rounds its weights to f32");
+        note_one_step(sums, "that rounds its weights to f32");
     }
     // Ties go up, but for signed integers away from zero. The least more than the true factor does
     // that, and moves no other sum past a tie.
@@ -65,14 +69,41 @@ pub fn bilinear<'b>(x: Encoded<'b>, sizes: [i64; 2], points: Points) -> Result<V
     Ok(rescaled(sums.into(), &[factor], RescaleRounding::Single, x.q.dtype(), 0))
 }
 
+/// An NPU can only shift the result of a RESIZE as it computes it. With more points to a pixel, the
+/// sums are far apart, and the second rounding of a long shift moves only the ties.
+fn in_one_pass(x: Val, axes: [Sampling; 2]) -> Option<Val> {
+    const MOST_UNIT: i64 = 128;
+    let (target, unit) = (x.builder.target(), axes[0].numerator * axes[1].numerator);
+    let refined = |axis: Sampling| {
+        let times = MOST_POINTS / axis.numerator;
+        Sampling {
+            numerator: MOST_POINTS,
+            denominator: axis.denominator * times,
+            offset: axis.offset * times,
+            ..axis
+        }
+    };
+    let (device, axes) = (target.device, axes.map(refined));
+    let is_faster =
+        device.fuses_rescales && device.has_any_resize && target.has(Feature::DoubleRound);
+    (is_faster && x.dtype() == DType::I8 && unit <= MOST_UNIT).then_some(())?;
+    let multiplier = Multiplier::of(1.0 / (MOST_POINTS * MOST_POINTS) as f64);
+    Some(requantized(resized(x, axes)?.into(), &[multiplier], DType::I8, 0))
+}
+
+fn resized(x: Val, axes: [Sampling; 2]) -> Option<Val> {
+    let is_legal =
+        |axis: usize| is_legal_resize(&axes[axis], x.dim(axis + 1), x.builder.target().level);
+    (is_legal(0) && is_legal(1))
+        .then(|| x.then(Nn::Resize { layout: Layout::Nhwc, bilinear: true, axes }))
+}
+
 /// The sums, and what their weights add up to. They are in i32 if they are less than 2^30.
 fn weighted_sums(x: Val, axes: [Sampling; 2]) -> (Val, i64) {
     let (target, unit) = (x.builder.target(), axes[0].numerator * axes[1].numerator);
     let is_small = unit << x.dtype().bits() <= 1 << 30;
-    let is_legal = |axis: usize| is_legal_resize(&axes[axis], x.dim(axis + 1), target.level);
     let native = match target.device.has_any_resize {
-        true => (is_legal(0) && is_legal(1))
-            .then(|| (x.then(Nn::Resize { layout: Layout::Nhwc, bilinear: true, axes }), unit)),
+        true => resized(x, axes).map(|sums| (sums, unit)),
         false => bilinear_by_convolutions(x.into(), axes),
     };
     match native.filter(|_| is_small) {

@@ -1,13 +1,12 @@
 //! Softmax and its logarithm, along the last axis.
 
-use tosalize_dialects::DType;
 use tosalize_dialects::nn::{Func, Reduction};
+use tosalize_dialects::{DType, Dim};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::integer::{Quantized, Reader, interpolate};
 
 use super::fixed_point::{LONG, logarithm, reciprocal};
-use super::multiplier::shift_away;
-use super::tables::{evaluated, sampled, words_at};
+use super::tables::{evaluated, sampled};
 use super::{Encoded, Encoding, Multiplier, Precision, requantized, saturated};
 
 /// The integer bits of the argument of exp, and of the sum of its results.
@@ -20,6 +19,27 @@ fn below_greatest(x: Val) -> Val {
     greatest.widened(Reader::FirstOperand) - Quantized::from(x).widened(Reader::SecondOperand)
 }
 
+/// For i8, the entry for each element's distance below the greatest. No entry is negative.
+fn by_distance<'b>(x: Val<'b>, entries: &[i32]) -> Val<'b> {
+    let b = x.builder;
+    if b.target().device.has_fast_gather {
+        return b.vector(DType::I32, entries.iter().copied()).take(0, below_greatest(x));
+    }
+    // Each half of the bits has a TABLE, in which every distance has two equal entries. The two run
+    // in opposite directions, so that each has a subtraction of its own to be fused into.
+    let spread = |q, zero_point| Quantized { q, zero_point }.times(256.0, DType::I32, 0);
+    let greatest = x.reduce(Reduction::Max, [x.rank() - 1]);
+    let half = |arguments: Val<'b>, half: &dyn Fn(usize) -> i32| {
+        let entries: Vec<_> = (0..=512).map(|index| half((index / 2).min(255))).collect();
+        interpolate(saturated(arguments, DType::I16, 0), &entries).cast(DType::I32)
+    };
+    // Negated, the upper half fits i16 even with the carry from a signed lower one.
+    let lower = |distance: usize| i32::from(entries[distance] as i16);
+    let upper = |distance: usize| (lower(distance) - entries[distance]) >> 16;
+    half(spread(greatest, 0) - spread(x, -128), &lower)
+        - half(spread(x, -1) - spread(greatest, 126), &|index| upper(255 - index)) * 65536
+}
+
 fn row_sums(x: Val) -> Val {
     x.sum([x.rank() - 1])
 }
@@ -30,7 +50,6 @@ struct Powers<'b> {
     multiplier: Multiplier,
     /// An element that is further below the greatest counts as zero.
     reach: i32,
-    distances: Val<'b>,
     /// In Q0.
     powers: Val<'b>,
     /// In Q12.
@@ -46,9 +65,8 @@ impl<'b> Powers<'b> {
         let mut table =
             evaluated(LONG.exp(x.q.builder.vector(DType::I32, arguments), ARGUMENT_BITS));
         table.resize(256, 0);
-        let distances = below_greatest(x.q);
-        let powers = words_at(distances, &table);
-        Powers { multiplier, reach, distances, powers, sums: saturated_sums(powers) }
+        let powers = by_distance(x.q, &table);
+        Powers { multiplier, reach, powers, sums: saturated_sums(powers) }
     }
 }
 
@@ -75,8 +93,9 @@ pub fn softmax<'b>(x: Encoded<'b>, to: Encoding, beta: f32) -> Val<'b> {
     let Powers { powers, sums, .. } = Powers::of(x, beta);
     let [inverse, zeros] = reciprocal(sums);
     let shift = zeros.like(SUM_BITS + 31 - to.dtype.bits() as i32) - zeros;
-    // What a shift of more than 31 leaves is less than a half.
-    let inverse = inverse * (shift.like(32) - shift).clamp(0, 1);
+    // What a shift of more than 31 leaves is less than a half. Only a long row can have one.
+    let is_short = x.q.dim(x.q.rank() - 1).below(Dim::from(2 << to.dtype.bits()));
+    let inverse = if is_short { inverse } else { inverse * (shift.like(32) - shift).clamp(0, 1) };
     let shares = LONG.product(powers, inverse).shift_rounded(shift.clamp(0, 31));
     saturated(shares, to.dtype, to.range()[0])
 }
@@ -100,12 +119,12 @@ fn of_16_bits(x: Encoded, beta: f32) -> Val {
 
 /// For 8 bits. The result has steps of 1/16, and its greatest integer is zero.
 pub fn log_softmax<'b>(x: Encoded<'b>) -> Val<'b> {
-    let Powers { multiplier, reach, distances, sums, .. } = Powers::of(x, 1.0);
-    let arguments: Vec<_> =
-        (0..256).map(|distance| -multiplier.times(-distance.min(reach)) as i32).collect();
+    let Powers { multiplier, reach, sums, .. } = Powers::of(x, 1.0);
     // From 16 on, the result is the least integer anyway.
-    let sizes = words_at(distances, &arguments)
-        .min(1 << 30)
-        .max((distances - reach).clamp(0, 1) * (1 << 30));
-    saturated(shift_away(-sizes - logarithm(sums), 27 - ARGUMENT_BITS), DType::I8, 127)
+    let size = |distance: i32| {
+        if distance > reach { 1 << 30 } else { -multiplier.times(-distance).max(-1 << 30) }
+    };
+    let sizes =
+        by_distance(x.q, &(0..256).map(|distance| size(distance) as i32).collect::<Vec<_>>());
+    saturated((-sizes - logarithm(sums)).shift_away(27 - ARGUMENT_BITS), DType::I8, 127)
 }

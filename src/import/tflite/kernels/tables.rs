@@ -1,10 +1,11 @@
 //! Functions of one quantized tensor, from their values on every integer that it can hold.
 
 use tosalize_dialects::DType;
+use tosalize_dialects::tosa::Opcode;
 use tosalize_legalize::formulas::integer::{interpolate, interpolated_entry, look_up};
 use tosalize_legalize::{Builder, Val};
 
-use super::{Encoded, Encoding, Precision, note_error};
+use super::{Encoded, Encoding, Precision, steps};
 
 /// TABLE has an entry for every 128th value of i16.
 const SPACING: usize = 128;
@@ -23,17 +24,28 @@ pub fn evaluated(values: Val) -> Vec<i32> {
 /// `values` has a result of `x`'s type for each of [`every_code`].
 pub fn tabulated<'b>(x: Val<'b>, values: &[i32]) -> Val<'b> {
     let b = x.builder;
-    let table = || b.vector(x.dtype(), values.iter().copied());
-    if x.dtype() == DType::I8 || b.has_failed() {
-        return look_up(x, table());
+    match x.dtype() {
+        DType::I16 if !b.target().device.has(Opcode::Gather, DType::I16) => {
+            approximated(x, values, "the result")
+        }
+        DType::I16 => {
+            b.vector(DType::I16, values.iter().copied()).take(0, x.cast(DType::I32) + 32768)
+        }
+        _ => look_up(x, b.vector(DType::I8, values.iter().copied())),
     }
-    let (entries, error) = nearest_entries(values);
-    let device = b.target().device;
-    if error > 0 && device.has_fast_gather {
-        return table().take(0, x.cast(DType::I32) + 32768);
+}
+
+/// As [`tabulated`], by the nearest TABLE of i16. A note says how far that puts `what` off.
+pub fn approximated<'b>(x: Val<'b>, values: &[i32], what: &str) -> Val<'b> {
+    if x.builder.has_failed() {
+        return x.builder.poison();
     }
+    let ((entries, error), device) = (nearest_entries(values), x.builder.target().device.name);
     if error > 0 {
-        note_error(x, error, &format!("{} interpolates its function in a TABLE", device.name));
+        let steps = steps(error);
+        x.builder.note(format!(
+            "{what} may be {steps} from LiteRT's, as {device} interpolates it in a TABLE"
+        ));
     }
     interpolate(x, &entries)
 }
@@ -114,22 +126,4 @@ pub fn interpolated<'b>(x: Val<'b>, entries: &[i32]) -> Val<'b> {
         i32::from((base + rise) as i16)
     };
     tabulated(x, &(0..1 << 16).map(value).collect::<Vec<_>>())
-}
-
-/// For i32 positions from 0 to 255, the entries at them, which are not negative.
-pub fn words_at<'b>(positions: Val<'b>, entries: &[i32]) -> Val<'b> {
-    let b = positions.builder;
-    if b.target().device.has_fast_gather {
-        return b.vector(DType::I32, entries.iter().copied()).take(0, positions);
-    }
-    // Each half of the bits has a TABLE, in which every position has two equal entries.
-    let argument = super::saturated((positions - 128) * 256, DType::I16, 0);
-    let half = |shift: i32| {
-        let entry =
-            |index: usize| entries.get(index / 2).map_or(0, |entry| entry >> shift & 0xffff);
-        let entries: Vec<_> =
-            (0..=512).map(|index| entry(index) - 32768 * i32::from(shift == 0)).collect();
-        interpolate(argument, &entries).cast(DType::I32)
-    };
-    half(16) * 65536 + (half(0) + 32768)
 }

@@ -70,7 +70,9 @@ fn arithmetic<'b>(
 ) -> Result<Val<'b>> {
     ensure!(n.x().dtype() == n.input(1).dtype(), "its operands differ in type");
     match quantized_alike(n)? {
-        Some((a, to)) => stored(n, to, kernel([a, need_quantized(n, 1)?], to)),
+        Some((a, to)) => {
+            stored(n, to, kernel(Encoded::with_equal_ranks([a, need_quantized(n, 1)?]), to))
+        }
         None => activated(n, formula(n.x(), plain(n, 1)?)),
     }
 }

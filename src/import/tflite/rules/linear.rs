@@ -55,12 +55,15 @@ fn fully_connected<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
             optional_weights(n, 2)?.map_or(product, |bias| product + bias.flatten()),
         );
     };
-    let (mut weights, to) = (filters(n, 1, &[0, 1])?, result_encoding(n)?);
-    if is_shuffled {
-        weights = unshuffled(weights, n.input(1));
-    }
-    let operands = (input.with(rows(input.q)?), &weights, integer_bias(n, 2, input)?);
-    stored(n, to, products::fully_connected(operands, to))
+    let (weights, to) = (filters(n, 1, &[0, 1])?, result_encoding(n)?);
+    let (input, bias) = (input.with(rows(input.q)?), integer_bias(n, 2, input)?);
+    let y = match is_shuffled {
+        true => {
+            products::fully_connected_shuffled((input, &unshuffled(weights, n.input(1)), bias), to)
+        }
+        false => products::fully_connected((input, &weights, bias), to),
+    };
+    stored(n, to, y)
 }
 
 /// The file has blocks of 4 rows and 16 columns, whose bytes have their top bit flipped.

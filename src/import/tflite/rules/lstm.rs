@@ -27,20 +27,23 @@ pub const RULES: &[Rule] = &[
                 norms: None,
                 auxiliary: Some(40 + 4 * side),
             };
-            sequence(n, &FloatCell::of(n, places, auxiliary)?, x, direction)
+            let sequences: Vec<_> = [x].into_iter().chain(auxiliary).collect();
+            sequence(n, &FloatCell::of(n, places)?, &sequences, direction)
         })
     }),
     many("LSTM", |n| match n.choice("kernel_type", &[("FULL", false), ("BASIC", true)])? {
         true => basic(n.ignore(&["intermediates"])),
         false => {
             let cell = cell_of(n)?;
-            let states = cell.step(&cell.of_input(n.x()), &cell.states());
+            let states = cell.step(&cell.of_inputs(&[n.x()]), &cell.states());
             Ok([&states[..1], &states].concat())
         }
     })
     .note(INTEGERS),
-    many("UNIDIRECTIONAL_SEQUENCE_LSTM", |n| sequence(n, &*cell_of(n)?, n.x(), Direction::Forward))
-        .note(INTEGERS),
+    many("UNIDIRECTIONAL_SEQUENCE_LSTM", |n| {
+        sequence(n, &*cell_of(n)?, &[n.x()], Direction::Forward)
+    })
+    .note(INTEGERS),
 ];
 
 const INPUT: usize = 0;
@@ -91,8 +94,8 @@ impl Places {
 trait Cell<'b> {
     /// The output of the step before, and the cell's own state.
     fn states(&self) -> [Val<'b>; 2];
-    /// What the input adds to each gate that there is. It may be a whole sequence.
-    fn of_input(&self, x: Val<'b>) -> Vec<Val<'b>>;
+    /// What the input, and any auxiliary one, add to each gate that there is. They may be sequences.
+    fn of_inputs(&self, inputs: &[Val<'b>]) -> Vec<Val<'b>>;
     /// The new states.
     fn step(&self, of_input: &[Val<'b>], states: &[Val<'b>]) -> Vec<Val<'b>>;
 }
@@ -100,20 +103,19 @@ trait Cell<'b> {
 fn cell_of<'b>(n: &Node<'_, 'b>) -> Result<Box<dyn Cell<'b> + 'b>> {
     Ok(match quantized(n, 0)? {
         Some(x) => Box::new(IntegerCell::of(n, x)?),
-        None => Box::new(FloatCell::of(n, Places::ONE_WAY, None)?),
+        None => Box::new(FloatCell::of(n, Places::ONE_WAY)?),
     })
 }
 
 fn sequence<'b>(
     n: &Node<'_, 'b>,
     cell: &dyn Cell<'b>,
-    x: Val<'b>,
+    inputs: &[Val<'b>],
     direction: Direction,
 ) -> Result<Vec<Val<'b>>> {
-    ensure!(x.rank() == 3, "its input is {}, and must have 3 axes", x.ty());
-    Ok(over_time(n, (&cell.of_input(x), direction), &cell.states(), |x, states| {
-        cell.step(x, states)
-    }))
+    ensure!(inputs.iter().all(|x| x.rank() == 3), "its input must have 3 axes");
+    let step = |x: &[Val<'b>], states: &[Val<'b>]| cell.step(x, states);
+    Ok(over_time(n, (inputs, direction), &cell.states(), |x| cell.of_inputs(x), step))
 }
 
 /// The states as matrices with a row for each sequence. LiteRT asks only that they have the length.
@@ -138,12 +140,11 @@ struct FloatCell<'b> {
     projection: [Option<Val<'b>>; 2],
     clips: [f64; 2],
     activation: Activation,
-    auxiliary: Option<Val<'b>>,
     states: [Val<'b>; 2],
 }
 
 impl<'b> FloatCell<'b> {
-    fn of(n: &Node<'_, 'b>, places: Places, auxiliary: Option<Val<'b>>) -> Result<FloatCell<'b>> {
+    fn of(n: &Node<'_, 'b>, places: Places) -> Result<FloatCell<'b>> {
         float(n.ignore(&["intermediates"]), 0)?;
         let optional =
             |index: Option<usize>| index.map_or(Ok(None), |index| optional_weights(n, index));
@@ -169,7 +170,6 @@ impl<'b> FloatCell<'b> {
             ],
             clips: ["cell_clip", "proj_clip"].map(|name| n.float(name, 0.0)),
             activation: Activation::of(n)?,
-            auxiliary,
             states: states_of(n, places)?,
         })
     }
@@ -189,11 +189,13 @@ impl<'b> Cell<'b> for FloatCell<'b> {
         self.states
     }
 
-    fn of_input(&self, x: Val<'b>) -> Vec<Val<'b>> {
+    fn of_inputs(&self, inputs: &[Val<'b>]) -> Vec<Val<'b>> {
         let share = |gate: &FloatGate<'b>| {
-            let own = weighted(x, gate.of_input);
+            let own = weighted(inputs[0], gate.of_input);
             let own = if gate.norm.is_some() { own } else { own + gate.bias };
-            self.auxiliary
+            inputs
+                .get(1)
+                .copied()
                 .zip(gate.auxiliary)
                 .map_or(own, |(x, weights)| own + weighted(x, weights))
         };
@@ -369,10 +371,10 @@ impl<'b> Cell<'b> for IntegerCell<'b> {
         self.states.map(|state| state.q)
     }
 
-    fn of_input(&self, x: Val<'b>) -> Vec<Val<'b>> {
+    fn of_inputs(&self, inputs: &[Val<'b>]) -> Vec<Val<'b>> {
         let share = |gate: &IntegerGate<'b>| {
             let bias = gate.bias.filter(|_| gate.norm.is_none());
-            kernel::projected((self.input.of(x), &gate.of_input, bias), gate.encoding)
+            kernel::projected((self.input.of(inputs[0]), &gate.of_input, bias), gate.encoding)
         };
         self.gates.iter().map(share).collect()
     }

@@ -40,19 +40,37 @@ pub enum Direction {
     Backward,
 }
 
-/// The first state after each step of some sequences, and then the states after the last. `step`
-/// takes an element of each sequence, and the states.
+/// The first state after each step of some sequences, and then the states after the last.
+///
+/// `of_inputs` does the work that needs no state, for many steps at once. `step` takes one step's
+/// part of its results, and the states.
 pub fn over_time<'b>(
     n: &Node<'_, 'b>,
     (sequences, direction): (&[Val<'b>], Direction),
     states: &[Val<'b>],
+    of_inputs: impl Fn(&[Val<'b>]) -> Vec<Val<'b>>,
     step: impl Fn(&[Val<'b>], &[Val<'b>]) -> Vec<Val<'b>>,
 ) -> Vec<Val<'b>> {
-    let time = usize::from(!n.flag("time_major", false));
+    /// An NPU has little memory, and the gates of a step take 8 times what its output does.
+    const PARTS_ON_A_DEVICE: usize = 16;
+    let (b, time) = (n.builder, usize::from(!n.flag("time_major", false)));
     let in_order = |x: Val<'b>| if direction == Direction::Backward { x.reverse(0) } else { x };
     let sequences: Vec<_> = sequences.iter().map(|x| in_order(x.move_axis(time, 0))).collect();
-    let Turn { state, outputs } = n.builder.scan(sequences[0].dim(0), states, |turn, states| {
-        let state = step(&sequences.iter().map(|x| x.take(0, turn)).collect::<Vec<_>>(), states);
+    let (length, whole) = (sequences[0].dim(0), of_inputs(&sequences));
+    let part = length
+        .size()
+        .filter(|_| b.target().device.fuses_rescales)
+        .map(|length| length.div_ceil(PARTS_ON_A_DEVICE));
+    let Turn { state, outputs } = b.scan(length, states, |turn, states| {
+        let (inputs, place) = match part.zip(turn.uniform()) {
+            Some((part, known)) => {
+                let first = known.int() as usize / part * part;
+                let cut = |x: &Val<'b>| x.section(0, first, (length - first).min(part));
+                (of_inputs(&sequences.iter().map(cut).collect::<Vec<_>>()), turn - first)
+            }
+            None => (whole.clone(), turn),
+        };
+        let state = step(&inputs.iter().map(|x| x.take(0, place)).collect::<Vec<_>>(), states);
         Turn { outputs: vec![state[0]], state }
     });
     let outputs = outputs.first().map_or(n.builder.poison(), |&y| in_order(y).move_axis(0, time));
@@ -122,7 +140,14 @@ impl<'b> Rnn<'b> {
         direction: Direction,
     ) -> Vec<Val<'b>> {
         let step = |x: &[Val<'b>], state: &[Val<'b>]| vec![self.step(x[0], state[0])];
-        over_time(n, (&[self.of_input(x, auxiliary)], direction), &[self.state], step)
+        let sequences: Vec<_> = [x].into_iter().chain(auxiliary).collect();
+        over_time(
+            n,
+            (&sequences, direction),
+            &[self.state],
+            |x| vec![self.of_input(x[0], x.get(1).copied())],
+            step,
+        )
     }
 }
 
