@@ -1,5 +1,7 @@
 """Writes the seeds of a fuzz target: make_seeds.py TARGET FOLDER"""
 
+import base64
+import json
 import shutil
 import sys
 from pathlib import Path
@@ -11,6 +13,7 @@ from onnx import helper, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "tiny_cnn.onnx"
+RECORDED = Path(__file__).resolve().parents[1] / "tests" / "recorded"
 MOST_BYTES = 2048
 
 
@@ -20,6 +23,13 @@ def models(folder: Path) -> None:
     for case in collect_testcases(None):
         if case.model is not None and case.model.ByteSize() <= MOST_BYTES:
             onnx.save(case.model, folder / case.name)
+
+
+def tflite(folder: Path) -> None:
+    for family in (RECORDED / "tflite").glob("*.jsonl"):
+        for index, line in enumerate(family.read_text().splitlines()):
+            model = base64.b64decode(json.loads(line)["model"])
+            (folder / f"{family.stem}{index}").write_bytes(model)
 
 
 def arrays(folder: Path) -> None:
@@ -40,6 +50,7 @@ if __name__ == "__main__":
         "arrays": arrays,
         "graphdef": graphdef,
         "tensorflow": tensorflow,
+        "tflite": tflite,
         "oneflow": oneflow,
     }
     makers[sys.argv[1]](Path(sys.argv[2]))

@@ -29,7 +29,7 @@ OTHER_FILES = {
     "a.pt2": (archive("a/archive_format"), ".pt2", "torch.onnx.export"),
     "checkpoint.onnx": (archive("a/data.pkl"), "PyTorch checkpoint", "torch.onnx.export"),
     "a.ort": (b"\0\0\0\0ORTM", ".ort format", ".onnx file"),
-    "a.tflite": (b"\0\0\0\0TFL3", "TFLite", "converted from"),
+    "a.task": (archive("detector.tflite"), "MediaPipe bundle", "unzip it"),
     "packed.onnx": (b"\x1f\x8b", "gzip", "unpack"),
     "a.textproto": (text_format.MessageToBytes(MODEL), "ONNX model as text", "onnx.save"),
     "a.txt": (onnx.printer.to_text(MODEL).encode(), "ONNX model as text", "onnx.save"),

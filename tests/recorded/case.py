@@ -11,7 +11,7 @@ from .data import Array
 @dataclass
 class Case:
     name: str
-    # An ONNX model or a GraphDef as bytes, or a OneFlow job as JSON.
+    # An ONNX model, a .tflite or a GraphDef as bytes, or a OneFlow job as JSON.
     model: bytes | dict[str, Any]
     inputs: dict[str, Array] = field(default_factory=dict)
     outputs: dict[str, Array] = field(default_factory=dict)
@@ -22,6 +22,10 @@ class Case:
     # In place of outputs: the tensor to ask for, the operator to blame, and words of the cause.
     refusal: dict[str, str] = field(default_factory=dict)
     tolerance: float = 0.0
+    # For a model with state: the inputs and the outputs of the runs after the first.
+    later_runs: list[tuple[dict[str, Array], dict[str, Array]]] = field(default_factory=list)
+    # Whether it must give the same for an Ethos-U55.
+    suits_npu: bool = False
 
     def within(self, tolerance: float) -> "Case":
         """Allows a larger error than usual, as a share of 1 + |value|. Say why where you use it."""

@@ -15,7 +15,9 @@ use super::Tables;
 use crate::driver::Imported;
 use crate::driver::detect::{self, Contents};
 use crate::import::FrontEnd;
-use crate::{DType, Error, Graph, Model, Options, RunOptions, Tensor, Tensors, import, save_npz};
+use crate::{
+    DType, Error, Graph, Model, Npu, Options, RunOptions, Tensor, Tensors, import, save_npz,
+};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/recorded");
 
@@ -36,7 +38,16 @@ pub struct Case {
     variables: Tensors,
     refusal: Option<Refusal>,
     tolerance: Option<f64>,
+    later_runs: Vec<Run>,
+    suits_npu: bool,
 }
+
+/// Its inputs and its outputs.
+#[derive(Deserialize)]
+struct Run(
+    #[serde(deserialize_with = "tensors")] Tensors,
+    #[serde(deserialize_with = "tensors")] Tensors,
+);
 
 #[derive(Deserialize)]
 struct Refusal {
@@ -69,7 +80,15 @@ impl Case {
 
     /// Legalizes the model with these rules, and says how the outcome differs from the record.
     pub fn replay(&self, rules: Tables) -> Result<(), String> {
-        match (self.legalized(rules), &self.refusal) {
+        if self.suits_npu {
+            self.replay_for(rules, Some(Npu::EthosU55))
+                .map_err(|failure| format!("for an NPU, {failure}"))?;
+        }
+        self.replay_for(rules, None)
+    }
+
+    fn replay_for(&self, rules: Tables, npu: Option<Npu>) -> Result<(), String> {
+        match (self.legalized(rules, npu), &self.refusal) {
             (Ok(graph), None) => [("the plan", false), ("the reference kernels", true)]
                 .into_iter()
                 .try_for_each(|(engine, reference)| {
@@ -81,11 +100,12 @@ impl Case {
         }
     }
 
-    fn legalized(&self, rules: Tables) -> Result<Graph, Error> {
+    fn legalized(&self, rules: Tables, npu: Option<Npu>) -> Result<Graph, Error> {
         let (model, folder) = (Model::from_bytes(self.model.clone()), tempfile::tempdir().unwrap());
         let refused = self.refusal.iter().map(|refusal| &refusal.output);
         let outputs = self.outputs.keys().chain(refused).cloned().collect();
         let mut options = Options { outputs, ..Options::default() };
+        options.target.npu = npu;
         if !self.variables.is_empty() {
             save_npz(options.weights.insert(folder.path().join("variables.npz")), &self.variables)?;
         }
@@ -100,11 +120,19 @@ impl Case {
     fn run(&self, graph: &Graph, reference: bool) -> Result<(), String> {
         let mut options = RunOptions::default();
         (options.reference, options.threads) = (reference, Some(NonZeroUsize::MIN));
-        let found = graph.run(&self.inputs, &options).map_err(|error| error.to_string())?;
+        let mut runner = graph.prepare(&options).map_err(|error| error.to_string())?;
         assert!(!self.outputs.is_empty(), "{} has nothing to compare", self.name);
-        self.outputs.iter().try_for_each(|(name, expected)| {
-            self.compare(&found[name], expected).map_err(|failure| format!("{name:?} {failure}"))
-        })
+        let later = self.later_runs.iter().map(|Run(inputs, outputs)| (inputs, outputs));
+        for ((inputs, outputs), run) in
+            [(&self.inputs, &self.outputs)].into_iter().chain(later).zip(1..)
+        {
+            let found = runner.run(inputs).map_err(|error| error.to_string())?;
+            for (name, expected) in outputs {
+                let compared = self.compare(&found[name], expected);
+                compared.map_err(|failure| format!("in run {run}, {name:?} {failure}"))?;
+            }
+        }
+        Ok(())
     }
 
     fn compare(&self, found: &Tensor, expected: &Tensor) -> Result<(), String> {

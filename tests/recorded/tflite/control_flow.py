@@ -7,7 +7,18 @@ import numpy as np
 
 from ..case import Case
 from ..data import floats, i32
-from .recorder import Graph, Model, Operand, Tensor, constant, like, result
+from .recorder import (
+    Graph,
+    Model,
+    Operand,
+    Tensor,
+    codes,
+    constant,
+    like,
+    over_ten_runs,
+    quantized,
+    result,
+)
 
 
 def cases() -> Iterator[Case]:
@@ -27,7 +38,11 @@ def cases() -> Iterator[Case]:
     y = model.main.op("STABLEHLO_COMPOSITE", x, **options, composite_attributes=[0])
     yield model.case("STABLEHLO_COMPOSITE", y)
     yield loop()
-    yield history(floats(1, 2), floats(3, 2))
+    yield over_ten_runs(history(floats(1, 2), floats(3, 2)))
+    for dtype in [np.int8, np.int16]:
+        x, initial = (quantized(codes(dtype, rows, 2), 0.1) for rows in [1, 3])
+        yield over_ten_runs(history(x, initial), suits_npu=True)
+    yield over_ten_runs(counter())
 
 
 def unary(model: Model, operator: str, x: Operand) -> int:
@@ -68,3 +83,28 @@ def history(x: Any, initial: Any) -> Case:
     window = graph.op("CONCATENATION", old, x, axis=0)
     graph.many("ASSIGN_VARIABLE", [variable, graph.op("SLICE", window, [1, 0], [3, 2])], [])
     return model.case("CALL_ONCE READ_VARIABLE ASSIGN_VARIABLE", window)
+
+
+def counter() -> Case:
+    """Only one branch assigns the variable."""
+
+    def initialize(graph: Graph) -> list[Tensor]:
+        graph.many("ASSIGN_VARIABLE", [handle(graph, "count"), [-3]], [])
+        return []
+
+    def read(graph: Graph, _: Tensor) -> list[Tensor]:
+        return [graph.op("READ_VARIABLE", handle(graph, "count"), to=Tensor("i4", [1]))]
+
+    def count(graph: Graph, step: Tensor) -> list[Tensor]:
+        total = graph.op("ADD", *read(graph, step), step)
+        graph.many("ASSIGN_VARIABLE", [handle(graph, "count"), total], [])
+        return [total]
+
+    model, x = Model(), i32([70_000, -5, 9])
+    graph = model.main
+    graph.many("CALL_ONCE", [], [], init_subgraph_index=model.function(initialize))
+    step = graph.op("SLICE", x, [0], [1])
+    branches = {"then_subgraph_index": model.function(count, i32([0]))}
+    branches["else_subgraph_index"] = model.function(read, i32([0]))
+    is_positive = graph.op("GREATER", step, 0, to=result(bool))
+    return model.case("IF", graph.op("IF", is_positive, step, to=like(x), **branches))

@@ -83,7 +83,9 @@ def arithmetic(rows: int) -> Iterator[Case]:
             yield op(name, a, b, to=out(dtype, 4), activation=RELU6 if name == "SUB" else 0)
         a = activations(dtype, rows, 16)
         yield op("ADD", a, replace(a, data=codes(dtype, rows, 16)), to=out(dtype, 5))
-        yield op("DIV", positive(dtype, rows, 1, least=20), positive(dtype, 16, least=1), to=out(dtype))
+        yield op(
+            "DIV", positive(dtype, rows, 1, least=20), positive(dtype, 16, least=1), to=out(dtype)
+        )
         for name in ["EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "NOT_EQUAL"]:
             a, b = activations(dtype, rows, 1, reach=0.3), activations(dtype, 16, reach=0.3)
             yield op(name, a, b, to=result(bool))

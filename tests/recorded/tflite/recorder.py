@@ -123,7 +123,9 @@ class Model:
     def case(self, name: str, *outputs: Tensor, uses_default_kernels: bool = False) -> Case:
         self.main.returns(*outputs)
         model, inputs = self.serialized(), self.main.inputs
-        return Case(name, model, inputs, run(interpreter(model, uses_default_kernels), inputs), SOURCE)
+        return Case(
+            name, model, inputs, run(interpreter(model, uses_default_kernels), inputs), SOURCE
+        )
 
 
 class Graph:
@@ -234,3 +236,12 @@ def run(made: Any, inputs: dict[str, Array]) -> dict[str, Array]:
         made.set_tensor(port["index"], inputs[port["name"]])
     made.invoke()
     return {port["name"]: made.get_tensor(port["index"]) for port in made.get_output_details()}
+
+
+def over_ten_runs(case: Case, suits_npu: bool = False) -> Case:
+    """With nine more runs, on the same elements in other places."""
+    assert isinstance(case.model, bytes)
+    made = interpreter(case.model)
+    feeds = [{name: np.roll(x, turn) for name, x in case.inputs.items()} for turn in range(10)]
+    runs = [(inputs, run(made, inputs)) for inputs in feeds]
+    return replace(case, later_runs=runs[1:], suits_npu=suits_npu)

@@ -1,4 +1,4 @@
-"""Recurrent layers, over their first run."""
+"""Recurrent layers."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -9,12 +9,31 @@ from ..case import Case
 from ..data import floats, ints
 from .network import F32, real
 from .operands import I8, I16, U8, activations, bias, out, signed_fraction, weights
-from .recorder import RELU, TANH, Operand, Tensor, codes, constant, op, quantized, result, variable
+from .recorder import (
+    RELU,
+    TANH,
+    Operand,
+    Tensor,
+    codes,
+    constant,
+    op,
+    over_ten_runs,
+    quantized,
+    result,
+    variable,
+)
 
 INPUTS, CELLS = 3, 4
 
 
 def cases(rows: int = 2) -> Iterator[Case]:
+    for case in layers(rows):
+        is_small = sum(x.size for x in case.inputs.values()) <= 3 * rows * INPUTS
+        yield over_ten_runs(case) if is_small else case
+    yield over_ten_runs(integer_svdf(rows), suits_npu=True)
+
+
+def layers(rows: int) -> Iterator[Case]:
     yield op("RNN", floats(rows, INPUTS), *rnn(rows), activation=TANH)
     yield op("UNIDIRECTIONAL_SEQUENCE_RNN", floats(rows, 3, INPUTS), *rnn(rows), activation=RELU)
     x, other = floats(3, rows, INPUTS), floats(3, rows, INPUTS)
@@ -37,7 +56,6 @@ def cases(rows: int = 2) -> Iterator[Case]:
     yield from basic_lstms(rows)
     operands = [real(4, INPUTS), real(4, 3), real(2), variable(F32, rows, 12)]
     yield op("SVDF", floats(rows, INPUTS), *operands, rank=2, activation=RELU)
-    yield integer_svdf(rows)
 
 
 def rnn(rows: int) -> list[Operand]:
@@ -96,7 +114,12 @@ def integer_lstm(name: str, x: Tensor, **flags: bool) -> Case:
 def basic_lstms(rows: int) -> Iterator[Case]:
     options = {"activation": TANH, "kernel_type": 1}
     shape = (4 * CELLS, INPUTS + CELLS)
-    operands = [variable(F32, rows, CELLS), real(*shape), real(shape[0]), variable(F32, rows, CELLS)]
+    operands = [
+        variable(F32, rows, CELLS),
+        real(*shape),
+        real(shape[0]),
+        variable(F32, rows, CELLS),
+    ]
     yield op("LSTM", floats(rows, INPUTS), *operands, to=[F32] * 4, **options)
     byte, cell = signed_fraction(U8), result(I16, 2**-11)
     x, filters = quantized(codes(np.uint8, rows, INPUTS), 2**-7, 128), weights(U8, *shape)
@@ -108,5 +131,10 @@ def basic_lstms(rows: int) -> Iterator[Case]:
 def integer_svdf(rows: int) -> Case:
     x, state = activations(I8, rows, INPUTS), variable(out(I16, 2), rows, 12)
     over_time = constant(quantized(ints(4, 3, low=-9999, high=9999, dtype=I16), 1e-4))
-    operands = [weights(I8, 4, INPUTS, axis=None), over_time, bias(state, over_time, 2, "i4"), state]
+    operands = [
+        weights(I8, 4, INPUTS, axis=None),
+        over_time,
+        bias(state, over_time, 2, "i4"),
+        state,
+    ]
     return op("SVDF", x, *operands, to=out(I8), rank=2, activation=RELU)

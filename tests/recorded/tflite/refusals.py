@@ -28,4 +28,6 @@ def cases() -> Iterator[Case]:
     yield refused("RELU", "several scales", weights(I8, 2, 2))
     yield refused("RELU", "far finer", activations(I8, 2), to=result(I8, 1e-15))
     yield refused("TRANSPOSE", "has another type", floats(2), [0], to=result("i4"))
-    yield refused("FULLY_CONNECTED", "each output channel", activations(I8, 1, 2), weights(I8, 3, 2, axis=1))
+    yield refused(
+        "FULLY_CONNECTED", "each output channel", activations(I8, 1, 2), weights(I8, 3, 2, axis=1)
+    )
