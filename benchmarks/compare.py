@@ -1,6 +1,7 @@
-"""Times tosalize beside its peers on ONNX models, and prints a Markdown table.
+"""Times tosalize beside its peers, and prints a Markdown table.
 
-Each model is a folder with `model.onnx` and `inputs.npz`, whose shapes fix any open sizes.
+Each model is a folder with `model.onnx` or `model.tflite`, and `inputs.npz`, whose shapes fix any
+open sizes.
 tosalize and the peers take turns, so that a machine whose speed drifts treats them alike.
 """
 
@@ -36,7 +37,7 @@ class Case:
 
     @property
     def model(self) -> Path:
-        return self.folder / "model.onnx"
+        return next(self.folder.glob("model.tflite"), self.folder / "model.onnx")
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -138,6 +139,12 @@ def torch_mlir(case: Case) -> float:
     return once_ms(convert)
 
 
+def tosa_converter(case: Case) -> float:
+    """The whole process of Arm's converter for .tflite files, which writes MLIR's bytecode."""
+    command = ("tosa-converter-for-tflite", case.model, "--bytecode", "-o", case.scratch / "m.mlirbc")
+    return once_ms(lambda: execute(*command))
+
+
 def with_fixed_sizes(case: Case) -> Path:
     """A copy of the model in which the inputs' named sizes are numbers."""
     onnx, inputs = import_module("onnx"), case.inputs
@@ -163,6 +170,7 @@ PEERS: dict[str, tuple[Timer, Timer]] = {
     "tract": (own_inference, tract),
     "reference-model": (own_inference, reference_model),
     "torch-mlir": (own_conversion, torch_mlir),
+    "tosa-converter": (own_conversion, tosa_converter),
 }
 
 

@@ -1,6 +1,7 @@
 """Compares Vela's estimates for tosalize's output and for a .tflite, as a Markdown table.
 
-Each network is a folder with a quantized `model.onnx`, and the same network as `model.tflite`.
+Each network is a folder with a `model.tflite`. If it also has the same network as a quantized
+`model.onnx`, tosalize starts from that.
 """
 
 import argparse
@@ -35,7 +36,8 @@ def cells(program: Path, network: Path, npu: str) -> list[str]:
     """Thousands of cycles and KiB of SRAM, each followed by its ratio to the .tflite's."""
     with tempfile.TemporaryDirectory() as scratch:
         graph = Path(scratch, "model.tosa")
-        command = [str(program), "legalize", str(network / "model.onnx"), "-o", str(graph)]
+        source = next(network.glob("model.onnx"), network / "model.tflite")
+        command = [str(program), "legalize", str(source), "-o", str(graph)]
         subprocess.run([*command, "--target", npu, "--io-layout", "nhwc", "--quiet"], check=True)
         own = estimate(graph, npu)
     if own is None:

@@ -1,6 +1,6 @@
 //! Legalizes neural network graphs to standard TOSA 1.0, and runs them.
 //!
-//! [`legalize`] turns an ONNX, TensorFlow or OneFlow model, or a TOSA file, into a verified
+//! [`legalize`] turns an ONNX, TFLite, TensorFlow or OneFlow model, or a TOSA file, into a verified
 //! [`Graph`], which can be saved in any [`Format`] or run on [`Tensor`]s. A refusal is an [`Error`]
 //! that lists every [`Problem`] with its source node. [`check`] compares the result with another
 //! engine's, and [`verify`] judges a TOSA file without refusing it.

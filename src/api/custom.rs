@@ -25,7 +25,7 @@ pub type Outputs<'g> = Result<Vec<Value<'g>>, Box<dyn std::error::Error + Send +
 
 impl Options {
     /// Gives an operator its meaning, in place of any that it has. The domain is empty for ONNX's
-    /// own operators, and for TensorFlow's and OneFlow's. See [`custom`](crate::custom).
+    /// own operators, and for TensorFlow's and OneFlow's. It is `CUSTOM` for a custom one of TFLite. See [`custom`](crate::custom).
     pub fn custom_rule<F>(&mut self, domain: &str, operator: &str, rule: F) -> &mut Options
     where
         F: for<'n, 'g> Fn(&Node<'n, 'g>) -> Outputs<'g> + Send + Sync + 'static,
