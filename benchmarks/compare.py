@@ -37,7 +37,7 @@ class Case:
 
     @property
     def model(self) -> Path:
-        return next(self.folder.glob("model.tflite"), self.folder / "model.onnx")
+        return next(self.folder.glob("model.tflite"), self.folder / "model.onnx").resolve()
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -141,8 +141,14 @@ def torch_mlir(case: Case) -> float:
 
 def tosa_converter(case: Case) -> float:
     """The whole process of Arm's converter for .tflite files, which writes MLIR's bytecode."""
-    command = ("tosa-converter-for-tflite", case.model, "--bytecode", "-o", case.scratch / "m.mlirbc")
-    return once_ms(lambda: execute(*command))
+    command = (
+        "tosa-converter-for-tflite",
+        case.model,
+        "--bytecode",
+        "-o",
+        case.scratch / "m.mlirbc",
+    )
+    return once_ms(lambda: execute(*command, cwd=case.scratch))
 
 
 def with_fixed_sizes(case: Case) -> Path:

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use tosalize_dialects::{Diagnostic, Graph, Op, Port, Result, Setting, problem, text};
 
 use crate::formats::{Document, FileVersion, flatbuffer, json, to_graph};
-use crate::import::{FRONT_ENDS, FrontEnd, ModelFile, Reader, Signature, SourceModel};
+use crate::import::{FRONT_ENDS, FrontEnd, Mark, ModelFile, Reader, SourceModel};
 use crate::io::{downloads, files, other_formats};
 use crate::{Model, Options};
 
@@ -57,8 +57,8 @@ impl FrameworkFile {
 pub fn open(model: &Model) -> Result<Contents> {
     let (bytes, extension) = (model.read()?, files::extension(&model.path));
     downloads::refuse_impostors(&bytes)?;
-    let is_identified = |(_, reader): &Row| match reader.signature {
-        Signature::Flatbuffer { identifier, .. } => bytes.get(4..8) == Some(identifier),
+    let is_identified = |(_, reader): &Row| match reader.mark {
+        Mark::Flatbuffer { identifier, .. } => bytes.get(4..8) == Some(identifier),
         _ => false,
     };
     if let Some(row) = readers().find(is_identified) {
@@ -86,11 +86,9 @@ fn readers() -> impl Iterator<Item = Row> {
 }
 
 fn by_extension(extension: &str, bytes: &[u8]) -> Result<Encoding> {
-    let extension_of = |(_, reader): &Row| match reader.signature {
-        Signature::Binary { extension, .. } | Signature::Flatbuffer { extension, .. } => {
-            Some(extension)
-        }
-        Signature::Json { .. } => None,
+    let extension_of = |(_, reader): &Row| match reader.mark {
+        Mark::Binary { extension, .. } | Mark::Flatbuffer { extension, .. } => Some(extension),
+        Mark::Json { .. } => None,
     };
     match extension {
         "json" => Ok(Encoding::Json),
@@ -114,7 +112,7 @@ fn by_extension(extension: &str, bytes: &[u8]) -> Result<Encoding> {
 }
 
 fn by_contents(bytes: &[u8]) -> Encoding {
-    let is_likely = |(_, reader): &Row| matches!(reader.signature, Signature::Binary { looks_like, .. } if looks_like(bytes));
+    let is_likely = |(_, reader): &Row| matches!(reader.mark, Mark::Binary { looks_like, .. } if looks_like(bytes));
     let text = files::without_byte_order_mark(bytes).trim_ascii_start();
     match readers().find(is_likely) {
         _ if flatbuffer::has_identifier(bytes) => Encoding::TosaFlatbuffer,
@@ -142,8 +140,7 @@ fn from_json(bytes: &Bytes) -> Result<Contents> {
     if has("regions") {
         return from_document(json::read(&text)?);
     }
-    let reads_it =
-        |(_, reader): &Row| matches!(reader.signature, Signature::Json { key, .. } if has(key));
+    let reads_it = |(_, reader): &Row| matches!(reader.mark, Mark::Json { key, .. } if has(key));
     match readers().find(reads_it) {
         Some(row) => Ok(from_framework(row, bytes.clone())),
         None if has("irVersion") || has("ir_version") => Err(other_formats::onnx_as_json()),
@@ -152,9 +149,9 @@ fn from_json(bytes: &Bytes) -> Result<Contents> {
 }
 
 fn unknown_json() -> Diagnostic {
-    let keys = readers().filter_map(|(_, reader)| match reader.signature {
-        Signature::Json { key, format } => Some(format!(", {key:?} ({format})")),
-        Signature::Binary { .. } | Signature::Flatbuffer { .. } => None,
+    let keys = readers().filter_map(|(_, reader)| match reader.mark {
+        Mark::Json { key, format } => Some(format!(", {key:?} ({format})")),
+        Mark::Binary { .. } | Mark::Flatbuffer { .. } => None,
     });
     let keys: String = keys.collect();
     problem!(Unsupported, "the JSON is no graph: it has none of \"regions\" (TOSA){keys}")

@@ -22,13 +22,13 @@ pub struct FrontEnd {
 
 /// One of a framework's file formats.
 pub struct Reader {
-    pub signature: Signature,
+    pub mark: Mark,
     pub read: fn(&ModelFile) -> Result<SourceModel>,
 }
 
 /// How a file is told from others.
 #[derive(Clone, Copy)]
-pub enum Signature {
+pub enum Mark {
     /// By its extension or, for bytes that have no name, by a look at them.
     Binary { extension: &'static str, looks_like: fn(&[u8]) -> bool },
     /// By the four bytes that follow the offset of its root, or else by its extension.

@@ -22,7 +22,7 @@ mod support;
 mod tensorflow;
 mod tflite;
 
-pub use front_end::{FrontEnd, ModelFile, Reader, Signature};
+pub use front_end::{FrontEnd, Mark, ModelFile, Reader};
 pub use inputs::missing_input;
 pub use model::{Attribute, Body, DeclaredSize, Input, Record, SourceModel};
 pub use node::Node;

@@ -53,6 +53,8 @@ pub struct State {
     /// Names that no tensor has, for outputs with the last value and with the initial one.
     pub next_name: String,
     pub initial_name: String,
+    /// Whether another graph of the same file uses it too.
+    pub is_shared: bool,
 }
 
 pub struct Input {

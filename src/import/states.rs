@@ -8,6 +8,9 @@ use super::model::{SourceModel, State};
 use super::order::{self, Order};
 use super::scope::Scope;
 
+const SHARED: &str = "another signature uses these variables too, and its graph has its own copy; \
+    for a target without the extension variable they are ports, which the caller can pass on";
+
 /// The nodes that the outputs need, in this run or in a later one, and the states among what those read.
 pub fn needed<'m>(
     model: &'m SourceModel,
@@ -19,7 +22,9 @@ pub fn needed<'m>(
     for round in 1.. {
         let wanted = outputs.iter().chain(states.iter().map(|state| &state.last));
         let order = order::needed(&model.main, wanted, &FxHashSet::default())?;
-        let is_read = |state: &&State| round >= MOST_ROUNDS || order.sources.contains(&*state.name);
+        let is_read = |state: &&State| {
+            state.is_shared || round >= MOST_ROUNDS || order.sources.contains(&*state.name)
+        };
         let read: Vec<_> = model.states.iter().filter(is_read).collect();
         if read.len() == states.len() {
             return Ok((order, states));
@@ -41,8 +46,11 @@ pub fn declare<'s>(states: &[&'s State], scope: &mut Scope<'s, '_>) -> Vec<passe
         Err(problem) => drop(b.fail(problem)),
     }
     let mut declared = vec![];
-    for State { name, initial, next_name, initial_name, .. } in states {
+    for State { name, initial, next_name, initial_name, is_shared, .. } in states {
         b.set_origin(&Origin::new(name, "variable"));
+        if *is_shared {
+            b.note(SHARED);
+        }
         let initial = b.or_poison(scope.get(initial).tensor());
         // An old converter quantizes the initial value, and keeps the variable in float.
         let initial = initial.dequantized_constant().map_or(initial, |[q, scale, zero_point]| {

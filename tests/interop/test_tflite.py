@@ -192,3 +192,29 @@ def test_the_ports_show_their_scales_and_check_compares(tosalize):
         np.savez(tosalize.folder / "y.npz", t1=case.outputs["t1"] ^ change)
         flags = ("--inputs", "x.npz", "--expected", "y.npz")
         assert tosalize("check", model, *flags, check=False).returncode == status
+
+
+def test_a_variable_that_another_signature_assigns_stays_one(tosalize):
+    def assign(graph, x):
+        graph.many("ASSIGN_VARIABLE", [control_flow.handle(graph, "v"), x], [])
+        return [x]
+
+    model, x = Model(), data.floats(2)
+    value = model.main.op("READ_VARIABLE", control_flow.handle(model.main, "v"), to=result("f4"))
+    model.main.returns(model.main.op("ADD", x, value))
+    model.function(assign, x)
+    path = saved(tosalize, recorder.Case("", model.serialized()))
+    assert "another signature" in tosalize("legalize", path).stderr
+    found = tosalize.run(path, {"t2": x, "v": data.f32(3)}, "--profile", "pro-fp")
+    assert_close(found, {"t3": x + 3, "v_next": data.f32(3)})
+
+
+def test_a_variable_that_is_used_before_its_first_value_is_refused(tosalize):
+    data.restart()
+    case = control_flow.history(data.floats(1, 2), data.floats(3, 2))
+    model = Model()
+    model.file = schema.ModelT.InitFromPackedBuf(case.model, 0)
+    operators = model.file.subgraphs[0].operators
+    operators.append(operators.pop(0))
+    path = saved(tosalize, recorder.Case("", model.serialized()))
+    assert "before CALL_ONCE" in tosalize("legalize", path, check=False).stderr

@@ -215,7 +215,7 @@ pub enum Ties {
     Away,
 }
 
-/// Version 1 of the text form has `ties_up=true`.
+/// The text that release 0.1.0 wrote has `ties_up=true`.
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum WrittenTies {

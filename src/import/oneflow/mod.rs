@@ -15,7 +15,7 @@ use tosalize_dialects::{
     Constant, DType, Listed, Result, Setting, Tensor, bail, ensure, problem, remedy,
 };
 
-use super::front_end::{FrontEnd, ModelFile, Reader, Signature};
+use super::front_end::{FrontEnd, Mark, ModelFile, Reader};
 use super::model::{Attribute, Body, DeclaredSize, Input, Record, SourceModel};
 use crate::io::files;
 use crate::io::numpy;
@@ -23,7 +23,7 @@ use crate::io::protobuf_json;
 
 pub const FRONT_END: FrontEnd = FrontEnd {
     name: "OneFlow",
-    readers: &[Reader { signature: Signature::Json { key: "net", format: "OneFlow" }, read }],
+    readers: &[Reader { mark: Mark::Json { key: "net", format: "OneFlow" }, read }],
     rules: &[rules::RULES, windows::RULES],
     takes_weights: true,
     has_signatures: false,

@@ -13,7 +13,7 @@ use tosalize_dialects::nn::Layout;
 use tosalize_dialects::{Constant, Diagnostic, Result, problem};
 
 use self::tensors::TensorReader;
-use super::front_end::{FrontEnd, ModelFile, Reader, Signature};
+use super::front_end::{FrontEnd, Mark, ModelFile, Reader};
 use super::model::{Attribute, Body, DeclaredSize, Function, Input, Record, SourceModel};
 use crate::io::downloads;
 
@@ -23,7 +23,7 @@ const NEWEST_OPSET: i64 = 26;
 pub const FRONT_END: FrontEnd = FrontEnd {
     name: "ONNX",
     readers: &[Reader {
-        signature: Signature::Binary { extension: "onnx", looks_like: starts_with_a_version },
+        mark: Mark::Binary { extension: "onnx", looks_like: starts_with_a_version },
         read,
     }],
     rules: rules::RULES,

@@ -14,7 +14,7 @@ use prost::Message;
 use tosalize_dialects::nn::Layout;
 use tosalize_dialects::{Result, bail, problem};
 
-use super::front_end::{FrontEnd, ModelFile, Reader, Signature};
+use super::front_end::{FrontEnd, Mark, ModelFile, Reader};
 use super::model::{Attribute, Body, DeclaredSize, Function, Input, Record, SourceModel};
 use crate::io::protobuf_json;
 
@@ -46,17 +46,11 @@ pub const FRONT_END: FrontEnd = FrontEnd {
     name: "TensorFlow",
     readers: &[
         Reader {
-            signature: Signature::Binary { extension: "pb", looks_like: is_graph_def },
+            mark: Mark::Binary { extension: "pb", looks_like: is_graph_def },
             read: read_binary,
         },
-        Reader {
-            signature: Signature::Json { key: "modelTopology", format: "TF.js" },
-            read: read_tfjs,
-        },
-        Reader {
-            signature: Signature::Json { key: "node", format: "TensorFlow" },
-            read: read_json,
-        },
+        Reader { mark: Mark::Json { key: "modelTopology", format: "TF.js" }, read: read_tfjs },
+        Reader { mark: Mark::Json { key: "node", format: "TensorFlow" }, read: read_json },
     ],
     rules: rules::RULES,
     takes_weights: false,

@@ -103,6 +103,11 @@ impl<'b> File<'b> {
         })
     }
 
+    /// It is empty if the file has no such code.
+    pub fn operator_name(&self, operator: &Operator) -> &str {
+        self.operator_names.get(operator.code as usize).map_or("", String::as_str)
+    }
+
     pub fn subgraph(&self, index: usize) -> Result<&Subgraph<'b>> {
         let count = self.subgraphs.len();
         let missing = || problem!(Invalid, "there is no subgraph {index}: the file has {count}");

@@ -2,25 +2,23 @@
 
 mod file;
 mod kernels;
-mod names;
 mod options;
 mod records;
 mod rules;
 mod sparse;
 mod tensors;
-mod variables;
 
 use tosalize_dialects::{Result, Setting, abridged, problem};
 
 use self::file::{File, SignatureDef};
-use super::front_end::{FrontEnd, ModelFile, Reader, Signature};
+use super::front_end::{FrontEnd, Mark, ModelFile, Reader};
 use super::model::SourceModel;
 use crate::io::flatbuffer_tables::Buffer;
 
 pub const FRONT_END: FrontEnd = FrontEnd {
     name: "TFLite",
     readers: &[Reader {
-        signature: Signature::Flatbuffer { extension: "tflite", identifier: file::IDENTIFIER },
+        mark: Mark::Flatbuffer { extension: "tflite", identifier: file::IDENTIFIER },
         read,
     }],
     rules: rules::RULES,

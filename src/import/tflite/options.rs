@@ -268,7 +268,7 @@ pub struct Callees {
 }
 
 impl Options {
-    /// Without a table there are no attributes, and LiteRT then takes zero for each.
+    /// Without a table, LiteRT takes zero for each field, and not its default.
     pub fn of(name: &str, operator: &Operator) -> Result<Options> {
         let mut options = Options::default();
         if let Some((tag, fields)) = table_of(name) {
@@ -276,8 +276,9 @@ impl Options {
                 Tag::First(wanted) => (wanted, operator.options[0]),
                 Tag::Second(wanted) => (wanted, operator.options[1]),
             };
-            if let Some(table) = table.filter(|_| found == wanted) {
-                options.read_table(table, &fields)?;
+            match table.filter(|_| found == wanted) {
+                Some(table) => options.read_table(table, &fields)?,
+                None => options.attributes.extend(fields.iter().filter_map(zero)),
             }
         } else if let Some(fields) = struct_of(name) {
             options.read_struct(&operator.custom_options, fields)?;
@@ -346,6 +347,16 @@ impl Options {
         }
         Ok(())
     }
+}
+
+fn zero(&(name, kind): &Field) -> Option<(String, Attribute)> {
+    let value = match kind {
+        Int(_) | Flag(_) | Long | Float => Attribute::Int(0),
+        Choice(names) => choice(names, 0),
+        Ints | Longs | Floats => Attribute::List(vec![]),
+        Text | Subgraph | Subgraphs | Unused => return None,
+    };
+    Some((name.into(), value))
 }
 
 /// A number that has no name stays a number.

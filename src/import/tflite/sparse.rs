@@ -23,8 +23,8 @@ struct Compressed {
 pub fn dense(sparsity: Table, values: &Tensor, shape: &[usize]) -> Result<Tensor> {
     check_memory(&Type::fixed(values.dtype(), shape))?;
     let damaged = || problem!(Invalid, "its sparse form does not suit its shape and its data");
-    let positions = levels(sparsity, shape)?.and_then(|levels| positions(&levels));
-    let positions = positions.filter(|all| all.len() <= values.len()).ok_or_else(damaged)?;
+    let positions = levels(sparsity, shape)?.and_then(|levels| positions(&levels, values.len()));
+    let positions = positions.ok_or_else(damaged)?;
     let size = values.dtype().size();
     Ok(Tensor::filled(values.dtype(), shape, |out| {
         for (position, value) in positions.into_iter().zip(values.bytes().chunks(size)) {
@@ -81,19 +81,28 @@ fn compressed(level: Table) -> Result<Option<Compressed>> {
     })
 }
 
-/// Where each stored value lies in the dense tensor.
-fn positions(levels: &[Level]) -> Option<Vec<usize>> {
-    levels.iter().try_fold(vec![0], |rows, Level { size, stride, compressed }| {
-        let mut inner = vec![];
-        for (row, &start) in rows.iter().enumerate() {
-            let Some(Compressed { starts, indices }) = compressed else {
-                inner.extend((0..*size).map(|index| start + index * stride));
-                continue;
-            };
-            let entries = indices.get(*starts.get(row)?..*starts.get(row + 1)?)?;
-            (entries.len() <= *size && entries.iter().all(|index| index < size)).then_some(())?;
-            inner.extend(entries.iter().map(|index| start + index * stride));
-        }
-        Some(inner)
-    })
+/// Where each stored value lies in the dense tensor, unless there are more than `count`.
+fn positions(levels: &[Level], count: usize) -> Option<Vec<usize>> {
+    levels.iter().enumerate().try_fold(
+        vec![0],
+        |rows, (index, Level { size, stride, compressed })| {
+            // The next compressed level has a start for each row, or else there is a value for each.
+            let next = levels[index + 1..].iter().find_map(|level| level.compressed.as_ref());
+            let most = next.map_or(count, |next| next.starts.len());
+            let mut inner = vec![];
+            for (row, &start) in rows.iter().enumerate() {
+                let Some(Compressed { starts, indices }) = compressed else {
+                    (inner.len() + size <= most).then_some(())?;
+                    inner.extend((0..*size).map(|index| start + index * stride));
+                    continue;
+                };
+                let entries = indices.get(*starts.get(row)?..*starts.get(row + 1)?)?;
+                (entries.len() <= *size && entries.iter().all(|index| index < size))
+                    .then_some(())?;
+                (inner.len() + entries.len() <= most).then_some(())?;
+                inner.extend(entries.iter().map(|index| start + index * stride));
+            }
+            Some(inner)
+        },
+    )
 }

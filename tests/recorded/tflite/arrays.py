@@ -75,6 +75,12 @@ def indices() -> Iterator[Case]:
     table = [i32([7, -3, 4]), [-3, 1, 7], floats(3, 2)]
     yield op("HASHTABLE_LOOKUP", *table, to=[F32, result("u1")])
     yield op("ONE_HOT", i32([0, 2, -1]), 3, 2.5, -1.0, to=F32, axis=0)
+    model = Model()
+    y = model.main.op("ONE_HOT", i32([0, 2]), 3, 2.5, -1.0, to=F32, axis=-1)
+    # Without its options, the axis is 0.
+    model.main.table.operators[0].builtinOptionsType = 0
+    model.main.table.operators[0].builtinOptions = None
+    yield model.case("ONE_HOT", y)
     yield op("SCATTER_ND", i32([[2], [0], [2]]), floats(3, 2), [4, 2], to=F32)
     yield op("SPARSE_TO_DENSE", i32([[0, 1], [2, 0]]), [3, 2], floats(2), 0.5, to=F32)
     yield op("SPARSE_TO_DENSE", i32([1, 3]), [4], floats(), 0.5, to=F32)

@@ -12,6 +12,7 @@ from .operands import I8, I16, U8, activations, bias, out, signed_fraction, weig
 from .recorder import (
     RELU,
     TANH,
+    Model,
     Operand,
     Tensor,
     codes,
@@ -31,6 +32,7 @@ def cases(rows: int = 2) -> Iterator[Case]:
         is_small = sum(x.size for x in case.inputs.values()) <= 3 * rows * INPUTS
         yield over_ten_runs(case) if is_small else case
     yield over_ten_runs(integer_svdf(rows), suits_npu=True)
+    yield from states_that_are_read(rows)
 
 
 def layers(rows: int) -> Iterator[Case]:
@@ -56,6 +58,17 @@ def layers(rows: int) -> Iterator[Case]:
     yield from basic_lstms(rows)
     operands = [real(4, INPUTS), real(4, 3), real(2), variable(F32, rows, 12)]
     yield op("SVDF", floats(rows, INPUTS), *operands, rank=2, activation=RELU)
+
+
+def states_that_are_read(rows: int) -> Iterator[Case]:
+    """After the layer has changed it, its state is an output, or an input that is read again."""
+    model, (*operands, state) = Model(), rnn(rows)
+    y = model.main.op("RNN", floats(rows, INPUTS), *operands, state)
+    assert isinstance(state, Tensor)
+    yield over_ten_runs(model.case("RNN", y, state))
+    model, given = Model(), replace(state, data=floats(rows, CELLS))
+    model.main.op("RNN", floats(rows, INPUTS), *operands, given)
+    yield model.case("RNN", model.main.op("NEG", given, to=F32))
 
 
 def rnn(rows: int) -> list[Operand]:

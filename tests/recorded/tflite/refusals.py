@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from ..case import Case
 from ..data import bools, floats, i64, ints
+from .control_flow import handle
 from .operands import I8, I16, activations, weights
-from .recorder import TANH, refused, result
+from .recorder import TANH, Model, like, refused, result
 
 RANDOM, STRINGS = "is random", "works on strings"
 
@@ -31,3 +32,22 @@ def cases() -> Iterator[Case]:
     yield refused(
         "FULLY_CONNECTED", "each output channel", activations(I8, 1, 2), weights(I8, 3, 2, axis=1)
     )
+    a, b = activations(I8, 2), activations(I8, 2, reach=9)
+    yield refused("CONCATENATION", "differ in scale", a, b)
+    yield refused("REDUCE_MAX", "differ in scale", a, 0, to=like(b))
+    yield refused("QUANTIZE", "is quantized to i64", a, to=result("i8", 0.5))
+    operands = [activations(I8, 1, 2), weights(I8, 3, 2)]
+    yield refused("FULLY_CONNECTED", "8 or 16 bits", *operands, to=result("i4", 0.5))
+    yield refused("RESIZE_BILINEAR", "up to 16 bits", ints(1, 2, 2, 1, low=0, dtype="u4"), [3, 3])
+    yield refused("STABLEHLO_GATHER", "not an axis", floats(2), ints(1), index_vector_dim=5)
+    yield unknown_assignment()
+
+
+def unknown_assignment() -> Case:
+    """It has no result, and yet the one after it depends on it."""
+    model = Model()
+    variable = handle(model.main, "total")
+    model.main.many("FlexAssignAddVariableOp", [variable, floats(1)], [], custom=b"")
+    model.main.returns(model.main.op("READ_VARIABLE", variable, to=result("f4")))
+    refusal = {"output": "t2", "operator": "CUSTOM.FlexAssignAddVariableOp", "words": "Flex"}
+    return Case("FlexAssignAddVariableOp", model.serialized(), refusal=refusal)

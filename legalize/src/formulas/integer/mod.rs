@@ -16,10 +16,13 @@ pub use rescale::{Factor, MultiplierWidth, Reader, Rescaling};
 pub use resize::bilinear_by_convolutions;
 pub use softmax::Powers;
 pub use table::{interpolate, interpolated_entry, look_up, look_up_wide};
-use tosalize_dialects::nn::{Func, Nn};
+use tosalize_dialects::nn::{Func, Nn, RescaleRounding};
 use tosalize_dialects::{DType, Scalar};
 
 use crate::{IntoVal, Val};
+
+/// How many tensors are looked at to find the signed form of an unsigned one.
+const MOST_VISITS: usize = 128;
 
 /// Integers that stand for multiples of `q − zero_point`.
 #[derive(Clone, Copy)]
@@ -57,6 +60,15 @@ impl<'b> Val<'b> {
         self.zip(Func::ShiftRightRounded, amount)
     }
 
+    /// Any i32 plus a zero point, in a narrower type. An i48 must fit i32.
+    pub fn saturated(self, to: DType, zero_point: i32) -> Val<'b> {
+        // With a multiplier of 16 bits, RESCALE is defined on all of i32.
+        let (factors, width) =
+            (&[Factor { multiplier: 1 << 14, shift: 14 }], MultiplierWidth::Bits16);
+        Rescaling { factors, axis: 0, width, rounding: RescaleRounding::Single, to, zero_point }
+            .apply(self.into())
+    }
+
     /// An i32 shifted right, with ties going away from zero.
     pub fn shift_away(self, amount: impl IntoVal<'b>) -> Val<'b> {
         let (amount, sign) = (amount.beside(self), self >> 31);
@@ -75,7 +87,7 @@ impl<'b> Quantized<'b> {
             dtype if dtype.bits() < 8 => Quantized { q: self.q.cast(DType::I8), ..self },
             dtype if dtype.is_unsigned() => {
                 let half = 1 << (dtype.bits() - 1);
-                let q = before_to_unsigned(self.q, 0);
+                let q = before_to_unsigned(self.q, 0, &mut { MOST_VISITS });
                 let q = q.unwrap_or_else(|| (self.q ^ half).cast(dtype.signed()));
                 Quantized { q, zero_point: self.zero_point - half }
             }
@@ -96,8 +108,9 @@ pub fn to_unsigned(x: Val, to: DType) -> Val {
 
 /// The signed integers that an unsigned tensor was made from, moved as it has been since. A chain of
 /// unsigned operators is thus converted only at its ends.
-fn before_to_unsigned(x: Val, depth: usize) -> Option<Val> {
+fn before_to_unsigned<'b>(x: Val<'b>, depth: usize, visits: &mut usize) -> Option<Val<'b>> {
     const MOST_DEPTH: usize = 5;
+    *visits = visits.checked_sub(1)?;
     let (signed, half) = (x.dtype().signed(), 1 << (x.dtype().bits() - 1));
     if x.is_constant() {
         return (depth > 0).then(|| (x ^ half).cast(signed));
@@ -119,7 +132,7 @@ fn before_to_unsigned(x: Val, depth: usize) -> Option<Val> {
         _ => return None,
     };
     for operand in &mut operands[..data] {
-        *operand = before_to_unsigned(*operand, depth + 1)?;
+        *operand = before_to_unsigned(*operand, depth + 1, visits)?;
     }
     Some(x.builder.apply(op, &operands))
 }

@@ -1,7 +1,7 @@
 //! Multiplying integers by real numbers, in fixed point.
 
 use tosalize_dialects::DType;
-use tosalize_dialects::nn::{Nn, RescaleRounding};
+use tosalize_dialects::nn::{Func, Nn, RescaleRounding};
 
 use super::Quantized;
 use crate::Val;
@@ -106,6 +106,11 @@ impl<'b> Quantized<'b> {
         // so that the nodes do not merge.
         let shift = 30 - reader as i32;
         self.rescaled(Factor { multiplier: 1 << shift, shift }, DType::I32, 0)
+    }
+
+    /// An elementwise operator on the differences of two tensors, in i32.
+    pub fn zip(self, func: Func, other: impl Into<Quantized<'b>>) -> Val<'b> {
+        self.widened(Reader::FirstOperand).zip(func, other.into().widened(Reader::SecondOperand))
     }
 
     fn rescaled(self, factor: Factor, to: DType, zero_point: i32) -> Val<'b> {

@@ -4,7 +4,6 @@ use tosalize_dialects::nn::{Func, Nn, RescaleRounding};
 use tosalize_dialects::{DType, Dim};
 
 use crate::Val;
-use crate::formulas::integer::{Factor, MultiplierWidth, Rescaling};
 
 /// How many movements an operator is put in front of.
 const MOST_DEPTH: usize = 6;
@@ -80,11 +79,7 @@ pub fn as_a_product<'b>(op: &Nn, operands: &[Val<'b>]) -> Option<Val<'b>> {
         }
         _ => x.mul_shift(multipliers, shift),
     };
-    // With a multiplier of 16 bits, RESCALE is defined on all of i32.
-    let rounding = RescaleRounding::Single;
-    let (factors, width) = (&[Factor { multiplier: 1 << 14, shift: 14 }], MultiplierWidth::Bits16);
-    let saturated = Rescaling { factors, axis: 0, width, rounding, to, zero_point };
-    Some(if to == DType::I32 { product } else { saturated.apply(product.into()) })
+    Some(if to == DType::I32 { product } else { product.saturated(to, zero_point) })
 }
 
 fn before_reshapes(mut x: Val) -> Val {

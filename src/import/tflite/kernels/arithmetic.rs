@@ -7,7 +7,7 @@ use tosalize_legalize::formulas::integer::{Quantized, Reader};
 
 use super::fixed_point::{LONG, reciprocal};
 use super::multiplier::scaled_at_run_time;
-use super::{Encoded, Encoding, Multiplier, requantized, saturated};
+use super::{Encoded, Encoding, Multiplier, requantized};
 
 /// How two operands are brought to one scale, and their sum or difference to the result's.
 #[derive(Clone, Copy)]
@@ -90,7 +90,6 @@ pub fn sum<'b>(func: Func, operands: [Encoded<'b>; 2], to: Encoding) -> Val<'b> 
     let is_exact = |form: &Alignment| to.dtype == DType::I8 && results(*form).eq(results(literal));
     let form = literal.shorter_forms().into_iter().find(is_exact).unwrap_or(literal);
     let [a, b] = form.aligned(operands);
-    // A sum has a bit to spare, so a multiplier of up to 2 needs no clamp before it.
     to.requantize(a.zip(func, b), form.result)
 }
 
@@ -105,7 +104,7 @@ pub fn sum_by_shifts<'b>(func: Func, operands: [Encoded<'b>; 2], to: Encoding) -
         (0..32).contains(&shift).then(|| x.steps().shift_away(shift))
     };
     (to.dtype == DType::I16).then_some(())?;
-    Some(saturated(shifted(operands[0])?.zip(func, shifted(operands[1])?), to.dtype, to.zero_point))
+    Some(shifted(operands[0])?.zip(func, shifted(operands[1])?).saturated(to.dtype, to.zero_point))
 }
 
 pub fn squared_difference<'b>(operands: [Encoded<'b>; 2], to: Encoding) -> Val<'b> {
@@ -114,7 +113,7 @@ pub fn squared_difference<'b>(operands: [Encoded<'b>; 2], to: Encoding) -> Val<'
     // It fits 16 bits, whose product an NPU rescales as it computes it.
     let is_faster = a.builder.target().prefers_i16() && to.dtype == DType::I8;
     let difference =
-        Quantized::from(if is_faster { saturated(a - b, DType::I16, 0) } else { a - b });
+        Quantized::from(if is_faster { (a - b).saturated(DType::I16, 0) } else { a - b });
     let square =
         difference.widened(Reader::FirstOperand) * difference.widened(Reader::SecondOperand);
     to.requantize(square, Multiplier::of(scale * scale / f64::from(to.scale)))
@@ -126,8 +125,7 @@ pub fn comparable<'b>(operands: [Encoded<'b>; 2]) -> [Val<'b>; 2] {
 }
 
 pub fn product<'b>([a, b]: [Encoded<'b>; 2], to: Encoding) -> Val<'b> {
-    let product = Quantized::from(a).widened(Reader::FirstOperand)
-        * Quantized::from(b).widened(Reader::SecondOperand);
+    let product = Quantized::from(a).zip(Func::Mul, b);
     to.requantize(product, a.product_ratio(b.scale(), to))
 }
 
@@ -142,7 +140,7 @@ pub fn quotient<'b>([a, b]: [Encoded<'b>; 2], to: Encoding) -> Val<'b> {
     let power = zeros - spare + (exponent - 31);
     // Beyond the bits of a word, the result is zero or saturates.
     let kept = unscaled * (power + 32).clamp(0, 1);
-    saturated(scaled_at_run_time(kept, kept.like(mantissa), power.min(0)), to.dtype, to.zero_point)
+    scaled_at_run_time(kept, kept.like(mantissa), power.min(0)).saturated(to.dtype, to.zero_point)
 }
 
 /// A part of a concatenation of u8, in the result's encoding.

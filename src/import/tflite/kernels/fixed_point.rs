@@ -31,7 +31,7 @@ impl Word {
     }
 
     /// Times a power of two, saturated.
-    pub fn raised(self, x: Val, power: i32) -> Val {
+    pub fn saturating_shift(self, x: Val, power: i32) -> Val {
         let (most, factor) = (self.most() >> power, 1 << power);
         let kept = x.clamp(-most - 1, most);
         kept * factor + (x - kept).clamp(0, 1) * (factor - 1)
@@ -78,7 +78,8 @@ impl Word {
 
     /// In Q0.
     pub fn logistic(self, x: Val, integer_bits: i32) -> Val {
-        let upper = self.raised(self.inverse_of_half_sum(self.exp(-x.abs(), integer_bits)), 1);
+        let upper =
+            self.saturating_shift(self.inverse_of_half_sum(self.exp(-x.abs(), integer_bits)), 1);
         let result = x.greater(0).select(upper, x.like(self.most()) - upper);
         result.except(x.equal(0), self.number(0.5, 0))
     }
@@ -87,7 +88,7 @@ impl Word {
     pub fn tanh(self, x: Val, integer_bits: i32) -> Val {
         // With one more integer bit, the same word is twice the number.
         let inverse = self.inverse_of_half_sum(self.exp(-x.abs(), integer_bits + 1));
-        self.raised(inverse - self.number(1.0, 2), 2) * x.clamp(-1, 1)
+        self.saturating_shift(inverse - self.number(1.0, 2), 2) * x.clamp(-1, 1)
     }
 }
 
@@ -105,7 +106,7 @@ pub fn inverse_root(x: Val) -> [Val; 2] {
     let scaled = (x.max(2) << (pairs + pairs).clamp(0, 30)) >> (-pairs - pairs).clamp(0, 2);
     let half = (scaled >> 1).shift_rounded(1);
     let root = (0..5).fold(x.like(LONG.number(1.0, 3)), |y, _| {
-        let cube = LONG.raised(LONG.product(LONG.product(y, y), y), 6);
+        let cube = LONG.saturating_shift(LONG.product(LONG.product(y, y), y), 6);
         (LONG.product(y, LONG.number(1.5, 3)) - LONG.product(half, cube)) * 8
     });
     let (root, exponent) = (LONG.product(root, LONG.number(FRAC_1_SQRT_2, 0)), pairs - 11);
@@ -123,7 +124,7 @@ pub fn logarithm(x: Val) -> Val {
     let [spare, other_spare] = [x, halved(x)].map(|x| (x.map(Func::Clz) - 1).clamp(0, 30));
     let most = x.like(i32::MAX) >> other_spare;
     let other = (x.min(most) << other_spare).max((x - most).clamp(0, 1) * i32::MAX);
-    let mantissa = LONG.raised(halved(x << spare), 1).min(other);
+    let mantissa = LONG.saturating_shift(halved(x << spare), 1).min(other);
     let power = ((x.like(45) - spare * 4).max(x.like(47) - other_spare * 4)) * (1 << 23);
 
     // A ratio of two cubics about 2^−1/4.
@@ -136,6 +137,6 @@ pub fn logarithm(x: Val) -> Val {
     let inner = distance + LONG.product(square, fraction(fourth_root / 20.0));
     let denominator = LONG.product(mean, inner + fraction(2.0 / fourth_root - fourth_root))
         + LONG.product(distance, fraction(fourth_root / 4.0));
-    let inverse = LONG.raised(LONG.inverse_of_half_sum(denominator), 1);
+    let inverse = LONG.saturating_shift(LONG.inverse_of_half_sum(denominator), 1);
     (LONG.product(power, fraction(LN_2)) + LONG.product(numerator.shift_away(6), inverse)) * 2
 }

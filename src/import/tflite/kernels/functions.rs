@@ -3,13 +3,14 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use tosalize_dialects::DType;
+use tosalize_dialects::nn::Func;
 use tosalize_legalize::Val;
-use tosalize_legalize::formulas::integer::{Factor, Quantized, Reader, interpolate};
+use tosalize_legalize::formulas::integer::{Factor, Quantized, interpolate};
 
 use super::fixed_point::{SHORT, inverse_root};
 use super::multiplier::scaled_at_run_time;
 use super::tables::{evaluated, every_code, of_real_function, tabulated};
-use super::{Encoded, Encoding, Multiplier, saturated};
+use super::{Encoded, Encoding, Multiplier};
 
 /// A function of f32 that is rounded correctly, as those of the C library nearly always are.
 fn in_f32(function: fn(f64) -> f64) -> impl Fn(f32) -> f32 {
@@ -19,7 +20,7 @@ fn in_f32(function: fn(f64) -> f64) -> impl Fn(f32) -> f32 {
 /// `formula` takes i32 steps from one zero point, and gives those from the other. For 8 bits it
 /// becomes a table.
 fn of_steps<'b>(x: Encoded<'b>, to: Encoding, formula: impl Fn(Val<'b>) -> Val<'b>) -> Val<'b> {
-    let result = |x: Encoded<'b>| saturated(formula(x.steps()), to.dtype, to.zero_point);
+    let result = |x: Encoded<'b>| formula(x.steps()).saturated(to.dtype, to.zero_point);
     match x.q.dtype() {
         DType::I8 => tabulated(x.q, &evaluated(result(x.with(every_code(x.q.builder, DType::I8))))),
         _ => result(x),
@@ -45,12 +46,10 @@ pub fn prelu<'b>(x: Encoded<'b>, slope: Encoded<'b>, to: Encoding) -> Val<'b> {
     let [x, slope] = Encoded::with_equal_ranks([x, slope]);
     let ([least, greatest], zero) = (x.encoding.range(), x.encoding.zero_point);
     let above = of_steps(x, to, |steps| x.ratio(to).scale(steps.clamp(0, greatest - zero)));
-    let product = Quantized::from(x.with(x.q.clamp(least, zero))).widened(Reader::FirstOperand)
-        * Quantized::from(slope).widened(Reader::SecondOperand);
+    let product = Quantized::from(x.with(x.q.clamp(least, zero))).zip(Func::Mul, slope);
     let below = to.requantize(product, x.product_ratio(slope.scale(), to));
-    let sum = Quantized::from(to.of(above)).widened(Reader::FirstOperand)
-        + Quantized::from(to.of(below)).widened(Reader::SecondOperand);
-    saturated(sum, to.dtype, to.zero_point)
+    let sum = Quantized::from(to.of(above)).zip(Func::Add, to.of(below));
+    sum.saturated(to.dtype, to.zero_point)
 }
 
 pub fn exp<'b>(x: Encoded<'b>, to: Encoding) -> Val<'b> {
@@ -109,9 +108,10 @@ pub fn hard_swish<'b>(x: Encoded<'b>, to: Encoding) -> Val<'b> {
     of_steps(x, to, |steps| {
         let fine = steps * 128;
         let gate = match to_gate {
-            (multiplier, power @ 1..) => {
-                SHORT.raised(SHORT.product(SHORT.raised(fine, power - 1), multiplier), 1)
-            }
+            (multiplier, power @ 1..) => SHORT.saturating_shift(
+                SHORT.product(SHORT.saturating_shift(fine, power - 1), multiplier),
+                1,
+            ),
             (multiplier, power) => SHORT.product(fine, multiplier).shift_away(-power),
         };
         let gated = ((gate + 32768) >> 1) * SHORT.product(fine, to_result.0) / 32768;
@@ -123,14 +123,14 @@ pub fn logistic<'b>(x: Encoded<'b>, to: Encoding) -> Val<'b> {
     if x.q.dtype() == DType::I8 {
         return of_real_function(x, to, |x| 1.0 / (1.0 + in_f32(libm::exp)(-x)));
     }
-    saturated(centred_sigmoid(x, 9, 65534).shift_away(10) + 16384, DType::I16, 0)
+    (centred_sigmoid(x, 9, 65534).shift_away(10) + 16384).saturated(DType::I16, 0)
 }
 
 pub fn tanh<'b>(x: Encoded<'b>, to: Encoding) -> Val<'b> {
     if x.q.dtype() == DType::I8 {
         return of_real_function(x, to, in_f32(libm::tanh));
     }
-    saturated(centred_sigmoid(x, 8, 65535).shift_away(8), DType::I16, 0)
+    centred_sigmoid(x, 8, 65535).shift_away(8).saturated(DType::I16, 0)
 }
 
 /// For i16, the sigmoid less a half, with 16 and `fraction_bits` bits of fraction. With 8 it is that
@@ -144,7 +144,7 @@ fn centred_sigmoid(x: Encoded, fraction_bits: i32, beyond: i32) -> Val {
     let at_index = |entry: &dyn Fn(&[i32]) -> i32, last: i32| {
         let mut entries = vec![0; 256];
         entries.extend(table.windows(2).map(entry).chain([last; 2]));
-        interpolate(saturated(index * 128, DType::I16, 0), &entries).cast(DType::I32)
+        interpolate((index * 128).saturated(DType::I16, 0), &entries).cast(DType::I32)
     };
     let (start, slope) =
         (at_index(&|pair| pair[0] - 32768, beyond - 32768), at_index(&|pair| pair[1] - pair[0], 0));

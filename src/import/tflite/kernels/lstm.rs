@@ -1,15 +1,15 @@
 //! The steps of the recurrent layers. Gates are in i16: their arguments in Q3, and their values in Q0.
 
-use tosalize_dialects::nn::RescaleRounding;
+use tosalize_dialects::nn::{Func, RescaleRounding};
 use tosalize_dialects::{DType, Result};
 use tosalize_legalize::Val;
-use tosalize_legalize::formulas::integer::{Factor, Quantized, Reader};
+use tosalize_legalize::formulas::integer::{Factor, Quantized};
 
 use super::fixed_point::{SHORT, inverse_root};
 use super::multiplier::{rescaled, scaled_at_run_time};
 use super::products::Filters;
 use super::tables::{approximated, evaluated, every_code, tabulated};
-use super::{Encoded, Encoding, Multiplier, requantized, saturated};
+use super::{Encoded, Encoding, Multiplier, requantized};
 
 /// A function of i16, which a layer evaluates once for all its steps.
 pub struct Curve {
@@ -36,23 +36,14 @@ impl Curve {
     }
 }
 
-fn operands<'b>(a: Val<'b>, b: Val<'b>) -> [Val<'b>; 2] {
-    [
-        Quantized::from(a).widened(Reader::FirstOperand),
-        Quantized::from(b).widened(Reader::SecondOperand),
-    ]
-}
-
 /// Of two i16, saturated.
 pub fn sum<'b>(a: Val<'b>, b: Val<'b>) -> Val<'b> {
-    let [a, b] = operands(a, b);
-    saturated(a + b, DType::I16, 0)
+    Quantized::from(a).zip(Func::Add, b).saturated(DType::I16, 0)
 }
 
 /// Of two i16, in i32.
 pub fn product<'b>(a: Val<'b>, b: Val<'b>) -> Val<'b> {
-    let [a, b] = operands(a, b);
-    a * b
+    Quantized::from(a).zip(Func::Mul, b)
 }
 
 /// Of two i16, shifted right with ties going away from zero, in i16.
@@ -86,7 +77,7 @@ pub fn added_to<'b>(sum: Val<'b>, term: Val<'b>, multiplier: Multiplier) -> Val<
 }
 
 fn with_term<'b>(sum: Val<'b>, term: Val<'b>) -> Val<'b> {
-    saturated(sum.cast(DType::I32) + term, DType::I16, 0)
+    (sum.cast(DType::I32) + term).saturated(DType::I16, 0)
 }
 
 /// A gate's argument with each row made standard, and then scaled and shifted.
@@ -113,7 +104,7 @@ pub fn basic_arguments<'b>(
     let Factor { multiplier, shift } = Multiplier::of(4096.0 * scale).factor();
     weights.dense(x.into(), bias, |sums| {
         let product = sums.mul_shift(multiplier, shift.clamp(0, 31));
-        saturated(product.shift_rounded((shift - 31).max(0)), DType::I16, 0)
+        product.shift_rounded((shift - 31).max(0)).saturated(DType::I16, 0)
     })
 }
 
@@ -123,7 +114,7 @@ pub fn basic_cell<'b>(arguments: Val<'b>, state: Val<'b>) -> [Val<'b>; 2] {
     let [input, candidate, forget, output] = arguments.chunks(1);
     let times = |gate: Val<'b>, x: Val<'b>| product(logistic.at(gate), x).shift_rounded(15);
     let state = times(input, tanh.at(candidate)).shift_away(4) + times(forget, state);
-    let state = saturated(state, DType::I16, 0);
+    let state = state.saturated(DType::I16, 0);
     let squashed = tanh.at(sum(state, state));
-    [saturated(times(output, squashed).shift_away(8), DType::I8, 0), state]
+    [times(output, squashed).shift_away(8).saturated(DType::I8, 0), state]
 }

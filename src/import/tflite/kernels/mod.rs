@@ -14,7 +14,7 @@ pub mod resize;
 pub mod softmax;
 mod tables;
 
-pub use multiplier::{Multiplier, requantized, saturated};
+pub use multiplier::{Multiplier, requantized};
 use tosalize_dialects::DType;
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::integer::Quantized;

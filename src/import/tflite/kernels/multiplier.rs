@@ -139,13 +139,6 @@ pub fn rescaled<'b>(
     Rescaling { factors, axis, width, rounding, to, zero_point }.apply(x)
 }
 
-/// Any i32 or i48 plus a zero point, in a narrower type. An i48 must fit i32.
-pub fn saturated(x: Val, to: DType, zero_point: i32) -> Val {
-    let (factors, rounding) = (&[Multiplier::ONE.short_factor()], RescaleRounding::Single);
-    Rescaling { factors, axis: 0, width: MultiplierWidth::Bits16, rounding, to, zero_point }
-        .apply(x.into())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,7 +7,7 @@ use tosalize_legalize::Val;
 use tosalize_legalize::formulas::integer::{Factor, MultiplierWidth, Quantized};
 
 use super::multiplier::rescaled;
-use super::{Encoded, Encoding, Multiplier, Precision, note_one_step, requantized, saturated};
+use super::{Encoded, Encoding, Multiplier, Precision, note_one_step, requantized};
 
 /// Weights of 8 bits, with the output channels first.
 #[derive(Clone)]
@@ -73,7 +73,7 @@ pub fn convolution<'b>(
 ) -> Val<'b> {
     let mut sums = filters.convolve(op, x.into(), bias);
     if has_short_sums && sums.dtype() == DType::I48 {
-        sums = saturated(sums, DType::I32, 0);
+        sums = sums.saturated(DType::I32, 0);
     }
     let precision = if to.is_unsigned { Precision::Single } else { Precision::Double };
     let multipliers: Vec<_> =
@@ -157,18 +157,19 @@ fn within_32_bits<'b>(
 /// A factor with which RESCALE, rounding once, gives each result that `round(sum · ratio)` does,
 /// and whether there is one. If not, it is the nearest.
 fn rounding_as_f64(ratio: f64, to: Encoding) -> (Factor, bool) {
-    let Some(nearest) = Factor::nearest(ratio, MultiplierWidth::Bits32) else {
+    let Some(nearest) =
+        Factor::nearest(ratio, MultiplierWidth::Bits32).filter(|_| to.dtype == DType::I8)
+    else {
         return (Multiplier::of(ratio).factor(), false);
     };
     // The two can differ only at the sums on either side of a step.
     let [least, greatest] = to.range().map(|end| end - to.zero_point);
     let steps = (least..greatest).map(|result| (f64::from(result) + 0.5) / ratio);
     let is_near = |step: &f64| (step - step.round()).abs() <= step.abs() * 1e-8 && step.abs() < 2e9;
-    let sums: Vec<_> =
-        steps.filter(|_| to.dtype == DType::I8).filter(is_near).map(f64::round).collect();
+    let sums: Vec<_> = steps.filter(is_near).map(f64::round).collect();
     let is_exact = |&Factor { multiplier, shift }: &Factor| {
         let fixed = |sum: f64| (sum as i64 * i64::from(multiplier) + (1 << (shift - 1))) >> shift;
-        to.dtype == DType::I8 && sums.iter().all(|&sum| fixed(sum) == (sum * ratio).round() as i64)
+        sums.iter().all(|&sum| fixed(sum) == (sum * ratio).round() as i64)
     };
     let nudged =
         |by| Factor { multiplier: nearest.multiplier.saturating_add(by).max(0), ..nearest };

@@ -6,7 +6,7 @@ use tosalize_legalize::formulas::integer::{Factor, Quantized, Reader};
 
 use super::fixed_point::inverse_root;
 use super::multiplier::scaled_at_run_time;
-use super::{Encoded, Encoding, Multiplier, saturated};
+use super::{Encoded, Encoding, Multiplier};
 
 fn count(x: Val, axes: &[usize]) -> Result<usize> {
     x.builder.full(DType::Bool, &[x.count(axes.iter().copied())], false).fixed_dim(0)
@@ -45,7 +45,7 @@ pub fn product<'b>(x: Encoded<'b>, axes: &[usize], to: Encoding) -> Result<Val<'
         vec![scaled(product[0].cast(DType::I64) * factors.take(0, turn + 1).cast(DType::I64))]
     });
     let product = product.first().map_or(b.poison(), |product| scaled(product.cast(DType::I64)));
-    Ok(axes.iter().fold(saturated(product, to.dtype, to.zero_point), |x, &axis| x.unsqueeze(axis)))
+    Ok(axes.iter().fold(product.saturated(to.dtype, to.zero_point), |x, &axis| x.unsqueeze(axis)))
 }
 
 /// For 8 bits, along the last axis. The result has steps of 1/128.
@@ -56,5 +56,5 @@ pub fn l2_normalized(x: Encoded) -> Val {
         true => scaled_at_run_time(steps * 128, mantissa, exponent),
         false => scaled_at_run_time(steps, mantissa, exponent + 7),
     };
-    saturated(scaled, DType::I8, 0)
+    scaled.saturated(DType::I8, 0)
 }

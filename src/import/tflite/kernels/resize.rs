@@ -8,7 +8,7 @@ use tosalize_legalize::formulas::integer::{Factor, MultiplierWidth, bilinear_by_
 use tosalize_legalize::formulas::is_legal_resize;
 
 use super::multiplier::rescaled;
-use super::{Encoded, Multiplier, note_one_step, requantized, saturated};
+use super::{Encoded, Multiplier, note_one_step, requantized};
 
 /// For signed integers, LiteRT has this many points to a pixel.
 const GRID: i64 = 1024;
@@ -107,7 +107,7 @@ fn weighted_sums(x: Val, axes: [Sampling; 2]) -> (Val, i64) {
         false => bilinear_by_convolutions(x.into(), axes),
     };
     match native.filter(|_| is_small) {
-        Some((sums, unit)) if sums.dtype() == DType::I48 => (saturated(sums, DType::I32, 0), unit),
+        Some((sums, unit)) if sums.dtype() == DType::I48 => (sums.saturated(DType::I32, 0), unit),
         Some(native) => native,
         None => {
             let rows = blended(x, 1, axes[0], DType::I32);

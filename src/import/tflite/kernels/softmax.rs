@@ -7,7 +7,7 @@ use tosalize_legalize::formulas::integer::{Quantized, Reader, interpolate};
 
 use super::fixed_point::{LONG, logarithm, reciprocal};
 use super::tables::{evaluated, sampled};
-use super::{Encoded, Encoding, Multiplier, Precision, requantized, saturated};
+use super::{Encoded, Encoding, Multiplier, Precision, requantized};
 
 /// The integer bits of the argument of exp, and of the sum of its results.
 const ARGUMENT_BITS: i32 = 5;
@@ -31,7 +31,7 @@ fn by_distance<'b>(x: Val<'b>, entries: &[i32]) -> Val<'b> {
     let greatest = x.reduce(Reduction::Max, [x.rank() - 1]);
     let half = |arguments: Val<'b>, half: &dyn Fn(usize) -> i32| {
         let entries: Vec<_> = (0..=512).map(|index| half((index / 2).min(255))).collect();
-        interpolate(saturated(arguments, DType::I16, 0), &entries).cast(DType::I32)
+        interpolate(arguments.saturated(DType::I16, 0), &entries).cast(DType::I32)
     };
     // Negated, the upper half fits i16 even with the carry from a signed lower one.
     let lower = |distance: usize| i32::from(entries[distance] as i16);
@@ -97,7 +97,7 @@ pub fn softmax<'b>(x: Encoded<'b>, to: Encoding, beta: f32) -> Val<'b> {
     let is_short = x.q.dim(x.q.rank() - 1).below(Dim::from(2 << to.dtype.bits()));
     let inverse = if is_short { inverse } else { inverse * (shift.like(32) - shift).clamp(0, 1) };
     let shares = LONG.product(powers, inverse).shift_rounded(shift.clamp(0, 31));
-    saturated(shares, to.dtype, to.range()[0])
+    shares.saturated(to.dtype, to.range()[0])
 }
 
 fn of_16_bits(x: Encoded, beta: f32) -> Val {
@@ -107,14 +107,14 @@ fn of_16_bits(x: Encoded, beta: f32) -> Val {
     let multiplier = Multiplier::of(f64::from(x.scale()) * f64::from(beta) / (10.0 / 65535.0));
     let arguments = requantized((-below_greatest(x.q)).into(), &[multiplier], DType::I32, 0);
     let exp = table([-10.0, 0.0], libm::exp);
-    let powers = Quantized::from(interpolate(saturated(arguments + 32767, DType::I16, 0), &exp));
+    let powers = Quantized::from(interpolate((arguments + 32767).saturated(DType::I16, 0), &exp));
     let sums = row_sums(powers.widened(Reader::Reduction));
     let spare = (sums.map(Func::Clz) - 1).clamp(0, 30);
-    let fractions = saturated((sums << spare).shift_rounded(14) - (3 << 15), DType::I16, 0);
+    let fractions = ((sums << spare).shift_rounded(14) - (3 << 15)).saturated(DType::I16, 0);
     let inverses = interpolate(fractions, &table([0.0, 1.0], |x| 1.0 / (1.0 + x)));
     let products = powers.widened(Reader::FirstOperand)
         * Quantized::from(inverses).widened(Reader::SecondOperand);
-    saturated(products.shift_rounded((spare.like(30) - spare).clamp(0, 30)), DType::I16, 0)
+    products.shift_rounded((spare.like(30) - spare).clamp(0, 30)).saturated(DType::I16, 0)
 }
 
 /// For 8 bits. The result has steps of 1/16, and its greatest integer is zero.
@@ -126,5 +126,5 @@ pub fn log_softmax<'b>(x: Encoded<'b>) -> Val<'b> {
     };
     let sizes =
         by_distance(x.q, &(0..256).map(|distance| size(distance) as i32).collect::<Vec<_>>());
-    saturated((-sizes - logarithm(sums)).shift_away(27 - ARGUMENT_BITS), DType::I8, 127)
+    (-sizes - logarithm(sums)).shift_away(27 - ARGUMENT_BITS).saturated(DType::I8, 127)
 }

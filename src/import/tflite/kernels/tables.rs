@@ -1,7 +1,7 @@
 //! Functions of one quantized tensor, from their values on every integer that it can hold.
 
-use tosalize_dialects::DType;
 use tosalize_dialects::tosa::Opcode;
+use tosalize_dialects::{DType, Diagnostic};
 use tosalize_legalize::formulas::integer::{interpolate, interpolated_entry, look_up};
 use tosalize_legalize::{Builder, Val};
 
@@ -17,8 +17,11 @@ pub fn every_code(b: &Builder, dtype: DType) -> Val<'_> {
 
 /// The elements of a formula that has folded.
 pub fn evaluated(values: Val) -> Vec<i32> {
-    let values = values.constant().map(|constant| constant.tensor().ints()).unwrap_or_default();
-    values.into_iter().map(|value| value as i32).collect()
+    let Some(constant) = values.constant() else {
+        values.builder.fail(Diagnostic::internal("a table has not folded"));
+        return vec![];
+    };
+    constant.tensor().ints().into_iter().map(|value| value as i32).collect()
 }
 
 /// `values` has a result of `x`'s type for each of [`every_code`].

@@ -1,6 +1,6 @@
 //! Functions of one tensor that have a quantized form.
 
-use tosalize_dialects::{DType, Result};
+use tosalize_dialects::Result;
 use tosalize_legalize::Val;
 
 use super::super::kernels::{Encoded, Encoding, functions, softmax};
@@ -20,7 +20,10 @@ pub const RULES: &[Rule] = &[
         true => function(n, functions::gelu_by_tanh, Val::gelu_by_tanh),
         false => function(n, functions::gelu, Val::gelu),
     }),
-    one("HARD_SWISH", |n| function(of_bytes(n)?, functions::hard_swish, Val::hard_swish)),
+    one("HARD_SWISH", |n| {
+        check_not_16_bits(n)?;
+        function(n, functions::hard_swish, Val::hard_swish)
+    }),
     one("LEAKY_RELU", |n| {
         let slope = n.float("alpha", 0.0);
         function(n, |x, to| functions::leaky_relu(x, to, slope as f32), |x| x.leaky_relu(slope))
@@ -29,7 +32,8 @@ pub const RULES: &[Rule] = &[
     one("LOGISTIC", |n| function(n, functions::logistic, Val::sigmoid)),
     one("LOG_SOFTMAX", |n| {
         let last = n.x_of_rank(1)?.rank() - 1;
-        function(of_bytes(n)?, |x, _| softmax::log_softmax(x), |x| x.log_softmax(last))
+        check_not_16_bits(n)?;
+        function(n, |x, _| softmax::log_softmax(x), |x| x.log_softmax(last))
     }),
     one("PRELU", |n| match quantized_alike(n)? {
         Some((x, to)) => Ok(in_file_type(to, functions::prelu(x, need_quantized(n, 1)?, to))),
@@ -64,13 +68,10 @@ fn function<'b>(
     either(n, kernel, || float(n, 0).map(formula))
 }
 
-/// The node, unless it is on integers of more than 8 bits.
-pub fn of_bytes<'r, 'n, 'b>(n: &'r Node<'n, 'b>) -> Result<&'r Node<'n, 'b>> {
-    if n.x().dtype().is_float() || n.x().dtype().bits() == 8 {
-        Ok(n)
-    } else {
-        Err(no_kernel(n.x()))
-    }
+/// For an operator whose only quantized form has 8 bits.
+pub fn check_not_16_bits(n: &Node) -> Result<()> {
+    let dtype = n.x().dtype();
+    if dtype.is_integer() && dtype.bits() == 16 { Err(no_kernel(n.x())) } else { Ok(()) }
 }
 
 fn clamp<'b>(n: &Node<'_, 'b>, bounds: [f32; 2]) -> Result<Val<'b>> {
@@ -84,7 +85,7 @@ fn shares<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
         return Ok(float(n, 0).map(|x| if beta == 1.0 { x } else { x * beta })?.softmax(last));
     };
     let to = result_encoding(n)?;
-    if beta < 0.0 || to.dtype == DType::I32 {
+    if beta < 0.0 {
         return Err(no_kernel(n.x()));
     }
     Ok(in_file_type(to, softmax::softmax(x, to, beta as f32)))

@@ -6,7 +6,8 @@ use tosalize_legalize::formulas;
 
 use super::super::kernels::arithmetic::as_part;
 use super::operands::{
-    Activation, in_file_type, need_quantized, result_dtype, result_encoding, result_zero, scales_of,
+    check_no_activation, check_same_encoding, in_file_type, need_quantized, result_dtype,
+    result_encoding, result_zero, scales_of,
 };
 use super::{as_tensorflow, result_of};
 use crate::import::model::Scales;
@@ -65,17 +66,15 @@ pub const RULES: &[Rule] = &[
     as_tensorflow("TRANSPOSE", "Transpose"),
     as_tensorflow("UNPACK", "Unpack"),
     one("WHERE", |n| result_of(n, const { as_tensorflow("", "Where") })).note("Of a constant."),
-    as_tensorflow("ZEROS_LIKE", "ZerosLike"),
+    one("ZEROS_LIKE", |n| Ok(n.x().like(result_zero(n)?).broadcast_to(&n.x().shape()))),
 ];
 
 /// Only for u8 does LiteRT bring the parts to the result's scale.
 fn concatenation<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    ensure!(
-        Activation::of(n)? == Activation::NONE,
-        "it has a fused activation, which LiteRT refuses"
-    );
+    check_no_activation(n)?;
     let (parts, axis) = (n.inputs_from(0), n.axis("axis", 0, n.x().rank().max(1))?);
     if n.x().dtype() != DType::U8 || scales_of(n, n.record.outputs.first())?.is_none() {
+        check_same_encoding(n, (0..parts.len()).filter(|_| n.x().dtype() == DType::I8))?;
         let parts: Vec<_> = parts.into_iter().map(|part| part.with_rank(1)).collect();
         return Ok(n.builder.concat(&parts, axis));
     }
@@ -85,6 +84,7 @@ fn concatenation<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
 }
 
 fn pad<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    check_same_encoding(n, [2])?;
     Ok(match n.optional(2) {
         Some(value) => n.x().pad_with(&pairs(n, 1)?, value.reshape(&[])),
         None => n.x().pad(&pairs(n, 1)?, result_zero(n)?),

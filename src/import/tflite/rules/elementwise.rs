@@ -8,7 +8,7 @@ use tosalize_legalize::formulas::Complex;
 use super::super::kernels::{Encoded, Encoding, arithmetic};
 use super::operands::{
     activated, dequantized, encoding_of, float, in_file_type, need_quantized, plain, quantized,
-    quantized_alike, result_dtype, result_encoding, scales_of, stored, with_scales,
+    quantized_alike, result_dtype, scales_of, stored, with_scales,
 };
 use super::{as_tensorflow, result_of};
 use crate::import::node::Node;
@@ -114,7 +114,7 @@ fn quantize<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
         }));
     }
     let from = encoding_of(n, n.record.inputs.first())?.ok_or_else(|| no_scale("input"))?;
-    let to = result_encoding(n)?;
+    let to = encoding_of(n, n.record.outputs.first())?.ok_or_else(|| no_scale("result"))?;
     Ok(in_file_type(to, quantized(n, 0)?.unwrap_or(from.of(x)).converted(to)))
 }
 

@@ -360,6 +360,7 @@ fn as_applied<'b>(n: &Node<'_, 'b>, weights: Encoded<'b>) -> Encoded<'b> {
     if output.dim(1) == cells.dim(1) {
         return weights;
     }
+    n.builder.note("beside a projection, LiteRT applies only a part of the peephole weights, and so does this graph");
     let rows =
         if n.x().rank() == 2 || n.flag("time_major", false) { cells.dim(0) } else { Dim::ONE };
     let repeated = weights.q.section(0, 0, output.dim(1)).tile(&[rows]);

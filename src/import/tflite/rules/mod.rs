@@ -65,3 +65,15 @@ const fn as_tensorflow(operator: &'static str, theirs: &str) -> Rule {
 fn result_of<'b>(n: &Node<'_, 'b>, rule: Rule) -> Result<Val<'b>> {
     rule.apply(n)?[0].tensor()
 }
+
+/// The inputs that an operator changes in place. Its rule gives their new values after its results.
+pub fn changed_inputs(operator: &str, input_count: usize) -> &'static [usize] {
+    match operator {
+        "RNN" | "SVDF" | "UNIDIRECTIONAL_SEQUENCE_RNN" => &[4],
+        "BIDIRECTIONAL_SEQUENCE_RNN" => &[4, 8],
+        "LSTM" if input_count == 5 => &[1, 4],
+        "LSTM" | "UNIDIRECTIONAL_SEQUENCE_LSTM" => &[18, 19],
+        "BIDIRECTIONAL_SEQUENCE_LSTM" => &[35, 36, 37, 38],
+        _ => &[],
+    }
+}

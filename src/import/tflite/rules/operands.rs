@@ -89,13 +89,40 @@ pub fn encoding_of(n: &Node, tensor: Option<&String>) -> Result<Option<Encoding>
     else {
         bail!(Unsupported, "{name:?} has several scales, which only weights can have");
     };
+    ensure!(dtype.bits() <= 16 || dtype == DType::I32, "{name:?} is quantized to {dtype}");
     ensure!(scale > 0.0, "{name:?} has the scale {scale}");
     Ok(Some(Encoding::new(dtype, scale, zero_point)))
 }
 
+/// Of a kernel's result, which has 8 or 16 bits.
 pub fn result_encoding(n: &Node) -> Result<Encoding> {
-    let encoding = encoding_of(n, n.record.outputs.first())?;
-    encoding.ok_or_else(|| problem!(Invalid, "its result has no scale"))
+    let encoding = encoding_of(n, n.record.outputs.first())?.filter(|to| to.dtype != DType::I32);
+    encoding.ok_or_else(|| problem!(Invalid, "its result is not quantized to 8 or 16 bits"))
+}
+
+/// For an operator that passes on the integers of these inputs as they are.
+pub fn check_same_encoding(n: &Node, inputs: impl IntoIterator<Item = usize>) -> Result<()> {
+    let single = |name| Ok::<_, Diagnostic>(scales_of(n, name)?.and_then(Scales::single));
+    for index in inputs {
+        if let (Some(from), Some(to)) =
+            (single(n.record.inputs.get(index))?, single(n.record.outputs.first())?)
+        {
+            ensure!(
+                from == to,
+                "input {} and the result differ in scale or zero point, which LiteRT refuses",
+                index + 1
+            );
+        }
+    }
+    Ok(())
+}
+
+pub fn check_no_activation(n: &Node) -> Result<()> {
+    ensure!(
+        Activation::of(n)? == Activation::NONE,
+        "it has a fused activation, which LiteRT refuses"
+    );
+    Ok(())
 }
 
 pub fn result_dtype(n: &Node, index: usize) -> Result<DType> {
@@ -184,6 +211,10 @@ pub fn real_weights<'b>(n: &Node<'_, 'b>, index: usize, dtype: DType) -> Result<
     if weights.dtype() == DType::U8
         && !n.declared(&n.record.inputs[index]).is_some_and(|x| x.is_packed)
     {
+        ensure!(
+            scales.zero_points.all(|zero| zero.int() == 0),
+            "its weights of u8 have a zero point, which LiteRT ignores beside floats"
+        );
         let about_zero = |q: Val<'b>, [scale, _]: [Val<'b>; 2]| q.dequantize(scale, q.like(0));
         return Ok(with_scales(weights.cast(DType::I8), scales, about_zero).cast(dtype));
     }

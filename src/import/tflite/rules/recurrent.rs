@@ -1,10 +1,11 @@
 //! Plain recurrent layers and SVDF, and the loop that all recurrent layers share. A rule gives the
 //! new states after its results.
 
-use tosalize_dialects::{DType, Dim, Result, ensure};
+use tosalize_dialects::nn::Func;
+use tosalize_dialects::{DType, Result, ensure};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::Turn;
-use tosalize_legalize::formulas::integer::{Quantized, Reader};
+use tosalize_legalize::formulas::integer::Quantized;
 
 use super::super::kernels::Multiplier;
 use super::super::kernels::lstm::projected;
@@ -175,9 +176,8 @@ fn svdf<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
     ensure!(x.q.dtype() == DType::I8 && !to.is_unsigned, "it takes floats or i8");
     let state =
         old.with(remembered(old.q, projected((x, &filters(n, 1, &[0, 1])?, None), old.encoding)));
-    let terms = Quantized::from(state).widened(Reader::FirstOperand)
-        * Quantized::from(over_time.q).widened(Reader::SecondOperand);
+    let terms = Quantized::from(state).zip(Func::Mul, over_time.q);
     let sums = integer_bias(n, 3, x)?.map_or(by_unit(terms), |bias| by_unit(terms) + bias);
     let y = to.requantize(sums, Multiplier::of(state.scale() * over_time.scale() / to.scale));
-    Ok(vec![y, state.q.reshape(&[batch, filter_count * Dim::from(memory)]).reshape(&old.q.shape())])
+    Ok(vec![y, state.q.reshape(&old.q.shape())])
 }

@@ -5,8 +5,11 @@ use tosalize_dialects::{DType, Dim, Result, ensure};
 use tosalize_legalize::Val;
 
 use super::super::kernels::{Encoded, Encoding, reductions};
-use super::activations::of_bytes;
-use super::operands::{Activation, float, in_file_type, plain, quantized_alike, result_dtype};
+use super::activations::check_not_16_bits;
+use super::operands::{
+    check_no_activation, check_same_encoding, float, in_file_type, plain, quantized_alike,
+    result_dtype,
+};
 use super::{as_tensorflow, result_of};
 use crate::import::node::{Node, axis_in};
 use crate::import::rule::Rule;
@@ -30,8 +33,12 @@ pub const RULES: &[Rule] = &[
     one("MEAN", |n| reduce(n, Reduction::Mean, reductions::mean)),
     as_tensorflow("REDUCE_ALL", "All"),
     as_tensorflow("REDUCE_ANY", "Any"),
-    as_tensorflow("REDUCE_MAX", "Max"),
-    as_tensorflow("REDUCE_MIN", "Min"),
+    one("REDUCE_MAX", |n| {
+        check_same_encoding(n, [0]).and_then(|()| result_of(n, const { as_tensorflow("", "Max") }))
+    }),
+    one("REDUCE_MIN", |n| {
+        check_same_encoding(n, [0]).and_then(|()| result_of(n, const { as_tensorflow("", "Min") }))
+    }),
     one("REDUCE_PROD", |n| reduce(n, Reduction::Product, reductions::product)),
     one("SEGMENT_SUM", |n| {
         let count = n.numbers(1)?.into_iter().max().map_or(0, |last| last.saturating_add(1));
@@ -76,12 +83,10 @@ fn segments<'b>(n: &Node<'_, 'b>, kind: Reduction, count: Dim) -> Result<Val<'b>
 
 fn l2_normalized<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     const LEAST_LENGTH: f64 = 1e-6;
-    ensure!(
-        Activation::of(n)? == Activation::NONE,
-        "it has a fused activation, which LiteRT refuses"
-    );
+    check_no_activation(n)?;
     let last = n.x_of_rank(1)?.rank() - 1;
-    match quantized_alike(of_bytes(n)?)? {
+    check_not_16_bits(n)?;
+    match quantized_alike(n)? {
         Some((x, to)) => Ok(in_file_type(to, reductions::l2_normalized(x))),
         None => Ok(float(n, 0)?.in_f32(|x| x / (x * x).sum([last]).sqrt().max(LEAST_LENGTH))),
     }

@@ -158,6 +158,11 @@ struct Windows<'b> {
 impl<'b> Windows<'b> {
     fn of(n: &Node<'_, 'b>) -> Result<Windows<'b>> {
         let ([x, starts], vector_axis) = (n.inputs(), n.need::<usize>("index_vector_dim")?);
+        ensure!(
+            vector_axis <= starts.rank(),
+            "its index_vector_dim is not an axis of {}",
+            starts.ty()
+        );
         let starts =
             if vector_axis == starts.rank() { starts.unsqueeze(vector_axis) } else { starts };
         let last = starts.rank().saturating_sub(1);
@@ -175,7 +180,7 @@ impl<'b> Windows<'b> {
     }
 
     fn batch_rank(&self) -> usize {
-        self.starts.rank() - 1
+        self.starts.rank().saturating_sub(1)
     }
 
     /// The operand's axes, with the indexed ones first.

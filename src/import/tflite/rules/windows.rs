@@ -189,14 +189,15 @@ fn bilinear<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     if n.x().dtype().is_float() {
         return Ok(result_of(n, const { as_tensorflow("", "ResizeBilinear") })?.cast(n.x().dtype()));
     }
-    // The scale plays no part, so there need be none.
-    let encoding = Encoding::new(n.x().dtype(), 1.0, 0);
-    let x = encoding.of(Quantized::from(n.x()).signed().q);
-    let (Ok(sizes), 4, 8 | 16) = (n.numbers(1)?.try_into(), x.q.rank(), x.q.dtype().bits()) else {
+    let (Ok(sizes), 4, 8 | 16) = (n.numbers(1)?.try_into(), n.x().rank(), n.x().dtype().bits())
+    else {
         bail!(
             Invalid,
             "it needs two sizes, and an image of rank 4 that has floats or up to 16 bits"
         );
     };
+    // The scale plays no part, so there need be none.
+    let encoding = Encoding::new(n.x().dtype(), 1.0, 0);
+    let x = encoding.of(Quantized::from(n.x()).signed().q);
     Ok(in_file_type(encoding, resize::bilinear(x, sizes, points)?))
 }

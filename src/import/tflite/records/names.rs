@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use tosalize_dialects::Result;
 
-use super::file::{File, SignatureDef};
+use super::super::file::{File, SignatureDef};
 
 /// A port's name, and the position of its tensor.
 pub type Port = (String, usize);

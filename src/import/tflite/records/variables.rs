@@ -34,6 +34,10 @@ pub struct Variables {
 }
 
 impl Variables {
+    pub fn find(&self, key: &Key) -> Option<VariableId> {
+        self.ids.get(key).copied()
+    }
+
     pub fn id(&mut self, key: Key, name: impl FnOnce() -> String) -> VariableId {
         *self.ids.entry(key).or_insert_with(|| {
             self.all.push(Variable { name: name(), example: None });
@@ -63,17 +67,5 @@ impl Accesses {
         self.touched.insert(id);
         self.assigned.insert(id, name.clone());
         name
-    }
-}
-
-/// The inputs that an operator changes in place. Its rule gives their new values after its results.
-pub fn changed_inputs(operator: &str, input_count: usize) -> &'static [usize] {
-    match operator {
-        "RNN" | "SVDF" | "UNIDIRECTIONAL_SEQUENCE_RNN" => &[4],
-        "BIDIRECTIONAL_SEQUENCE_RNN" => &[4, 8],
-        "LSTM" if input_count == 5 => &[1, 4],
-        "LSTM" | "UNIDIRECTIONAL_SEQUENCE_LSTM" => &[18, 19],
-        "BIDIRECTIONAL_SEQUENCE_LSTM" => &[35, 36, 37, 38],
-        _ => &[],
     }
 }
