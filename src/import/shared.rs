@@ -68,8 +68,9 @@ pub fn transposed_filters(weights: Val, layout: Layout, groups: usize) -> Val {
     grouped.move_axis(2, 1).merge(0..2).move_axis(1, channels)
 }
 
-/// From the inputs `x`, `begin`, `end` and `strides`, with `ends` in place of the third.
-pub fn strided_slice<'b>(n: &Node<'_, 'b>, ends: Val<'b>) -> Result<Val<'b>> {
+/// From the inputs `x`, `begin`, `end` and `strides`, with `ends` in place of the third. Frameworks
+/// differ in whether `begin_mask` also `masks_indices`.
+pub fn strided_slice<'b>(n: &Node<'_, 'b>, ends: Val<'b>, masks_indices: bool) -> Result<Val<'b>> {
     let (x, steps) = (n.x(), n.numbers(3)?);
     ensure!(
         steps.len() < 64 && [1, 2].iter().all(|&input| n.input(input).len() == steps.len() as i64),
@@ -88,6 +89,9 @@ pub fn strided_slice<'b>(n: &Node<'_, 'b>, ends: Val<'b>) -> Result<Val<'b>> {
         Ok(match masks.map(|mask| mask >> index & 1 == 1) {
             [_, _, true, _, _] => SliceEntry::Ellipsis,
             [_, _, _, true, _] => SliceEntry::NewAxis,
+            [true, _, _, _, true] if masks_indices => {
+                SliceEntry::Index(n.input(1).pick(0, index).like(if step > 0 { 0 } else { -1 }))
+            }
             [_, _, _, _, true] => SliceEntry::Index(n.input(1).pick(0, index)),
             [from_first, to_last, ..] => SliceEntry::Range {
                 start: (!from_first).then(|| bound(1, index)).transpose()?,

@@ -19,6 +19,9 @@ pub struct Device {
     pub most_argmax_length: Option<usize>,
     /// The longest stride of a window that has several positions, or that has padding.
     pub most_stride: usize,
+    /// The longest side of the kernel of an average that has padding.
+    pub most_padded_average: usize,
+    pub reverses_last_axis: bool,
     /// The longest axis that is summed, transposed or convolved.
     pub most_length: usize,
     /// Whether a RESCALE with a shift for each channel may read a CONCAT.
@@ -49,6 +52,8 @@ impl Device {
         has_any_resize: true,
         most_argmax_length: None,
         most_stride: usize::MAX,
+        most_padded_average: usize::MAX,
+        reverses_last_axis: true,
         most_length: usize::MAX,
         rescales_concatenations: true,
         fuses_rescales: false,
@@ -101,6 +106,8 @@ impl Device {
         has_any_resize: false,
         most_argmax_length: Some(127),
         most_stride: 3,
+        most_padded_average: 8,
+        reverses_last_axis: false,
         most_length: 1 << 16,
         rescales_concatenations: false,
         needs_constant_weights: true,
@@ -142,6 +149,7 @@ impl Device {
             bail!(Unsupported, "{name} does not have it for {}", input.dtype);
         }
         let is_too_long = |size: &Dim| size.size().is_some_and(|size| size > self.most_length);
+        let exceeds = |name, most| op.ints(name).iter().any(|&value| value as usize > most);
         match op.code {
             _ if !self.has_bool && results.iter().any(|ty| ty.dtype == Bool) => {
                 bail!(Unsupported, "{name} has no bool")
@@ -159,10 +167,22 @@ impl Device {
                 bail!(Unsupported, "{name} needs constant weights")
             }
             Conv2d | DepthwiseConv2d | TransposeConv2d
-                if op.ints("stride").iter().any(|&stride| stride as usize > self.most_stride)
+                if exceeds("stride", self.most_stride)
                     && results[0].shape[1] * results[0].shape[2] != 1 =>
             {
                 bail!(Unsupported, "{name} has no stride over {}", self.most_stride)
+            }
+            AvgPool2d
+                if op.ints("pad").iter().any(|&pad| pad != 0)
+                    && (exceeds("kernel", self.most_padded_average)
+                        || exceeds("stride", self.most_stride)) =>
+            {
+                bail!(
+                    Unsupported,
+                    "{name} has no padding for a kernel over {} or a stride over {}",
+                    self.most_padded_average,
+                    self.most_stride
+                )
             }
             Conv2d | DepthwiseConv2d | Transpose if input.shape.iter().any(is_too_long) => {
                 bail!(Unsupported, "{name} does not have it for an axis over {}", self.most_length)

@@ -51,6 +51,7 @@ def shapes() -> Iterator[Case]:
     masks = {"end_mask": 1, "shrink_axis_mask": 2}
     yield op("STRIDED_SLICE", floats(5, 3, 2), [-2, 1], [0, 2], [-2, 1], **masks)
     yield op("STRIDED_SLICE", floats(6), [2], [3], [1], offset=True)
+    yield op("STRIDED_SLICE", floats(4, 2), [2], [3], [1], begin_mask=1, shrink_axis_mask=1)
     yield op("TILE", floats(2, 2), [2, 3])
     yield op("TRANSPOSE", floats(2, 3, 2), [1, -1, 0])
     yield op("ZEROS_LIKE", floats(2))

@@ -55,6 +55,14 @@ def cases() -> Iterator[Case]:
     yield op("DEQUANTIZE", floats(4, dtype=np.float16), to=result("f4"))
     yield op("FAKE_QUANT", floats(8), min=-1.1, max=2, num_bits=4)
     yield fourier()
+    yield softplus()
+
+
+def softplus() -> Case:
+    """Its power overflows."""
+    model = Model()
+    total = model.main.op("ADD", model.main.op("EXP", f32([-3, 1, 100])), 1.0)
+    return model.case("ADD", model.main.op("LOG", total))
 
 
 def fourier() -> Case:

@@ -149,6 +149,15 @@ def windows(rows: int) -> Iterator[Case]:
         x = activations(dtype, 1, 3, 5, rows)
         yield op("RESIZE_BILINEAR", x, [7, 3], half_pixel_centers=True)
         yield op("RESIZE_BILINEAR", activations(dtype, 1, 35, 1, rows), [2, 3])
+    # What the U55 has only in other forms.
+    for dtype in TYPES:
+        x = activations(dtype, 1, 1, 2, rows)
+        yield op("RESIZE_BILINEAR", x, [2, 3], align_corners=True)
+        yield op("REVERSE_V2", activations(dtype, 1, 2, rows, 3), [3])
+        x = activations(dtype, 1, 11, 3, rows)
+        for size, stride in [(9, 1), (4, 4)]:
+            window = {"filter_width": 2, "filter_height": size, "stride_w": 1, "stride_h": stride}
+            yield op("AVERAGE_POOL_2D", x, **window)
 
 
 def reductions(rows: int) -> Iterator[Case]:

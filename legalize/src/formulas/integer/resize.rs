@@ -38,7 +38,7 @@ impl Axis {
     /// How many outputs there are to an input, if that is a small whole number and every output
     /// lies within a pixel of its input.
     fn factor(&self) -> Option<i64> {
-        let factor = self.sampling.numerator / self.sampling.denominator;
+        let factor = self.sampling.numerator.checked_div(self.sampling.denominator)?;
         let is_near = |phase| (-1..=0).contains(&self.taps(phase).0);
         (factor * self.sampling.denominator == self.sampling.numerator
             && (1..=MOST_FACTOR).contains(&factor)

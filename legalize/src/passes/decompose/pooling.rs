@@ -37,11 +37,14 @@ pub fn rounded_average<'b>(x: Val<'b>, window: &[Span], zero_points: [i32; 2]) -
                 zero_points,
             })
         }
-        _ => x.builder.fail(problem!(
-            Unsupported,
-            "TOSA averages integers only over one or two axes, without dilation, and with fixed \
-             padding that is shorter than the kernel"
-        )),
+        _ => {
+            let open_size = (1..=window.len()).find_map(|axis| x.fixed_dim(axis).err());
+            x.builder.fail(open_size.unwrap_or(problem!(
+                Unsupported,
+                "TOSA averages integers only over one or two axes, without dilation, and with \
+                 fixed padding that is shorter than the kernel"
+            )))
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Convolutions that a device would compute in many small pieces, as plain ones.
 
 use tosalize_dialects::nn::{Nn, Span};
-use tosalize_dialects::{DType, Dim, Scalar};
+use tosalize_dialects::{DType, Dim};
 
 use super::movement;
 use crate::Val;
@@ -43,20 +43,6 @@ fn is_plain(convolution: &Convolution, window: &[Span]) -> bool {
 fn has_too_long_a_stride(x: Val, window: &[Span]) -> bool {
     window.iter().any(|span| span.stride > x.builder.target().device.most_stride)
         && window.iter().zip(1..).any(|(span, axis)| span.output(x.dim(axis)) != 1)
-}
-
-/// A device takes the long stride of a maximum only without padding.
-pub fn max_pool<'b>(op: &Nn, x: Val<'b>) -> Option<Val<'b>> {
-    let Nn::Pool { kind, layout, window, .. } = op else { return None };
-    let is_padded = window.iter().any(|span| span.before != 0 || span.after != 0);
-    (is_padded && has_too_long_a_stride(x, window)).then(|| {
-        let (mut x, mut window) = (x, window.clone());
-        for (span, axis) in window.iter_mut().zip(1..) {
-            x = x.pad_axis(axis, span.before, span.after, Scalar::lowest(x.dtype()));
-            (span.before, span.after) = (Dim::ZERO, Dim::ZERO);
-        }
-        x.pool(*kind, *layout, &window)
-    })
 }
 
 /// The first `kept` elements of each `block` along an axis.

@@ -5,10 +5,11 @@
 mod convolution;
 mod emulation;
 mod movement;
+mod pooling;
 mod rescales;
 
 use tosalize_dialects::Graph;
-use tosalize_dialects::nn::{Func, Nn, Pooling, Reduction};
+use tosalize_dialects::nn::{Func, Nn, Reduction};
 use tosalize_dialects::tosa::Device;
 
 use super::rebuild::{Site, rebuild};
@@ -29,7 +30,8 @@ fn fit<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
     }
     match op {
         Nn::Conv { .. } | Nn::ConvTranspose { .. } => convolution::faster(op, operands),
-        Nn::Pool { kind: Pooling::Max, .. } => convolution::max_pool(op, x),
+        Nn::Pool { .. } => pooling::without_padding(op, x),
+        &Nn::Reverse { axis } => movement::reverse(x, axis),
         Nn::Transpose { perm } => movement::transpose(x, perm, site.is_only_reader(0)),
         Nn::Slice { start, size, .. } => movement::slice(x, start, size),
         &Nn::Concat { axis } => movement::concat(operands, axis),

@@ -30,6 +30,11 @@ pub fn concat<'b>(parts: &[Val<'b>], axis: usize) -> Option<Val<'b>> {
     is_slow(parts[0]).then(|| fit_shapes::concat_in_three_axes(parts, axis))
 }
 
+pub fn reverse(x: Val, axis: usize) -> Option<Val> {
+    let is_lacking = axis + 1 == x.rank() && !x.builder.target().device.reverses_last_axis;
+    is_lacking.then(|| x.around(axis, |x| x.reverse(1)))
+}
+
 /// A maximum or its position. Along the channels, a device reads one element at a time, so many
 /// rows are transposed first.
 pub fn across_rows<'b>(op: &Nn, x: Val<'b>) -> Val<'b> {

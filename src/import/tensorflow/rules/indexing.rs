@@ -29,7 +29,7 @@ pub const RULES: &[Rule] = &[
         scatter(n, zeros, n.x(), n.input(1), Some(Reduction::Sum))
     }),
     one("Slice", slice),
-    one("StridedSlice", |n| strided_slice(n, n.input(2)))
+    one("StridedSlice", |n| strided_slice(n, n.input(2), false))
         .note("Only single indices may be computed at run time."),
     one("TensorScatterAdd", |n| scatter(n, n.x(), n.input(1), n.input(2), Some(Reduction::Sum))),
     one("TensorScatterMax", |n| scatter(n, n.x(), n.input(1), n.input(2), Some(Reduction::Max))),

@@ -48,8 +48,13 @@ pub fn bilinear<'b>(x: Encoded<'b>, sizes: [i64; 2], points: Points) -> Result<V
         "its sizes must be from 1 to 2^20"
     );
     let axes = [0, 1].map(|axis| points.sampling(from[axis] as i64, sizes[axis], is_unsigned));
-    if from == [1, 1] || sizes == from.map(|size| size as i64) {
-        return Ok(x.q.stretch(1, sizes[0]).stretch(2, sizes[1]));
+    if sizes == from.map(|size| size as i64) {
+        return Ok(x.q);
+    }
+    // A single row or column is only repeated.
+    let blended_sizes = [0, 1].map(|axis| if from[axis] == 1 { 1 } else { sizes[axis] });
+    if blended_sizes != sizes {
+        return Ok(bilinear(x, blended_sizes, points)?.stretch(1, sizes[0]).stretch(2, sizes[1]));
     }
     if let Some(resized) = in_one_pass(x.q, axes).filter(|_| !is_unsigned) {
         return Ok(resized);

@@ -59,7 +59,8 @@ pub const RULES: &[Rule] = &[
     as_tensorflow("SPLIT_V", "SplitV"),
     as_tensorflow("SQUEEZE", "Squeeze"),
     one("STRIDED_SLICE", |n| {
-        strided_slice(n, if n.flag("offset", false) { n.input(1) + n.input(2) } else { n.input(2) })
+        let ends = if n.flag("offset", false) { n.input(1) + n.input(2) } else { n.input(2) };
+        strided_slice(n, ends, true)
     })
     .note("Only single indices may be computed at run time."),
     as_tensorflow("TILE", "Tile"),

@@ -73,7 +73,20 @@ fn arithmetic<'b>(
         Some((a, to)) => {
             stored(n, to, kernel(Encoded::with_equal_ranks([a, need_quantized(n, 1)?]), to))
         }
-        None => activated(n, formula(n.x(), plain(n, 1)?)),
+        None => {
+            let operands = [n.x(), plain(n, 1)?];
+            activated(n, kept_finite(formula(operands[0], operands[1]), operands))
+        }
+    }
+}
+
+/// LiteRT's float arithmetic ends at the greatest finite number. A clamp after every operator would
+/// be costly, so there is one only where models rely on it: after an EXP, as in a softplus.
+fn kept_finite<'b>(y: Val<'b>, operands: [Val<'b>; 2]) -> Val<'b> {
+    let is_power = |x: &Val| x.produced_by(|op| *op == Nn::Map(Func::Exp)).is_some();
+    match y.dtype() == DType::F32 && operands.iter().any(is_power) {
+        true => y.clamp(f32::MIN, f32::MAX),
+        false => y,
     }
 }
 
