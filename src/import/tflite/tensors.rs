@@ -171,14 +171,13 @@ impl<'f> Weights<'f> {
             (BLOCKWISE, Some(details)) => Some(self.by_blocks(subgraph, tensor, details)?),
             (kind, _) => bail!(Unsupported, "its quantization is of the unknown kind {kind}"),
         };
-        let Some(Scales { scales, zero_points }) = &scales else { return Ok(None) };
         ensure!(
-            scales.all(|scale| scale.float().is_finite())
-                && zero_points.dtype().is_integer()
-                && zero_points.all(|zero| dtype.holds(zero.int())),
-            "its scale is not finite, or its zero point does not fit {dtype}"
+            scales.as_ref().is_none_or(|Scales { zero_points, .. }| {
+                zero_points.dtype().is_integer() && zero_points.all(|zero| dtype.holds(zero.int()))
+            }),
+            "its zero point does not fit {dtype}"
         );
-        Ok(Some(Scales { scales: scales.clone(), zero_points: zero_points.clone() }))
+        Ok(scales)
     }
 
     fn by_blocks(
@@ -215,6 +214,7 @@ impl<'f> Weights<'f> {
             index => read(index)?,
         };
         ensure!(scales.dtype().is_float(), "its scales are {}", scales.dtype());
+        ensure!(scales.all(|scale| scale.float().is_finite()), "its scale is not finite");
         Ok(Scales { scales, zero_points })
     }
 }
@@ -243,10 +243,13 @@ fn along_an_axis(tensor: &Tensor, table: Table) -> Result<Option<Scales>> {
         zero_points.resize(scales.len(), zero_points.first().copied().unwrap_or(0));
     }
     ensure!(zero_points.len() == scales.len(), "its scales and zero points differ in number");
-    Ok(Some(Scales {
-        scales: Dense::from_vec(DType::F32, &shape, scales).into(),
-        zero_points: Dense::from_vec(DType::I64, &shape, zero_points).into(),
-    }))
+    ensure!(scales.iter().all(|scale| scale.is_finite()), "its scale is not finite");
+    // Most are all alike, and are then checked and compared as one.
+    let zero_points = match zero_points.iter().all(|&zero| zero == zero_points[0]) {
+        true => Constant::splat(DType::I64, &shape, zero_points[0].into()),
+        false => Dense::from_vec(DType::I64, &shape, zero_points).into(),
+    };
+    Ok(Some(Scales { scales: Dense::from_vec(DType::F32, &shape, scales).into(), zero_points }))
 }
 
 /// The lowest bits of a byte come first.

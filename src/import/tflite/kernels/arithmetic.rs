@@ -67,17 +67,47 @@ impl Alignment {
         [0, 1, -1, 4, -4, 16, -16, 64, -64].map(nudged).into()
     }
 
-    /// The result for each pair of i8, with the second operand times `sign`.
-    fn results(self, operands: [Encoded; 2], sign: i64, to: Encoding) -> impl Iterator<Item = i64> {
-        let [left, right] = [0, 1].map(|side| {
-            let zero_point = operands[side].encoding.zero_point;
-            let aligned = |code: i32| self.operands[side].times((code - zero_point) << self.shift);
-            std::array::from_fn::<_, 256, _>(|index| aligned(index as i32 - 128))
-        });
-        let result = move |sum: i64| {
-            (self.result.times(sum as i32) + i64::from(to.zero_point)).clamp(-128, 127)
+    /// What each code of each i8 operand adds to the sum, with the second operand times `sign`.
+    fn terms(self, operands: [Encoded; 2], sign: i64) -> [[i64; 256]; 2] {
+        [(0, 1), (1, sign)].map(|(side, sign)| {
+            let least = -128 - operands[side].encoding.zero_point;
+            let aligned = |steps: i32| self.operands[side].times(steps << self.shift);
+            std::array::from_fn(|index| sign * aligned(least + index as i32))
+        })
+    }
+
+    /// Whether both give one result for each pair of i8. Before they round, they are within a small
+    /// margin of each other, so only the pairs that are that near to a tie are tried.
+    fn agrees_with(
+        self,
+        other: Alignment,
+        operands: [Encoded; 2],
+        sign: i64,
+        to: Encoding,
+    ) -> bool {
+        let (own, others) = (self.terms(operands, sign), other.terms(operands, sign));
+        let steps = |form: Alignment, term: i64| term as f64 * form.result.real();
+        let distance = |side: usize| {
+            let pairs = own[side].iter().zip(&others[side]);
+            pairs.map(|(&a, &b)| (steps(self, a) - steps(other, b)).abs()).fold(0.0, f64::max)
         };
-        left.into_iter().flat_map(move |a| right.into_iter().map(move |b| result(a + sign * b)))
+        let first_rounding = |form: Alignment| 2f64.powi(form.result.exponent - 1);
+        let margin =
+            distance(0) + distance(1) + first_rounding(self) + first_rounding(other) + 1e-8;
+        // In 2^−32 of a step, so that whole steps wrap away.
+        let fraction = |steps: f64| ((steps - steps.floor()) * 2f64.powi(32)) as u32;
+        let band = (2.0 * margin * 2f64.powi(32)) as u32;
+        let columns = own[1].map(|term| fraction(steps(self, term)));
+        let code = |form: Alignment, sum: i64| {
+            (form.result.times(sum as i32) + i64::from(to.zero_point)).clamp(-128, 127)
+        };
+        (0..256).all(|row| {
+            let start = fraction(steps(self, own[0][row]) + 0.5 + margin);
+            (0..256).filter(|&column| start.wrapping_add(columns[column]) <= band).all(|column| {
+                code(self, own[0][row] + own[1][column])
+                    == code(other, others[0][row] + others[1][column])
+            })
+        })
     }
 }
 
@@ -85,9 +115,9 @@ impl Alignment {
 pub fn sum<'b>(func: Func, operands: [Encoded<'b>; 2], to: Encoding) -> Val<'b> {
     let (literal, scale) = Alignment::of(operands, if to.dtype == DType::I8 { 20 } else { 15 });
     let literal = Alignment { result: Multiplier::of(scale / f64::from(to.scale)), ..literal };
-    let results =
-        |form: Alignment| form.results(operands, if func == Func::Add { 1 } else { -1 }, to);
-    let is_exact = |form: &Alignment| to.dtype == DType::I8 && results(*form).eq(results(literal));
+    let sign = if func == Func::Add { 1 } else { -1 };
+    let is_exact =
+        |form: &Alignment| to.dtype == DType::I8 && form.agrees_with(literal, operands, sign, to);
     let form = literal.shorter_forms().into_iter().find(is_exact).unwrap_or(literal);
     let [a, b] = form.aligned(operands);
     to.requantize(a.zip(func, b), form.result)

@@ -51,12 +51,17 @@ impl Multiplier {
         Factor { multiplier: multiplier.saturating_add(1 << 15) >> 16, shift: shift - 16 }
     }
 
+    pub fn real(self) -> f64 {
+        let Factor { multiplier, shift } = self.factor();
+        libm::ldexp(multiplier.into(), -shift)
+    }
+
     /// The product, for one number.
     pub fn times(self, x: i32) -> i64 {
         let Factor { multiplier, shift } = self.factor();
-        let (product, shift) = (i128::from(x) * i128::from(multiplier), shift.max(1));
+        let (product, shift) = (i64::from(x) * i64::from(multiplier), shift.max(1));
         let second = if shift <= 31 { 0 } else { product.signum() << 30 };
-        ((product + second + (1 << (shift - 1))) >> shift) as i64
+        (product + second + (1 << (shift - 1))) >> shift
     }
 
     /// The product in i32, which must hold it. The multiplier may be negative.
