@@ -22,7 +22,7 @@
 //! ```
 //!
 //! What these pages show keeps working in later releases. Items that they hide, and the crates
-//! `tosalize-dialects`, `tosalize-interp` and `tosalize-legalize`, may change in any.
+//! whose names start with `tosalize-`, may change in any.
 #![deny(unsafe_code)]
 #![warn(missing_docs)]
 
@@ -42,6 +42,7 @@ pub use api::graph::Graph;
 pub use api::model::Model;
 pub use api::options::{IoLayout, Npu, Options, Target};
 pub use api::port::{Port, Quantization, Size};
+pub use api::quantize::{Activations, Calibration, Quantize};
 pub use api::report::VerifyReport;
 pub use api::run::{RunOptions, Runner, TimedStep};
 #[doc(hidden)]

@@ -66,6 +66,7 @@ mod tests {
             channels_last: ChannelsLast::None,
             quantized_io: false,
             has_exact_integers: false,
+            is_calibrated: false,
             target: Target::DEFAULT,
         };
         let graph = |inputs: &str, outputs: &str| {

@@ -27,6 +27,9 @@ pub struct Settings {
     /// Whether the source defines its integers bit for bit. Floats between them then become
     /// integers with another rounding only where the user wants integers throughout.
     pub has_exact_integers: bool,
+    /// Whether the quantizer made the graph. It measures the error, so integers are taken even
+    /// where the bound on their error is loose.
+    pub is_calibrated: bool,
     pub target: Target,
 }
 

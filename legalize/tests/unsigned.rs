@@ -11,6 +11,7 @@ const OPTIMIZED: Settings = Settings {
     channels_last: ChannelsLast::None,
     quantized_io: false,
     has_exact_integers: false,
+    is_calibrated: false,
     target: Target::DEFAULT,
 };
 

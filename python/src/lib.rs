@@ -3,6 +3,7 @@
 
 mod values;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
@@ -12,8 +13,8 @@ use tosalize::{CheckOptions, Format, Runner};
 
 use values::{Arrays, Execution, Port, Results, Settings, Source, raised};
 
-/// The largest error in each output, and the notes.
-type Checked = (Vec<(String, f64)>, Vec<String>);
+/// Each output's largest error and its ratio of signal to noise, and the notes.
+type Checked = (Vec<(String, f64, Option<f64>)>, Vec<String>);
 
 #[pyclass(frozen, module = "tosalize._native")]
 struct Graph {
@@ -38,6 +39,14 @@ impl Graph {
 
     fn assumptions(&self) -> Vec<String> {
         self.graph.assumptions()
+    }
+
+    fn signal_to_noise(&self) -> BTreeMap<String, f64> {
+        self.graph.signal_to_noise()
+    }
+
+    fn quantization_report(&self) -> Option<String> {
+        self.graph.quantization_report()
     }
 
     fn save(&self, py: Python, path: PathBuf) -> PyResult<()> {
@@ -98,15 +107,16 @@ fn check(
     inputs: Arrays,
     expected: Option<Arrays>,
     seed: u64,
-    tolerances: (Option<f64>, Option<f64>),
+    tolerances: (Option<f64>, Option<f64>, Option<f64>),
 ) -> PyResult<Checked> {
     let (options, mut check) = (settings.options()?, CheckOptions::default());
     check.inputs = values::tensors(inputs)?;
     check.expected = expected.map(values::tensors).transpose()?;
-    (check.seed, (check.rtol, check.atol)) = (seed, tolerances);
+    (check.seed, (check.rtol, check.atol, check.min_snr)) = (seed, tolerances);
     let report =
         py.detach(|| tosalize::check(source.model()?, &options, &check)).map_err(raised)?;
-    let errors = report.outputs.into_iter().map(|each| (each.output, each.max_error));
+    let errors =
+        report.outputs.into_iter().map(|each| (each.output, each.max_error, each.signal_to_noise));
     Ok((errors.collect(), report.notes))
 }
 

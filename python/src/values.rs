@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::PyByteArray;
+use pyo3::types::{PyByteArray, PyIterator};
+use tosalize::{Activations, Calibration, Quantize};
 use tosalize::{DType, Error, IoLayout, Level, Model, Options, Problem, RunOptions, Target};
 use tosalize::{ErrorKind, Feature, Npu, Surface, Tensor, Tensors};
 
@@ -40,12 +42,22 @@ pub struct Settings {
     signature: Option<String>,
     dynamic: bool,
     quantized_io: bool,
+    quantize: Option<String>,
+    calibration: Option<Samples>,
+    feedback: BTreeMap<String, String>,
     optimize: bool,
     io_layout: String,
     profiles: Vec<String>,
     extensions: Option<Vec<String>>,
     level: String,
     target: Option<String>,
+}
+
+#[derive(FromPyObject)]
+enum Samples {
+    Path(PathBuf),
+    /// It gives [`Arrays`].
+    Iterator(Py<PyIterator>),
 }
 
 /// Whether to use the reference kernels, and the number of threads.
@@ -62,12 +74,47 @@ impl Source {
     }
 }
 
+impl Samples {
+    fn calibration(self) -> Calibration {
+        let samples = match self {
+            Samples::Path(path) => return Calibration::from_path(path),
+            Samples::Iterator(samples) => Arc::new(samples),
+        };
+        Calibration::from_fn(move || {
+            let samples = Arc::clone(&samples);
+            let next = move |py: Python| {
+                let sample = samples.bind(py).clone().next()?;
+                Some(sample.and_then(|arrays| tensors(arrays.extract()?)).map_err(Into::into))
+            };
+            std::iter::from_fn(move || Python::attach(&next))
+        })
+    }
+}
+
 impl Settings {
     pub fn options(self) -> PyResult<Options> {
         let mut options = Options::default();
         (options.dims, options.shapes) = (self.dims, self.shapes);
         (options.bind, options.outputs) = (tensors(self.bind)?, self.outputs);
         options.quantized_io = self.quantized_io;
+        options.quantize = match (self.quantize.as_deref(), self.calibration) {
+            (None, None) if self.feedback.is_empty() => None,
+            (Some(name), Some(samples)) => {
+                let activations = match name {
+                    "int8" => Activations::Int8,
+                    "int16" => Activations::Int16,
+                    other => return Err(unknown("quantize", other)),
+                };
+                let mut quantize = Quantize::new(activations, samples.calibration());
+                quantize.feedback = self.feedback;
+                Some(quantize)
+            }
+            _ => {
+                return Err(PyValueError::new_err(
+                    "quantization needs both quantize= and calibration=",
+                ));
+            }
+        };
         (options.weights, options.dynamic) = (self.weights, self.dynamic);
         (options.optimize, options.signature) = (self.optimize, self.signature);
         options.io_layout = match self.io_layout.as_str() {

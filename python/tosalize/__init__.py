@@ -7,8 +7,9 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypedDict, Unpack, runtime_checkable
 
 from numpy.typing import NDArray
@@ -74,6 +75,9 @@ class Options(TypedDict, total=False):
     optimize: bool
     io_layout: Literal["source", "nhwc", "channels-last"]
     quantized_io: bool
+    quantize: Literal["int8", "int16"] | None
+    calibration: _Path | Arrays | Iterable[Arrays] | None
+    feedback: Mapping[str, str]
     profiles: Sequence[str]
     extensions: Sequence[str]
     level: Literal["8k", "none"]
@@ -107,6 +111,8 @@ class CheckReport:
     max_errors: dict[str, float]
     """The largest absolute difference in each output."""
     notes: list[str]
+    signal_to_noise: dict[str, float] = field(default_factory=dict)
+    """With `quantize`, each float output's ratio in decibels."""
 
 
 class Graph:
@@ -134,6 +140,15 @@ class Graph:
     def assumptions(self) -> list[str]:
         """What a dynamic graph needs of its sizes. A run checks each one."""
         return self._native.assumptions()
+
+    @property
+    def signal_to_noise(self) -> dict[str, float]:
+        """With `quantize`, each float output's ratio in decibels, on the first few samples."""
+        return self._native.signal_to_noise()
+
+    def quantization_report(self) -> str | None:
+        """With `quantize`, one HTML page that shows where the error arises."""
+        return self._native.quantization_report()
 
     def save(self, path: _Path) -> None:
         """Writes a .tosa, .json, .mlir, .txt or .dot file, whole or not at all."""
@@ -182,7 +197,8 @@ def legalize(model: _Model, **options: Unpack[Options]) -> Graph:
 
     `model` is a path, the bytes of a file, or an onnx.ModelProto. A refusal raises `Error`.
     """
-    return Graph(_native.legalize(_source(model), _settings(options)))
+    with _calibration(options) as samples:
+        return Graph(_native.legalize(_source(model), _settings(options, samples)))
 
 
 def check(
@@ -193,16 +209,52 @@ def check(
     seed: int = 0,
     rtol: float | None = None,
     atol: float | None = None,
+    min_snr: float | None = None,
     **options: Unpack[Options],
 ) -> CheckReport:
     """Compares the legalized model with `expected`, or else with tract-onnx.
 
     Without `inputs` and `expected`, valid inputs are made up from `seed`. A difference raises
     `MismatchError`, which names the first source node that diverges.
+
+    With `quantize`, the inputs are samples as for `calibration`, and each output's ratio of signal
+    to noise against the float model must reach `min_snr` decibels, or 20.
     """
     arrays = packed(inputs or {}), None if expected is None else packed(expected)
-    errors, notes = _native.check(_source(model), _settings(options), *arrays, seed, (rtol, atol))
-    return CheckReport(dict(errors), notes)
+    with _calibration(options) as samples:
+        settings, limits = _settings(options, samples), (rtol, atol, min_snr)
+        outputs, notes = _native.check(_source(model), settings, *arrays, seed, limits)
+    ratios = {name: ratio for name, _, ratio in outputs if ratio is not None}
+    return CheckReport({name: error for name, error, _ in outputs}, notes, ratios)
+
+
+@contextmanager
+def _calibration(options: Options) -> Iterator[object]:
+    """A path, or packed samples. What the caller's iterable raises comes out as itself."""
+    given, raised = options.get("calibration"), list[BaseException]()
+
+    def each(samples: Iterable[Arrays]) -> Iterator[object]:
+        try:
+            for sample in samples:
+                if not isinstance(sample, Mapping):
+                    kind = type(sample).__name__
+                    raise TypeError(
+                        f"a calibration sample is a {kind}, not a dict of arrays by name"
+                    )
+                yield packed(sample)
+        except (Exception, KeyboardInterrupt) as error:
+            raised.append(error)
+            raise
+
+    try:
+        if given is None or isinstance(given, str | os.PathLike):
+            yield given
+        else:
+            yield each([given] if isinstance(given, Mapping) else given)
+    except Error:
+        if raised:
+            raise raised[0] from None
+        raise
 
 
 def _port(
@@ -220,7 +272,7 @@ def _source(model: _Model) -> bytes | str:
     return model.SerializeToString() if isinstance(model, _Message) else os.fspath(model)
 
 
-def _settings(options: Options) -> dict[str, object]:
+def _settings(options: Options, calibration: object) -> dict[str, object]:
     if unknown := sorted(options.keys() - Options.__optional_keys__):
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
     return {
@@ -234,6 +286,9 @@ def _settings(options: Options) -> dict[str, object]:
         "optimize": options.get("optimize", True),
         "io_layout": options.get("io_layout", "source"),
         "quantized_io": options.get("quantized_io", False),
+        "quantize": options.get("quantize"),
+        "calibration": calibration,
+        "feedback": dict(options.get("feedback", {})),
         "profiles": options.get("profiles", []),
         "extensions": options.get("extensions"),
         "target": options.get("target"),

@@ -11,10 +11,12 @@ use tosalize_dialects::tosa::{Target as TosaTarget, sizes};
 use tosalize_dialects::verify::verify_tosa;
 use tosalize_dialects::{Graph as Ir, Note, Op, Origin, Result, abridged, problem};
 use tosalize_legalize::passes;
+use tosalize_quantize::Accuracy;
 
 use crate::api::boundary::SourceTypes;
 use crate::api::c_header::{self, Golden};
 use crate::formats::{self, FileVersion};
+use crate::inspect::accuracy_page;
 use crate::io::files;
 use crate::io::files::FilesRead;
 use crate::{
@@ -39,6 +41,7 @@ pub struct Graph {
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     notes: Vec<String>,
+    pub(crate) accuracy: Option<Arc<Accuracy>>,
 }
 
 impl Graph {
@@ -55,6 +58,19 @@ impl Graph {
     /// What a user of the TOSA graph should know, such as that 64-bit inputs became 32-bit.
     pub fn notes(&self) -> &[String] {
         &self.notes
+    }
+
+    /// With [`Options::quantize`], each float output's ratio of signal to noise against the float
+    /// model, in decibels. It is measured on the first few calibration samples.
+    pub fn signal_to_noise(&self) -> BTreeMap<String, f64> {
+        let outputs = self.accuracy.iter().flat_map(|accuracy| &accuracy.outputs);
+        outputs.map(|output| (output.name.clone(), output.signal_to_noise)).collect()
+    }
+
+    /// With [`Options::quantize`], one HTML page that shows where the error arises.
+    pub fn quantization_report(&self) -> Option<String> {
+        let title = self.path.file_name().unwrap_or_default().to_string_lossy();
+        self.accuracy.as_ref().map(|accuracy| accuracy_page::page(&title, accuracy))
     }
 
     /// Whether some sizes follow from the inputs of each run. Files then declare the 1.1 draft.
@@ -190,6 +206,7 @@ impl Graph {
                 .into_iter()
                 .chain(grouped_notes(&ir.notes))
                 .collect(),
+            accuracy: None,
             ir,
             inputs,
             outputs,

@@ -8,6 +8,7 @@ pub mod graph;
 pub mod model;
 pub mod options;
 pub mod port;
+pub mod quantize;
 pub mod report;
 pub mod run;
 pub mod surface;

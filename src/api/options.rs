@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use tosalize_dialects::nn::ChannelsLast;
 use tosalize_dialects::tosa::{self, Device, Feature, Level};
 
-use crate::Tensors;
+use crate::api::quantize::Progress;
 use crate::import::{CustomRules, FrontEnd, ImportOptions};
+use crate::{Quantize, Tensors};
 
 /// How to legalize a model. Start from `Options::default()` and set fields.
 #[derive(Clone, Debug)]
@@ -42,6 +43,9 @@ pub struct Options {
     /// Whether a quantized model takes and returns its integers, without the first quantization and
     /// the last dequantization. [`Port::quantization`](crate::Port::quantization) tells what they mean.
     pub quantized_io: bool,
+    /// Makes an integer model of a float one, or of what another quantizer left in float.
+    pub quantize: Option<Quantize>,
+    pub(crate) progress: Progress,
     /// What the graph may use. A graph that needs more is refused.
     pub target: Target,
     /// A folder in which to save the graph after each pass, in the text form.
@@ -64,6 +68,8 @@ impl Default for Options {
             optimize: true,
             io_layout: IoLayout::Source,
             quantized_io: false,
+            quantize: None,
+            progress: Progress::default(),
             target: Target::default(),
             dump_passes: None,
             rules: CustomRules::default(),

@@ -1,6 +1,7 @@
 //! Compares a legalized graph with an opinion that owes nothing to tosalize.
 
 mod divergence;
+mod quantized;
 pub mod sample;
 mod tolerance;
 #[cfg(feature = "tract")]
@@ -40,6 +41,10 @@ pub struct CheckOptions {
     pub rtol: Option<f64>,
     /// The error allowed on top of that. The default also suits each output's magnitude.
     pub atol: Option<f64>,
+    /// With [`Options::quantize`], the least ratio of signal to noise, in decibels. The default is
+    /// 20. `inputs` and `expected` then have the form of calibration samples, and without `expected`
+    /// the float model gives the signal.
+    pub min_snr: Option<f64>,
     /// How to run the graph.
     pub run: RunOptions,
 }
@@ -62,6 +67,8 @@ pub struct Agreement {
     pub output: String,
     /// The largest absolute difference of any element.
     pub max_error: f64,
+    /// In decibels, with [`Options::quantize`].
+    pub signal_to_noise: Option<f64>,
 }
 
 /// Legalizes a model, runs the result, and compares each output with an independent value.
@@ -83,6 +90,17 @@ pub fn check(
         )));
     }
     let model = model.into();
+    if check.min_snr.is_some_and(|least| least.is_nan() || options.quantize.is_none()) {
+        let problem = problem!(
+            Argument,
+            "it must be a number, and applies only to a model that is being quantized"
+        );
+        return Err(Error::one(problem.in_setting(Setting::MinSnr)));
+    }
+    if let Some(quantize) = &options.quantize {
+        let report = quantized::check(&model, options, quantize, check);
+        return report.map_err(|problems| Error::new(problems).in_file(&model.path));
+    }
     let mut options = options.clone();
     options.sample(&check.inputs);
     let lower = |imported: Imported, options: &Options| imported.legalized(&model, options);
@@ -130,7 +148,9 @@ impl Subject<'_> {
                 ])
             })?;
             match tolerance.compare(&output, &found[&output].0, &wanted.0) {
-                Ok(max_error) => agreements.push(Agreement { output, max_error }),
+                Ok(max_error) => {
+                    agreements.push(Agreement { output, max_error, signal_to_noise: None })
+                }
                 Err(problem) => {
                     problems.push(problem.about(format_args!("output {output:?}")));
                     differing.push(output);

@@ -5,7 +5,8 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use crate::{
-    Feature, Format, Graph, IoLayout, Level, Npu, Options, RunOptions, Target, Tensor, Tensors,
+    Activations, Calibration, Feature, Format, Graph, IoLayout, Level, Npu, Options, Quantize,
+    RunOptions, Target, Tensor, Tensors,
 };
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -54,7 +55,32 @@ pub struct ModelArgs {
     #[arg(long, value_name = "DIR", help_heading = "Model")]
     dump_passes: Option<PathBuf>,
     #[command(flatten)]
+    quantize: QuantizeArgs,
+    #[command(flatten)]
     target: TargetArgs,
+}
+
+#[derive(Args)]
+struct QuantizeArgs {
+    /// Make an integer model of a float one, with 8-bit weights and these activations
+    #[arg(long, value_name = "TYPE", requires = "calibration", help_heading = "Quantization")]
+    #[arg(value_parser = one_of([("int8", Activations::Int8), ("int16", Activations::Int16)]))]
+    quantize: Option<Activations>,
+    /// Real inputs: an .npz whose arrays count the samples first, or a folder of .npz or .npy files
+    #[arg(long, value_name = "SAMPLES", requires = "quantize", help_heading = "Quantization")]
+    calibration: Option<PathBuf>,
+    /// Give an output the scale of the input that it will be fed back to
+    #[arg(long, value_name = "OUTPUT=INPUT", requires = "quantize", value_parser = two_names)]
+    #[arg(help_heading = "Quantization")]
+    feedback: Vec<(String, String)>,
+}
+
+impl QuantizeArgs {
+    fn quantize(&self) -> Result<Option<Quantize>, Failure> {
+        let feedback = once_each("--feedback", &self.feedback)?;
+        let given = self.quantize.zip(self.calibration.as_ref().map(Calibration::from_path));
+        Ok(given.map(|(activations, calibration)| Quantize { activations, calibration, feedback }))
+    }
 }
 
 #[derive(Args)]
@@ -105,6 +131,7 @@ impl ModelArgs {
             optimize: !self.no_optimize,
             io_layout: self.io_layout,
             quantized_io: self.quantized_io,
+            quantize: self.quantize.quantize()?,
             target: self.target.target(),
             dump_passes: self.dump_passes.clone(),
             ..Options::default()
@@ -115,7 +142,9 @@ impl ModelArgs {
 
     pub fn legalize(&self, inputs: &Tensors, console: &Console) -> Result<Graph, Failure> {
         let options = self.options(inputs)?;
-        let graph = console.working("legalizing", || crate::legalize(&self.model, &options))?;
+        let graph = console.reporting("legalizing", |progress| {
+            crate::legalize(&self.model, &Options { progress, ..options })
+        })?;
         graph.notes().iter().for_each(|note| console.note(note));
         Ok(graph)
     }
@@ -236,6 +265,11 @@ fn feature(profiles: bool) -> impl Fn(&str) -> Result<Feature, String> + Clone {
 fn dim(text: &str) -> Result<(String, usize), String> {
     let (name, value) = text.rsplit_once('=').ok_or("write it as NAME=N")?;
     Ok((name.into(), size(value)?))
+}
+
+fn two_names(text: &str) -> Result<(String, String), &'static str> {
+    let (output, input) = text.split_once('=').ok_or("write it as OUTPUT=INPUT")?;
+    Ok((output.into(), input.into()))
 }
 
 fn shape(text: &str) -> Result<(String, Vec<usize>), String> {

@@ -8,12 +8,13 @@ use super::Failure;
 use super::args::{ExecutionArgs, ModelArgs, load_archive};
 use super::console::{Console, counted};
 use crate::check::TRACT_THREAD;
-use crate::{Agreement, CheckOptions, CheckReport, Tensors};
+use crate::{Agreement, CheckOptions, CheckReport, Options, Tensors};
 
 const EXAMPLES: &str = "\
 Examples:
   tosalize check model.onnx --dim batch=1
-  tosalize check model.onnx --inputs inputs.npz --expected outputs.npz";
+  tosalize check model.onnx --inputs inputs.npz --expected outputs.npz
+  tosalize check model.onnx --quantize int8 --calibration samples.npz --inputs others.npz";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -30,6 +31,9 @@ pub struct Arguments {
     /// The error allowed on top of that [default: by type and magnitude]
     #[arg(long, value_name = "X", value_parser = tolerance)]
     atol: Option<f64>,
+    /// With --quantize, the least signal-to-noise ratio of an output, in dB [default: 20]
+    #[arg(long, value_name = "DB", requires = "quantize", allow_negative_numbers = true)]
+    min_snr: Option<f64>,
     #[command(flatten)]
     execution: ExecutionArgs,
     #[command(flatten)]
@@ -43,17 +47,21 @@ pub fn check(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
         seed: args.seed,
         rtol: args.rtol,
         atol: args.atol,
+        min_snr: args.min_snr,
         run: args.execution.options(),
     };
     let options = args.model.options(&Tensors::new())?;
     silence_tract();
-    let CheckReport { outputs: agreements, notes } =
-        out.working("checking", || crate::check(&args.model.model, &options, &check))?;
+    let CheckReport { outputs: agreements, notes } = out.reporting("checking", |progress| {
+        crate::check(&args.model.model, &Options { progress, ..options.clone() }, &check)
+    })?;
     notes.iter().for_each(|note| out.note(note));
-    for Agreement { output, max_error } in &agreements {
-        writeln!(out, "{output:?}: largest error {max_error:.2e}")?;
+    for Agreement { output, max_error, signal_to_noise } in &agreements {
+        let ratio = signal_to_noise.map(|decibels| format!(", signal to noise {decibels:.2} dB"));
+        writeln!(out, "{output:?}: largest error {max_error:.2e}{}", ratio.unwrap_or_default())?;
     }
-    let witness = args.expected.as_ref().map_or("tract-onnx".into(), |path| path.to_string_lossy());
+    let engine = if options.quantize.is_some() { "the float model" } else { "tract-onnx" };
+    let witness = args.expected.as_ref().map_or(engine.into(), |path| path.to_string_lossy());
     let outputs = counted(agreements.len(), "output");
     out.done("checked", format_args!("{outputs} against {witness}: no mismatch"));
     Ok(())

@@ -2,10 +2,13 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::api::quantize::Progress;
 
 /// Results are written to it. Everything else goes through its methods, to standard error.
 pub struct Console {
@@ -42,6 +45,11 @@ impl Console {
 
     /// Shows a spinner and the elapsed time while `work` runs, if standard error is a terminal.
     pub fn working<T>(&self, activity: &'static str, work: impl FnOnce() -> T) -> T {
+        self.reporting(activity, |_| work())
+    }
+
+    /// As [`Console::working`], for work that tells what it is doing.
+    pub fn reporting<T>(&self, activity: &'static str, work: impl FnOnce(Progress) -> T) -> T {
         let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
         if !self.is_quiet && !spinner.is_hidden() {
             let style = ProgressStyle::with_template("{spinner} {msg} ({elapsed})");
@@ -49,7 +57,13 @@ impl Console {
             spinner.set_message(activity);
             spinner.enable_steady_tick(Duration::from_millis(120));
         }
-        work()
+        let shown = (!self.is_quiet).then(|| spinner.downgrade());
+        work(Progress(Arc::new(move |message| {
+            shown
+                .iter()
+                .filter_map(|spinner| spinner.upgrade())
+                .for_each(|spinner| spinner.set_message(message.clone()));
+        })))
     }
 
     fn watch<T>(&mut self, result: io::Result<T>) -> io::Result<T> {

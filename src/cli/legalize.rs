@@ -14,6 +14,7 @@ const EXAMPLES: &str = "\
 Examples:
   tosalize legalize model.onnx --dim batch=1 -o model.tosa
   tosalize legalize model.onnx --shape image=1x3x224x224 --io-layout nhwc -o model.mlir
+  tosalize legalize model.onnx --quantize int8 --calibration samples.npz -o model.tosa
   tosalize legalize quantized.onnx --target ethos-u55 -o model.tosa --c-header model.h
   tosalize legalize model.onnx --dynamic -o model.tosa
   tosalize legalize model.tosa -o model.json";
@@ -33,6 +34,9 @@ pub struct Arguments {
     /// Put these inputs into the header, with the graph's outputs on them
     #[arg(long, value_name = "X.npz", requires = "c_header")]
     inputs: Option<PathBuf>,
+    /// Also write a page that shows where the error of --quantize arises
+    #[arg(long, value_name = "FILE.html", requires = "quantize")]
+    report: Option<PathBuf>,
     #[command(flatten)]
     model: ModelArgs,
 }
@@ -47,14 +51,22 @@ pub fn legalize(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
     let format = format(args).map_err(|message| Failure::Usage(message.into()))?;
     let (made, files_read) = files::noting_reads(|| graph_and_header(args, out));
     let (graph, header) = made?;
-    if let Some(path) = &args.c_header {
+    let texts = [
+        ("--c-header", &args.c_header, header),
+        ("--report", &args.report, args.report.as_ref().and_then(|_| graph.quantization_report())),
+    ];
+    let texts: Vec<_> = texts
+        .into_iter()
+        .filter_map(|(flag, path, text)| Some((flag, path.as_deref()?, text?)))
+        .collect();
+    let mut taken = Vec::from_iter(args.file().map(|path| ("-o", std::path::absolute(path).ok())));
+    for &(flag, path, _) in &texts {
         args::refuse_to_replace(path, &files_read)?;
-        if args
-            .file()
-            .is_some_and(|file| std::path::absolute(file).ok() == std::path::absolute(path).ok())
-        {
-            return Err(Failure::Usage("-o and --c-header name the same file".into()));
+        let path = std::path::absolute(path).ok();
+        if let Some((other, _)) = taken.iter().find(|(_, other)| *other == path) {
+            return Err(Failure::Usage(format!("{other} and {flag} name the same file")));
         }
+        taken.push((flag, path));
     }
     match args.file() {
         Some(path) => {
@@ -72,10 +84,23 @@ pub fn legalize(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
             .write(&mut *out, format)
             .map_err(|error| error.or_in_file(Path::new("standard output")))?,
     }
-    if let Some((path, header)) = args.c_header.as_ref().zip(header) {
-        files::write_whole(path, |file| Ok(file.write_all(header.as_bytes())?))
+    for (_, path, text) in texts {
+        files::write_whole(path, |file| Ok(file.write_all(text.as_bytes())?))
             .map_err(|problem| Error::one(problem).in_file(path))?;
         out.done("wrote", path.display());
+    }
+    if let Some(accuracy) = graph.accuracy.as_ref().filter(|accuracy| !accuracy.outputs.is_empty())
+    {
+        let ratios = accuracy
+            .outputs
+            .iter()
+            .map(|each| format!("{:.1} dB in {:?}", each.signal_to_noise, each.name));
+        let (ratios, samples) =
+            (ratios.collect::<Vec<_>>().join(", "), counted(accuracy.samples, "sample"));
+        out.done(
+            "quantized",
+            format_args!("with a signal-to-noise ratio of {ratios}, on {samples}"),
+        );
     }
     // The process is about to end, which frees it faster.
     std::mem::forget(graph);

@@ -1,6 +1,8 @@
 //! From a file to a verified TOSA graph.
 
 pub mod detect;
+pub mod quantize;
+pub mod samples;
 
 use std::fs;
 
@@ -31,8 +33,16 @@ use crate::{Error, Graph, IoLayout, Model, Options, Problem, Target, VerifyRepor
 /// the model has no TOSA form within `options.target`. The error lists every such node.
 pub fn legalize(model: impl Into<Model>, options: &Options) -> Result<Graph, Error> {
     let model = model.into();
-    let (imported, files_read) = files::noting_reads(|| import(&model, options));
-    let graph = imported.and_then(|imported| imported.legalized(&model, options));
+    let (imported, files_read) = files::noting_reads(|| match &options.quantize {
+        Some(quantize) => quantize::quantized(&model, options, quantize)
+            .map(|quantized| (quantized.imported, Some(quantized.meter.accuracy().into()))),
+        None => import_as_it_is(&model, options).map(|imported| (imported, None)),
+    });
+    let graph = imported.and_then(|(imported, accuracy)| {
+        let mut graph = imported.legalized(&model, options)?;
+        graph.accuracy = accuracy;
+        Ok(graph)
+    });
     let mut graph = graph.map_err(|problems| Error::new(problems).in_file(&model.path))?;
     graph.data_files = files_read.without(&model.path);
     Ok(graph)
@@ -70,7 +80,15 @@ pub enum Imported {
     Tosa(Ir, Option<FileVersion>),
 }
 
-pub fn import(model: &Model, options: &Options) -> Result<Imported, Vec<Diagnostic>> {
+/// Quantized, if the options ask for that.
+pub fn import(model: &Model, options: &Options) -> Outcome<Imported> {
+    match &options.quantize {
+        Some(quantize) => Ok(quantize::quantized(model, options, quantize)?.imported),
+        None => import_as_it_is(model, options),
+    }
+}
+
+fn import_as_it_is(model: &Model, options: &Options) -> Outcome<Imported> {
     let one = |problem| vec![problem];
     match detect::open(model).map_err(one)? {
         Contents::Nn(graph) => {
@@ -207,6 +225,7 @@ fn settings(interface: &Interface, options: &Options) -> Settings {
         channels_last,
         quantized_io: options.quantized_io,
         has_exact_integers: interface.has_exact_integers,
+        is_calibrated: options.quantize.is_some(),
         target: options.target.for_lowering(),
     }
 }
@@ -230,9 +249,13 @@ fn quantized_interface(
             "no input or output has a quantization of 8 or 16 bits with one scale"
         )
         .in_setting(Setting::QuantizedIo);
-        return Err(vec![
-            problem.remedy("quantize the model statically first, or leave the option out"),
-        ]);
+        return Err(vec![problem.remedy(remedy![
+            "add ",
+            Setting::Quantize,
+            " and ",
+            Setting::Calibration,
+            ", or leave the option out"
+        ])]);
     }
     Ok(graph)
 }

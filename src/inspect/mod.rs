@@ -1,4 +1,5 @@
 //! Describes a model, whether or not it can be legalized.
 
+pub mod accuracy_page;
 pub mod outline;
 pub mod summary;

@@ -1,7 +1,7 @@
 //! NumPy's `.npy` and `.npz`, with the types that NumPy lacks stored as Arm's tools store them.
 
 use std::collections::BTreeMap;
-use std::io::{self, Cursor, Read, Write};
+use std::io::{self, Cursor, Read, Seek, Write};
 
 use bytes::Bytes;
 use npyz::{Endianness, NpyHeader, Order};
@@ -10,6 +10,7 @@ use tosalize_dialects::{
     Assignment, DType, Diagnostic, ErrorKind, Result, Setting, Tensor, bail, element_count, ensure,
     problem, remedy,
 };
+use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
@@ -56,36 +57,64 @@ pub fn stored_as(element: DType) -> DType {
     dtype(code(element)).unwrap_or(element)
 }
 
-pub fn read_npy(mut file: impl Read) -> Result<Tensor> {
-    let header = header(&mut file)?;
-    let (dtype, order) = match header.dtype() {
-        npyz::DType::Plain(code) => (dtype(&code.to_string()), code.endianness()),
-        _ => (None, Endianness::Irrelevant),
-    };
-    let dtype = dtype.ok_or_else(|| {
-        problem!(Unsupported, "the array's type {} is no tensor type", header.dtype().descr())
-    })?;
-    let mut shape: Vec<_> = header.shape().iter().map(|&size| size as usize).collect();
-    let needed = element_count(&shape)? * dtype.size();
-    let mut bytes = vec![];
-    file.by_ref().take(needed as u64).read_to_end(&mut bytes)?;
-    ensure!(
-        bytes.len() == needed,
-        "the array is cut off: it has {} of {needed} bytes",
-        bytes.len()
-    );
-    // Reading to the end also makes an archive compare its checksum.
-    ensure!(file.read(&mut [0])? == 0, "the array has more data than its shape holds");
-    if order == Endianness::Big {
-        bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
+pub fn read_npy(file: impl Read) -> Result<Tensor> {
+    Array::open(file)?.whole()
+}
+
+/// An array whose header has been read, and whose elements follow.
+pub struct Array<R> {
+    file: R,
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    is_big_endian: bool,
+    pub is_row_major: bool,
+    bytes_read: usize,
+}
+
+impl<R: Read> Array<R> {
+    pub fn open(mut file: R) -> Result<Array<R>> {
+        let header = header(&mut file)?;
+        let (dtype, order) = match header.dtype() {
+            npyz::DType::Plain(code) => (dtype(&code.to_string()), code.endianness()),
+            _ => (None, Endianness::Irrelevant),
+        };
+        let dtype = dtype.ok_or_else(|| {
+            problem!(Unsupported, "the array's type {} is no tensor type", header.dtype().descr())
+        })?;
+        let shape = header.shape().iter().map(|&size| size as usize).collect();
+        let (is_big_endian, is_row_major) = (order == Endianness::Big, header.order() == Order::C);
+        Ok(Array { file, dtype, shape, is_big_endian, is_row_major, bytes_read: 0 })
     }
-    if header.order() == Order::C {
-        return Tensor::from_bytes(dtype, &shape, bytes.into());
+
+    /// As many of the next elements as fill a shape.
+    pub fn next(&mut self, shape: &[usize]) -> Result<Tensor> {
+        let size = self.dtype.size();
+        let (needed, all) = (element_count(shape)? * size, element_count(&self.shape)? * size);
+        let mut bytes = vec![];
+        self.bytes_read += self.file.by_ref().take(needed as u64).read_to_end(&mut bytes)?;
+        ensure!(
+            bytes.len() == needed,
+            "the array is cut off: it has {} of {all} bytes",
+            self.bytes_read
+        );
+        // Reading to the end also makes an archive compare its checksum.
+        let is_longer = self.bytes_read == all && self.file.read(&mut [0])? > 0;
+        ensure!(!is_longer, "the array has more data than its shape holds");
+        if self.is_big_endian {
+            bytes.chunks_exact_mut(size).for_each(<[u8]>::reverse);
+        }
+        Tensor::from_bytes(self.dtype, shape, bytes.into())
     }
-    shape.reverse();
-    let axes: Vec<_> = (0..shape.len()).rev().collect();
-    Ok(Tensor::from_bytes(dtype, &shape, bytes.into())?
-        .viewed(&View::dense(&shape).transposed(&axes)))
+
+    pub fn whole(mut self) -> Result<Tensor> {
+        let mut shape = self.shape.clone();
+        if self.is_row_major {
+            return self.next(&shape);
+        }
+        shape.reverse();
+        let axes: Vec<_> = (0..shape.len()).rev().collect();
+        Ok(self.next(&shape)?.viewed(&View::dense(&shape).transposed(&axes)))
+    }
 }
 
 fn header(file: &mut impl Read) -> Result<NpyHeader> {
@@ -123,16 +152,24 @@ pub struct Archive {
     pub left_out: Vec<Diagnostic>,
 }
 
-pub fn read_npz(bytes: Bytes) -> Result<Archive> {
-    downloads::refuse_impostors(&bytes)?;
+/// `file` reads the same as `bytes`.
+pub fn open_npz<R: Read + Seek>(bytes: &Bytes, file: R) -> Result<ZipArchive<R>> {
+    downloads::refuse_impostors(bytes)?;
     if !bytes.starts_with(ZIP_MAGIC) {
         let single = if bytes.starts_with(MAGIC) { "a single .npy array, " } else { "" };
         let problem = problem!(Invalid, "this is {single}not an .npz archive");
         return Err(problem
             .remedy(remedy!["give a .npy or .pb tensor a name, as with ", Assignment::Input]));
     }
-    let unreadable = |error| problem!(Invalid, "the .npz archive is cut off or damaged: {error}");
-    let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(unreadable)?;
+    ZipArchive::new(file).map_err(unreadable)
+}
+
+pub fn unreadable(error: ZipError) -> Diagnostic {
+    problem!(Invalid, "the .npz archive is cut off or damaged: {error}")
+}
+
+pub fn read_npz(bytes: Bytes) -> Result<Archive> {
+    let mut archive = open_npz(&bytes, Cursor::new(bytes.clone()))?;
     let mut contents = Archive::default();
     for index in 0..archive.len() {
         let entry = archive.by_index(index).map_err(unreadable)?;

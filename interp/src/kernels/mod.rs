@@ -32,6 +32,7 @@ pub mod slide;
 pub mod team;
 #[cfg(test)]
 mod tests;
+pub mod wide;
 pub mod window;
 
 pub use kernel::{Kernel, KernelKind};

@@ -87,7 +87,6 @@ impl Binder<'_> {
 
     fn call(&self, call: &Call) -> Result<Action> {
         let callee = match &call.callee {
-            Callee::Conditional(_) | Callee::Loop(..) => call.callee.clone(),
             Callee::Reference(node) => {
                 let op = match &node.op {
                     Op::Dims(dims) => {
@@ -98,6 +97,7 @@ impl Binder<'_> {
                 let results = node.results.iter().map(|ty| self.symbols.ty(ty)).collect();
                 Callee::Reference(Box::new(Node { op, results, ..Node::clone(node) }))
             }
+            without_sizes => without_sizes.clone(),
         };
         let (operands, results) = (self.places(&call.operands)?, self.places(&call.results)?);
         Ok(Action::Call { callee, operands, results })

@@ -110,7 +110,7 @@ impl Plan {
                 Callee::Conditional(first) | Callee::Loop(first, _) => {
                     joined(&self.regions[first..first + 2], "").lines().map(String::from).collect()
                 }
-                Callee::Reference(_) => vec![],
+                Callee::Reference(_) | Callee::JoinDigits(_) | Callee::RescaleWide(_) => vec![],
             },
             _ => vec![],
         }
@@ -169,6 +169,8 @@ fn loop_body(fused: &Loop) -> Vec<String> {
 
 fn call(call: &Call) -> String {
     let name = match &call.callee {
+        Callee::JoinDigits(bits) => format!("join digits of {bits} bits"),
+        Callee::RescaleWide(_) => "RESCALE".into(),
         Callee::Conditional(_) => "COND_IF".into(),
         Callee::Loop(_, scattered) if scattered.is_empty() => "WHILE_LOOP".into(),
         Callee::Loop(_, scattered) => format!("WHILE_LOOP, {} scattered in place", scattered.len()),

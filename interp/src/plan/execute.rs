@@ -14,6 +14,7 @@ use super::{Plan, display, loop_state};
 use crate::Context;
 use crate::kernels::memory::{Allocation, Memory, Place};
 use crate::kernels::team::Team;
+use crate::kernels::wide;
 use crate::reference::{self, Rules};
 
 /// How long one step of a run took.
@@ -141,6 +142,8 @@ fn call(
         Callee::Reference(node) => {
             reference::evaluate(node, &operands, run.context, Rules::Lenient)
         }
+        &Callee::JoinDigits(bits) => Ok(vec![wide::join_digits(&operands, bits)]),
+        &Callee::RescaleWide(to) => Ok(vec![wide::rescale(&operands, to)]),
         &Callee::Conditional(first) => {
             let branch = usize::from(operands[0].get(0).int() == 0);
             regions[first + branch].execute(&operands[1..], run, None)

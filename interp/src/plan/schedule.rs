@@ -2,7 +2,7 @@
 //!
 //! Each element of a buffer is written once. Nothing here depends on the processor.
 
-use tosalize_dialects::{Constant, Dim, Guard, Node, Origin, Type};
+use tosalize_dialects::{Constant, DType, Dim, Guard, Node, Origin, Type};
 
 use super::symbolic_place::SymbolicPlace;
 use crate::kernels::fused::FusedProgram;
@@ -133,6 +133,10 @@ pub struct Call {
 #[derive(Clone)]
 pub enum Callee {
     Reference(Box<Node>),
+    /// Puts an i48 sum together from those of digits with this many bits.
+    JoinDigits(u32),
+    /// A RESCALE from i48 to this type.
+    RescaleWide(DType),
     /// Its two regions are the plan's from this number on, as are those of a loop.
     Conditional(usize),
     Loop(usize, Vec<Scattered>),

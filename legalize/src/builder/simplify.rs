@@ -149,7 +149,7 @@ fn without_empty_operands<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty:
     let full = |value: Scalar| b.full(ty.dtype, &ty.shape, value);
     match op {
         &Nn::Concat { axis } => b.concat(
-            &operands.iter().copied().filter(|part| part.len() != 0).collect::<Vec<_>>(),
+            &operands.iter().copied().filter(|part| !part.is_empty()).collect::<Vec<_>>(),
             axis,
         ),
         Nn::Reduce { kind, .. } => full(kind.identity(ty.dtype)),

@@ -13,7 +13,7 @@ mod layout;
 mod lower;
 mod narrow;
 mod quantization;
-mod rebuild;
+pub mod rebuild;
 mod signedness;
 mod sizes;
 mod state;

@@ -46,6 +46,7 @@ impl<'s> Case<'s> {
             settings: Settings {
                 quantized_io: false,
                 has_exact_integers: false,
+                is_calibrated: false,
                 optimize: true,
                 channels_last: ChannelsLast::None,
                 target: Target::DEFAULT,

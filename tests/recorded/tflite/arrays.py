@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from ..case import Case
 from ..data import bools, f32, floats, i32, ints
-from .recorder import Model, constant, interpreter, op, result, run
+from .recorder import Model, Operand, constant, interpreter, op, result, run
 
 F32, I32 = result("f4"), result("i4")
 
@@ -48,7 +49,7 @@ def shapes() -> Iterator[Case]:
     yield op("SPLIT_V", floats(4, 2), [-1, 1], 0, to=[F32, F32], num_splits=2)
     yield op("SQUEEZE", floats(1, 2, 1), squeeze_dims=[-1])
     yield op("SQUEEZE", floats(1, 2, 1))
-    masks = {"end_mask": 1, "shrink_axis_mask": 2}
+    masks: dict[str, Any] = {"end_mask": 1, "shrink_axis_mask": 2}
     yield op("STRIDED_SLICE", floats(5, 3, 2), [-2, 1], [0, 2], [-2, 1], **masks)
     yield op("STRIDED_SLICE", floats(6), [2], [3], [1], offset=True)
     yield op("STRIDED_SLICE", floats(4, 2), [2], [3], [1], begin_mask=1, shrink_axis_mask=1)
@@ -68,12 +69,18 @@ def broadcast() -> Case:
 def indices() -> Iterator[Case]:
     yield op("DYNAMIC_UPDATE_SLICE", floats(3, 4), floats(2, 2), i32([-1, 3]))
     yield op("EMBEDDING_LOOKUP", i32([2, 0, 2]), constant(floats(3, 2)), to=F32)
-    sparse = [i32([1, 3, 0]), i32([[0, 0], [2, 0], [2, 1]]), [3, 2], f32([1, 2, 4]), floats(4, 2)]
+    sparse: list[Operand] = [
+        i32([1, 3, 0]),
+        i32([[0, 0], [2, 0], [2, 1]]),
+        [3, 2],
+        f32([1, 2, 4]),
+        floats(4, 2),
+    ]
     for combiner in range(3):
         yield op("EMBEDDING_LOOKUP_SPARSE", *sparse, to=F32, combiner=combiner)
     yield op("GATHER", floats(2, 4, 2), ints(2, 3, low=0, high=3), axis=1, batch_dims=1)
     yield op("GATHER_ND", floats(3, 2, 2), i32([[2, 1], [0, 0]]))
-    table = [i32([7, -3, 4]), [-3, 1, 7], floats(3, 2)]
+    table: list[Operand] = [i32([7, -3, 4]), [-3, 1, 7], floats(3, 2)]
     yield op("HASHTABLE_LOOKUP", *table, to=[F32, result("u1")])
     yield op("ONE_HOT", i32([0, 2, -1]), 3, 2.5, -1.0, to=F32, axis=0)
     model = Model()
@@ -110,7 +117,7 @@ def reductions() -> Iterator[Case]:
 def response_norm() -> Case:
     """The reference kernel leaves the last channel out of each window. TensorFlow, in which the
     model was trained, does not, and neither does LiteRT's default kernel."""
-    options = {"radius": 2, "bias": 1.5, "alpha": 0.3, "beta": 0.75}
+    options: dict[str, Any] = {"radius": 2, "bias": 1.5, "alpha": 0.3, "beta": 0.75}
     case = op("LOCAL_RESPONSE_NORMALIZATION", floats(1, 1, 2, 6), **options)
     assert isinstance(case.model, bytes)
     outputs = run(interpreter(case.model, uses_default_kernels=True), case.inputs)

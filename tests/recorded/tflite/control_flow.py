@@ -30,7 +30,7 @@ def cases() -> Iterator[Case]:
     for index in [0, 1, 5]:
         model, x = Model(), floats(3)
         functions = [unary(model, name, x) for name in ["EXP", "NEG", "ABS"]]
-        options = {"branch_subgraph_indices": functions, "to": Tensor("f4", [3])}
+        options: dict[str, Any] = {"branch_subgraph_indices": functions, "to": Tensor("f4", [3])}
         y = model.main.op("STABLEHLO_CASE", i32(index), x, **options)
         yield model.case("STABLEHLO_CASE", y)
     model, x = Model(), floats(3)
@@ -40,8 +40,8 @@ def cases() -> Iterator[Case]:
     yield loop()
     yield over_ten_runs(history(floats(1, 2), floats(3, 2)))
     for dtype in [np.int8, np.int16]:
-        x, initial = (quantized(codes(dtype, rows, 2), 0.1) for rows in [1, 3])
-        yield over_ten_runs(history(x, initial), suits_npu=True)
+        new, initial = (quantized(codes(dtype, rows, 2), 0.1) for rows in [1, 3])
+        yield over_ten_runs(history(new, initial), suits_npu=True)
     yield over_ten_runs(counter())
 
 

@@ -22,7 +22,11 @@ def cases(rows: int = 2) -> Iterator[Case]:
     for sigma in [0.0, 0.5]:
         yield op("NON_MAX_SUPPRESSION_V5", boxes, scores, 18, 0.5, 0.2, sigma, to=[I32, F32, I32])
     anchors = np.concatenate([corners, floats(count, 2, low=0.3, high=0.9)], axis=1)
-    operands = [floats(1, count, 4), floats(1, count, 4, low=0, high=1), constant(anchors)]
+    operands: list[Operand] = [
+        floats(1, count, 4),
+        floats(1, count, 4, low=0, high=1),
+        constant(anchors),
+    ]
     yield post_process(operands, max_classes_per_detection=2)
     yield post_process(operands, max_classes_per_detection=1, use_regular_nms=True)
     in_bytes: Array = np.round(anchors * 255).astype(U8)

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -10,10 +11,22 @@ from ai_edge_litert import schema_py_generated as schema
 from ..case import Case
 from ..data import Array, floats, i32, ints
 from .operands import I8, U8, activations, bias, out, weights
-from .recorder import RELU, RELU6, SAME, VALID, Model, Tensor, constant, op, quantized, result
+from .recorder import (
+    RELU,
+    RELU6,
+    SAME,
+    VALID,
+    Model,
+    Operand,
+    Tensor,
+    constant,
+    op,
+    quantized,
+    result,
+)
 
 F32 = result("f4")
-STRIDES = {"stride_w": 2, "stride_h": 1}
+STRIDES: dict[str, Any] = {"stride_w": 2, "stride_h": 1}
 
 
 def cases() -> Iterator[Case]:
@@ -34,11 +47,11 @@ def products() -> Iterator[Case]:
 
 
 def windows() -> Iterator[Case]:
-    options = {**STRIDES, "dilation_h_factor": 2, "activation": RELU6}
+    options: dict[str, Any] = {**STRIDES, "dilation_h_factor": 2, "activation": RELU6}
     yield op("CONV_2D", floats(1, 4, 5, 4), real(4, 2, 2, 2), real(4), **options)
     yield op("DEPTHWISE_CONV_2D", floats(1, 4, 5, 2), real(1, 2, 3, 4), real(4), **options)
     for padding, sizes in [(SAME, [1, 3, 5, 2]), (VALID, [1, 5, 7, 2])]:
-        operands = [sizes, real(2, 3, 2, 3), floats(1, 3, 3, 3), real(2)]
+        operands: list[Operand] = [sizes, real(2, 3, 2, 3), floats(1, 3, 3, 3), real(2)]
         yield op("TRANSPOSE_CONV", *operands, to=F32, **STRIDES, padding=padding)
     options = {**STRIDES, "stride_d": 2}
     yield op("CONV_3D", floats(1, 3, 2, 4, 2), real(2, 1, 3, 2, 3), real(3), **options)
@@ -48,13 +61,14 @@ def windows() -> Iterator[Case]:
         yield op(name, floats(1, 3, 5, 2), **STRIDES, filter_width=3, filter_height=2)
     for name in ["RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"]:
         for flag in ["align_corners", "half_pixel_centers"]:
-            yield op(name, floats(1, 2, 3, 1), [5, 2], **{flag: True})
+            options = {flag: True}
+            yield op(name, floats(1, 2, 3, 1), [5, 2], **options)
 
 
 def mediapipe() -> Iterator[Case]:
     same, valid = 1, 2
     for padding, size in [(same, 2), (valid, 3)]:
-        operands = [floats(1, 2, 4, 2), real(3, size, size, 2), real(3)]
+        operands: list[Operand] = [floats(1, 2, 4, 2), real(3, size, size, 2), real(3)]
         to = replace(F32, shape=[1, 2 + size, 6 + size, 3])
         custom = struct.pack("3i", padding, 2, 2)
         yield op("Convolution2DTransposeBias", *operands, to=to, custom=custom)

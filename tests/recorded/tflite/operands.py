@@ -14,7 +14,7 @@ TYPES = [I8, U8, I16]
 
 def encoding(dtype: DTypeLike, reach: float) -> tuple[float, int]:
     """A scale and a zero point for numbers of about this size."""
-    limits = np.iinfo(np.dtype(dtype))
+    limits = np.iinfo(np.dtype(dtype).name)
     scale = reach * float(floats(low=0.7, high=1.4)) * 2 / (limits.max - limits.min)
     middle = (limits.min + limits.max + 1) // 2
     return scale, 0 if limits.bits > 8 else middle + int(ints(low=-40, high=40))
@@ -26,7 +26,7 @@ def activations(dtype: DTypeLike, *shape: int, reach: float = 3) -> Tensor:
 
 def positive(dtype: DTypeLike, *shape: int, least: int = 0) -> Tensor:
     """From `least` steps above zero."""
-    limits = np.iinfo(np.dtype(dtype))
+    limits = np.iinfo(np.dtype(dtype).name)
     zero_point = 0 if limits.bits > 8 else limits.min
     data = ints(*shape, low=zero_point + least, high=limits.max, dtype=dtype)
     return quantized(data, encoding(dtype, 3)[0], zero_point)
@@ -38,7 +38,7 @@ def out(dtype: DTypeLike, reach: float = 3) -> Tensor:
 
 def fraction(dtype: DTypeLike) -> Tensor:
     """For numbers from 0 to 1."""
-    zero_point = np.iinfo(np.dtype(dtype)).min
+    zero_point = np.iinfo(np.dtype(dtype).name).min
     return result(dtype, 2**-15) if dtype == I16 else result(dtype, 2**-8, zero_point)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from .recorder import (
     RELU_N1_TO_1,
     SAME,
     VALID,
+    Operand,
     codes,
     constant,
     like,
@@ -114,7 +116,7 @@ def products(rows: int) -> Iterator[Case]:
         yield op("DEPTHWISE_CONV_2D", x, filters, bias(x, filters, 4), to=out(dtype), **options)
         x, filters = activations(dtype, rows, 3, 2, 4), weights(dtype, 2, 3, 2, 4)
         options = {"stride_w": 2, "stride_h": 2, "padding": SAME, "activation": RELU}
-        operands = [[rows, 5, 4, 2], filters, x, bias(x, filters, 2)]
+        operands: list[Operand] = [[rows, 5, 4, 2], filters, x, bias(x, filters, 2)]
         yield op("TRANSPOSE_CONV", *operands, to=out(dtype), **options)
         for axis in [0, None]:
             x, filters = activations(dtype, rows, 3, 9), weights(dtype, 5, 9, axis=axis)
@@ -136,7 +138,7 @@ def products(rows: int) -> Iterator[Case]:
 
 
 def windows(rows: int) -> Iterator[Case]:
-    window = {"filter_width": 2, "filter_height": 3, "stride_w": 1, "stride_h": 2}
+    window: dict[str, Any] = {"filter_width": 2, "filter_height": 3, "stride_w": 1, "stride_h": 2}
     for dtype in TYPES:
         for name in ["AVERAGE_POOL_2D", "MAX_POOL_2D"]:
             yield op(name, activations(dtype, 1, 5, 4, rows), **window, activation=RELU)

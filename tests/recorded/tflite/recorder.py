@@ -54,7 +54,7 @@ def quantized(data: Array, scale: Any, zero_point: int = 0, axis: int = 0) -> Te
 
 def codes(dtype: DTypeLike, *shape: int) -> Array:
     """Integers from the whole range of a type."""
-    limits = np.iinfo(np.dtype(dtype))
+    limits = np.iinfo(np.dtype(dtype).name)
     return ints(*shape, low=limits.min, high=limits.max, dtype=dtype)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -39,15 +40,20 @@ def layers(rows: int) -> Iterator[Case]:
     yield op("RNN", floats(rows, INPUTS), *rnn(rows), activation=TANH)
     yield op("UNIDIRECTIONAL_SEQUENCE_RNN", floats(rows, 3, INPUTS), *rnn(rows), activation=RELU)
     x, other = floats(3, rows, INPUTS), floats(3, rows, INPUTS)
-    both = {"activation": TANH, "time_major": True}
-    for auxiliary in [[other, None, None], [other, real(CELLS, INPUTS), real(CELLS, INPUTS)]]:
+    both: dict[str, Any] = {"activation": TANH, "time_major": True}
+    auxiliaries: list[list[Operand]] = [
+        [other, None, None],
+        [other, real(CELLS, INPUTS), real(CELLS, INPUTS)],
+    ]
+    for auxiliary in auxiliaries:
         operands = [x, *rnn(rows), *rnn(rows), *auxiliary]
         yield op("BIDIRECTIONAL_SEQUENCE_RNN", *operands, **both, merge_outputs=True)
-    for auxiliary in [[None] * 9, [other, *(real(CELLS, INPUTS) for _ in range(8))]]:
+    auxiliaries = [[None] * 9, [other, *(real(CELLS, INPUTS) for _ in range(8))]]
+    for auxiliary in auxiliaries:
         states = [variable(F32, rows, CELLS) for _ in range(4)]
         operands = [x, *lstm(rows)[:17], *lstm(rows)[:17], *states, *auxiliary]
         yield op("BIDIRECTIONAL_SEQUENCE_LSTM", *operands, to=[F32, F32], **both)
-    clips = {"activation": TANH, "cell_clip": 0.5, "proj_clip": 0.2}
+    clips: dict[str, Any] = {"activation": TANH, "cell_clip": 0.5, "proj_clip": 0.2}
     yield op("LSTM", floats(rows, INPUTS), *lstm(rows, is_full=True), **clips)
     for steps, flags in [(3, {}), (3, {"is_full": True}), (18, {"has_input_gate": False})]:
         name = "UNIDIRECTIONAL_SEQUENCE_LSTM"

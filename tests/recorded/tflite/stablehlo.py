@@ -15,16 +15,24 @@ def cases() -> Iterator[Case]:
     yield op("STABLEHLO_ADD", truth_table()[1], truth_table()[1])
     yield op("STABLEHLO_SHIFT_LEFT", ints(6), ints(6, low=0))
     yield op("DILATE", floats(2, 3), [3, 2], 0.5)
-    pads = {"edge_padding_low": [1, -1], "edge_padding_high": [2, 0], "interior_padding": [0, 2]}
+    pads: dict[str, Any] = {
+        "edge_padding_low": [1, -1],
+        "edge_padding_high": [2, 0],
+        "interior_padding": [0, 2],
+    }
     yield op("STABLEHLO_PAD", floats(2, 3), floats(), **pads)
     sizes = [constant(i64(each)) for each in [[2, 3], [2, 1], [1, 2]]]
     yield op("REDUCE_WINDOW", floats(4, 6), floats(), *sizes, reduce_function=1)
     window = {"window_dimensions": [2, 3], "window_strides": [2, 1], "padding": [1, 0, -1, 2]}
     window |= {"base_dilations": [1, 2], "window_dilations": [2, 1]}
     for name in ["ADD", "MAXIMUM"]:
-        operands = [floats(4, 3), 0.25]
+        operands: list[Operand] = [floats(4, 3), 0.25]
         yield with_body("STABLEHLO_REDUCE_WINDOW", "body", name, operands, window)
-    gather = {"offset_dims": [0, 2], "collapsed_slice_dims": [0], "start_index_map": [2, 0]}
+    gather: dict[str, Any] = {
+        "offset_dims": [0, 2],
+        "collapsed_slice_dims": [0],
+        "start_index_map": [2, 0],
+    }
     gather |= {"slice_sizes": [1, 2, 3], "index_vector_dim": 0}
     starts = i32([[1, 5, 0], [2, 0, 7]])
     yield op("STABLEHLO_GATHER", floats(3, 3, 4), starts, to=Tensor("f4", [2, 3, 3]), **gather)

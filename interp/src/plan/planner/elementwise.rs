@@ -90,7 +90,15 @@ impl SymbolicProgram {
         let x = decoded[0];
         let result = match op.code {
             Opcode::Select => return Some(self.apply(Select, operands)),
-            Opcode::Mul if setting(2)? != 0.0 => return None,
+            Opcode::Mul if setting(2)? != 0.0 => {
+                let shift = Some(setting(2)? as i32).filter(|shift| (1..=31).contains(shift))?;
+                let shift = self.constant(Some(shift).filter(|_| from == DType::I32)?);
+                let (min, max) = (i32::MIN, i32::MAX);
+                self.apply(
+                    Rescale { double_round: false, min, max, zero_point: 0 },
+                    &[x, decoded[1], shift],
+                )
+            }
             Opcode::Negate if from.is_float() => {
                 setting(1).zip(setting(2))?;
                 self.with_constant(Xor, x, i32::MIN)
@@ -110,12 +118,35 @@ impl SymbolicProgram {
                     &[x],
                 )
             }
+            Opcode::Table => {
+                self.interpolated(&graph.constant(node.operands[1])?.tensor().ints(), x)?
+            }
             Opcode::Rescale => self.rescale(graph, node, op, operands)?,
             Opcode::Cast => self.cast(from, to, x)?,
             _ if from.is_float() => self.float(op, &decoded)?,
             _ => self.integer(op, from, &decoded)?,
         };
         Some(self.encode(to, result))
+    }
+
+    /// A TABLE of i16. One lane holds an entry and its slope, and each sign has 256 of those.
+    fn interpolated(&mut self, entries: &[i64], x: Id) -> Option<Id> {
+        let packed = |pair: &[i64]| {
+            Some((pair[0] as i32) << 16 | i32::from(i16::try_from(pair[1] - pair[0]).ok()? as u16))
+        };
+        let packed: Vec<_> = entries.windows(2).map(packed).collect::<Option<_>>()?;
+        let index = self.with_constant(ShiftRight, x, 7);
+        let mut half =
+            |entries: &[i32; 256]| self.push(InstructionKind::Lookup(Box::new(*entries)), &[index]);
+        let (below, above) = (half(packed.first_chunk()?), half(packed.last_chunk()?));
+        let is_negative = self.with_constant(ShiftRight, x, 31);
+        let both = self.apply(Select, &[is_negative, below, above]);
+        let (entry, slope) =
+            (self.with_constant(ShiftRight, both, 16), self.apply(Wrap(16), &[both]));
+        let (start, fraction) =
+            (self.with_constant(IntMul, entry, 128), self.with_constant(And, x, 127));
+        let rise = self.apply(IntMul, &[slope, fraction]);
+        Some(self.apply(IntAdd, &[start, rise]))
     }
 
     fn float(&mut self, op: &TosaOp, x: &[Id]) -> Option<Id> {

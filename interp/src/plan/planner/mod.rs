@@ -5,7 +5,8 @@
 //! 1. `operator`, `elementwise`, `fusion` and `consumers` only look at the graph.
 //! 2. `state` holds the [`Planner`]. `destinations`, `copies`, `loops` and `conversions` give it
 //!    ways to add steps.
-//! 3. `movement`, `products`, `windows`, `argmax` and `resize` plan one family of operators each.
+//! 3. `movement`, `products`, `windows`, `wide_products`, `argmax` and `resize` plan one family of
+//!    operators each.
 //! 4. `heads` and `groups` plan fused operators, and this file walks the graph.
 
 mod argmax;
@@ -23,12 +24,13 @@ mod operator;
 mod products;
 mod resize;
 mod state;
+mod wide_products;
 mod windows;
 
 use std::borrow::Cow;
 
 use tosalize_dialects::tosa::Opcode;
-use tosalize_dialects::{Graph, Node, NodeId, Op, Value};
+use tosalize_dialects::{DType, Graph, Node, NodeId, Op, Value};
 
 use super::loop_state;
 use super::schedule::{Callee, Schedule, StepKind, Storage};
@@ -82,7 +84,14 @@ impl<'g> Planner<'g> {
             }
             Op::Tosa(op) if op.code == Opcode::Resize => self.resize(node, op),
             Op::Tosa(op) if op.code == Opcode::ArgMax => self.argmax(node, op),
-            Op::Tosa(op) => self.movement(id, node, op),
+            Op::Tosa(op) if op.code == Opcode::Rescale && self.rescales_wide_sums(node) => {
+                return self.call(id, StepKind::Loop, Callee::RescaleWide(node.results[0].dtype));
+            }
+            Op::Tosa(op) => match node.results.first() {
+                Some(ty) if ty.dtype == DType::I48 => self.wide_product(node, op),
+                _ => None,
+            }
+            .or_else(|| self.movement(id, node, op)),
             _ => None,
         };
         match place {

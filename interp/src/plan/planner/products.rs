@@ -60,7 +60,7 @@ fn suits_winograd(
 }
 
 /// Adds axes after the first until there are `rank`.
-fn with_rank(place: &SymbolicPlace, rank: usize) -> SymbolicPlace {
+pub(super) fn with_rank(place: &SymbolicPlace, rank: usize) -> SymbolicPlace {
     (place.rank()..rank).fold(place.clone(), |place, _| place.repeated(1, Dim::ONE))
 }
 
@@ -207,7 +207,7 @@ impl Planner<'_> {
 
     /// `input` is `[batch, depth, height, width, channels]`. `filters` is `[batch or 1, columns,
     /// taps..., channels]`.
-    fn product(
+    pub(super) fn product(
         &mut self,
         input: &SymbolicPlace,
         mut window: [SymbolicSlide; 3],
@@ -244,6 +244,11 @@ impl Planner<'_> {
         match filters.dtype {
             // Packing can read any view.
             DType::F32 => filters.clone(),
+            // Pairs are read from all of a dense buffer.
+            DType::I16 => {
+                let dense = self.dense_copy(filters);
+                self.in_form(&dense, OperandForm::for_product(filters, zero_point))
+            }
             _ => self.in_form(filters, OperandForm::for_product(filters, zero_point)),
         }
     }

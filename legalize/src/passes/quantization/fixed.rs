@@ -267,7 +267,9 @@ impl<'b> Fixed<'b> {
             Factor::nearest(ratio(channel), width)
                 .filter(|factor| factor.takes(steps(channel), width))
         };
-        let mut factors = self.channels.iter().map(factor).collect::<Option<Vec<_>>>()?;
+        let Some(mut factors) = self.channels.iter().map(factor).collect::<Option<Vec<_>>>() else {
+            return self.cut_back(target, to)?.rescale(target, to);
+        };
         let is_product =
             x.q.produced_by(|op| op.accumulation().is_some() || op.moves_data()).is_some();
         let shift = factors.iter().map(|factor| factor.shift).min()?;
@@ -280,6 +282,24 @@ impl<'b> Fixed<'b> {
         let is_exact = factors.iter().zip(&self.channels).all(|(f, c)| f.ratio() == ratio(c));
         let relative_error = if is_exact { 0.0 } else { width.relative_error() };
         Some((self.rescaled(x, &factors, to, zero_point), relative_error))
+    }
+
+    /// Without the values that lie so far past the range of 8 or 16 bits that no RESCALE takes them.
+    /// `None` if there are none.
+    fn cut_back(&self, target: Quantization, to: DType) -> Option<Fixed<'b>> {
+        let (x, reach) = (self.in_32_bits(), target.scale * f64::from(1 << 17));
+        let most = |channel: &Channel| (reach / channel.scale).ceil().min(MOST_STEPS);
+        let is_larger = |channel: &Channel| channel.steps() > most(channel) + 1.0;
+        (to.bits() <= 16 && x.channels.iter().any(is_larger)).then_some(())?;
+        let limits =
+            x.q.builder.vector(DType::I32, x.channels.iter().map(most)).placed(x.axis, x.q.rank());
+        let channel = |old: &Channel| Channel {
+            scale: old.scale,
+            zero: 0,
+            most: old.most.min(most(old) * old.scale),
+        };
+        let q = x.centred(Reader::FirstOperand).min(limits).max(-limits).reshape(&x.q.shape());
+        Some(Fixed { q, channels: x.channels.iter().map(channel).collect(), ..x })
     }
 
     /// The integers, and the bound on their error before they were rounded.

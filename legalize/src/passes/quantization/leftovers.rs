@@ -82,9 +82,12 @@ pub fn refuse_floats(legalized: &Graph, core: Option<QuantizedCore>) -> Vec<Diag
     let Some(core) = core else {
         let problem =
             problem!(Unsupported, "the model computes in float, and the target has only integers");
-        return vec![
-            problem.remedy("quantize it statically first, as with onnxruntime's quantize_static"),
-        ];
+        return vec![problem.remedy(remedy![
+            "quantize it, with ",
+            Setting::Quantize,
+            " and ",
+            Setting::Calibration
+        ])];
     };
     let conversions = core.conversions.clone();
     let nodes = core.float_nodes(legalized);

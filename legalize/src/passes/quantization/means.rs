@@ -14,12 +14,15 @@ pub struct Means {
     pub wants_integers: bool,
     /// As [`Settings::has_exact_integers`].
     pub has_exact_integers: bool,
+    /// The factors by which an error may exceed its tolerance, in the order in which to try them.
+    pub slacks: &'static [f64],
 }
 
 impl Means {
     /// Floats need no extension and no assumption, so they stay unless integers were asked for.
     pub fn of(graph: &Graph, settings: &Settings) -> Means {
-        let wants_integers = settings.quantized_io || !settings.target.has(Feature::ProFp);
+        let wants_integers =
+            settings.quantized_io || settings.is_calibrated || !settings.target.has(Feature::ProFp);
         let ports = || graph.inputs.iter().chain(&graph.outputs).map(|p| graph.ty(p.value).dtype);
         let has_16_bit_ports =
             ports().all(|dtype| !dtype.is_float()) && ports().any(|dtype| dtype.bits() == 16);
@@ -29,6 +32,7 @@ impl Means {
             has_4_bits: settings.target.has(Feature::Int4) && wants_integers,
             wants_integers,
             has_exact_integers: settings.has_exact_integers,
+            slacks: if settings.is_calibrated { &[1.0, 8.0, 64.0, 4096.0] } else { &[1.0] },
         }
     }
 }

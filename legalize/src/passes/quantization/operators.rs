@@ -40,7 +40,10 @@ pub fn form_of<'b>(
                 &Nn::Softmax { axis } => softmax::shares(forms, operands[0].value, axis),
                 Nn::Map(Func::Log) => softmax::logarithm_of_sum(forms, operands[0].value),
                 &Nn::Map(func) => norms::form_of(forms, func, operands).or_else(|| {
-                    has_form.then(|| arithmetic::elementwise(forms, func, operands, is_unary))?
+                    // A function that only a table computes has no form until something reads it.
+                    let has_table = |x: &Operand<'b>| !is_unary && forms.has_form(x.argument.0);
+                    (has_form || operands.iter().any(has_table))
+                        .then(|| arithmetic::elementwise(forms, func, operands, is_unary))?
                 }),
                 _ => fixed_of(forms, op, operands),
             }?;

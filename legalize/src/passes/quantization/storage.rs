@@ -32,13 +32,21 @@ pub struct Storage {
     pub scale: f64,
     pub zero_point: i32,
     pub ties: Ties,
+    /// A factor of the tolerance.
+    pub slack: f64,
 }
 
 impl Storage {
     pub fn new(declared: DType, quantization: Quantization, ties: Ties) -> Storage {
         let offset = if declared.is_unsigned() { 1 << (declared.bits() - 1) } else { 0 };
         let Quantization { scale, zero_point } = quantization;
-        Storage { dtype: declared.signed(), scale, zero_point: zero_point - offset, ties }
+        Storage {
+            dtype: declared.signed(),
+            scale,
+            zero_point: zero_point - offset,
+            ties,
+            slack: 1.0,
+        }
     }
 
     pub fn quantization(self) -> Quantization {
@@ -60,7 +68,7 @@ impl Storage {
     /// The most error that a result may have before it is rounded. TOSA's own multipliers and
     /// tables for 16 bits are off by a step or more.
     pub fn tolerance(self) -> f64 {
-        self.scale * if self.dtype == DType::I8 { 0.5 } else { 4.0 }
+        self.slack * self.scale * if self.dtype == DType::I8 { 0.5 } else { 4.0 }
     }
 
     /// The integer for a number, as the float operator gives it.

@@ -114,12 +114,7 @@ impl<'f, 'b> Function<'f, 'b> {
             }
             (half_width, error) = (half_width * kept, error + slack);
         }
-        let storage = Storage {
-            dtype: DType::I16,
-            scale: half_width / TOP,
-            zero_point: 0,
-            ties: Default::default(),
-        };
+        let storage = Storage::new(DType::I16, symmetric(half_width), Default::default());
         let ((argument, argument_error), values) =
             (x.stored(storage)?, self.sampled(storage.scale, 0)?);
         let steepest =

@@ -1,0 +1,73 @@
+//! Puts a graph into the form that the quantizer reads: floats are f32, images are NHWC, and a
+//! product has its constant weights on the right, and no bias but a constant one.
+
+use tosalize_dialects::nn::{ChannelsLast, Func, Nn};
+use tosalize_dialects::{DType, Graph};
+use tosalize_legalize::passes::rebuild::{Site, rebuild, rebuild_retyped};
+use tosalize_legalize::{Outcome, Settings, Val, passes};
+
+use crate::sites::only_picks;
+
+pub fn prepare(source: &Graph, settings: &Settings) -> Outcome<Graph> {
+    let settings = &Settings { channels_last: ChannelsLast::None, ..*settings };
+    let graph = rebuild_retyped(source, settings, single_precision, &in_single_precision)?;
+    let mut graph = rebuild(&graph, settings, &with_real_weights)?;
+    for pass in [
+        passes::fit_regions,
+        passes::decompose_batch_norm,
+        passes::fold_into_convolutions,
+        passes::nchw_to_nhwc,
+    ] {
+        graph = pass(graph, settings)?;
+    }
+    Ok(rebuild(&graph, settings, &plain_product)?.pruned())
+}
+
+fn single_precision(dtype: DType) -> DType {
+    if dtype.is_float() { DType::F32 } else { dtype }
+}
+
+fn in_single_precision<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
+    site.node.results.first().filter(|ty| single_precision(ty.dtype) != ty.dtype)?;
+    match (site.node.constant(), site.op()) {
+        (Some(constant), _) => Some(site.builder.constant(constant.clone()).cast(DType::F32)),
+        (_, Some(Nn::Map(Func::Cast { .. }))) => Some(site.operands[0].cast(DType::F32)),
+        _ => None,
+    }
+}
+
+fn is_quantized(mut x: Val) -> bool {
+    while let Some((_, operands)) = x.produced_by(only_picks) {
+        x = operands[0];
+    }
+    !x.is_weight() && x.produced_by(|op| *op == Nn::Map(Func::Dequantize)).is_some()
+}
+
+/// Quantized weights beside a float activation stand for their real numbers.
+fn with_real_weights<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
+    let op = site.op().filter(|op| op.accumulation().is_some())?;
+    let real = |&x: &Val<'b>| match x.dequantized_constant() {
+        Some([q, scale, zero]) => {
+            (q.cast(DType::I32) - zero.cast(DType::I32)).cast(DType::F32) * scale
+        }
+        None => x,
+    };
+    let operands: Vec<_> = site.operands.iter().map(real).collect();
+    (!site.operands.iter().any(|&x| is_quantized(x)))
+        .then(|| site.builder.apply(op.clone(), &operands))
+}
+
+fn plain_product<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
+    let (b, op) = (site.builder, site.op()?);
+    site.node.results.first().filter(|ty| ty.dtype.is_float())?;
+    match (op, site.operands) {
+        (Nn::MatMul { .. }, &[weights, x]) if weights.is_constant() => {
+            Some(b.apply(op.clone(), &[x.transposed(), weights.transposed()]).transposed())
+        }
+        (Nn::Conv { .. } | Nn::ConvTranspose { .. }, &[x, weights, bias]) if !bias.is_weight() => {
+            let zeros = b.full(DType::F32, &[weights.dim(0)], 0);
+            Some(b.apply(op.clone(), &[x, weights, zeros]) + bias)
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,97 @@
+//! Measures a model that tosalize has quantized, on other inputs than those of its calibration.
+
+use tosalize_dialects::{Diagnostic, Setting, problem, remedy};
+use tosalize_legalize::Outcome;
+
+use super::{Agreement, CheckOptions, CheckReport};
+use crate::driver::quantize::{Quantized, quantized};
+use crate::driver::samples::Samples;
+use crate::{Calibration, Model, Options, Quantize, Tensors};
+
+/// A model with less has lost a tenth of its output's size to noise.
+const USUAL_LEAST_DECIBELS: f64 = 20.0;
+
+pub fn check(
+    model: &Model,
+    options: &Options,
+    quantize: &Quantize,
+    check: &CheckOptions,
+) -> Outcome<CheckReport> {
+    if check.inputs.is_empty() {
+        let problem = problem!(Argument, "a quantized model can be checked only on real inputs");
+        return Err(vec![
+            problem
+                .remedy(remedy!["give some that it was not calibrated on, with ", Setting::Inputs]),
+        ]);
+    }
+    if check.rtol.or(check.atol).is_some() {
+        let problem = problem!(
+            Argument,
+            "a quantized model is judged by its noise, and not element by element"
+        );
+        return Err(vec![problem.remedy(remedy!["set the limit with ", Setting::MinSnr])]);
+    }
+    let Quantized { imported, inputs, outputs, mut meter } = quantized(model, options, quantize)?;
+    let notes = imported.legalized(model, options)?.notes().to_vec();
+    if outputs.is_empty() {
+        let problem = problem!(Argument, "nothing was checked, as no output is a float");
+        return Err(vec![
+            problem.remedy(remedy!["choose the tensor before one with ", Setting::Outputs]),
+        ]);
+    }
+    let read = |tensors: &Tensors, ports, setting| {
+        let (tensors, mut all) = (tensors.clone(), vec![]);
+        let samples =
+            Samples::open(&Calibration::from_fn(move || [Ok(tensors.clone())].into_iter()).0);
+        let read = samples.and_then(|samples| {
+            samples.read(ports, &mut |sample| {
+                all.push(sample);
+                Ok(())
+            })
+        });
+        read.map(|_| all).map_err(|problem| vec![problem.in_setting(setting)])
+    };
+    let samples = read(&check.inputs, &inputs, Setting::Inputs)?;
+    let expected = check
+        .expected
+        .as_ref()
+        .map(|expected| read(expected, &outputs, Setting::Expected))
+        .transpose()?;
+    if let Some(expected) = expected.as_ref().filter(|expected| expected.len() != samples.len()) {
+        let problem = problem!(
+            Argument,
+            "it has {} samples, and the inputs have {}",
+            expected.len(),
+            samples.len()
+        );
+        return Err(vec![problem.in_setting(Setting::Expected)]);
+    }
+    meter.restart();
+    for (index, sample) in samples.iter().enumerate() {
+        (options.progress.0)(format!("checking sample {} of {}", index + 1, samples.len()));
+        meter
+            .add(sample, expected.as_ref().map(|all| &all[index][..]))
+            .map_err(|problem| vec![problem])?;
+    }
+
+    let (measured, least) =
+        (meter.accuracy().outputs, check.min_snr.unwrap_or(USUAL_LEAST_DECIBELS));
+    let too_noisy = measured
+        .iter()
+        .filter(|output| output.signal_to_noise.is_nan() || output.signal_to_noise < least);
+    let problems: Vec<Diagnostic> = too_noisy.map(|output| {
+        let (name, decibels) = (&output.name, output.signal_to_noise);
+        problem!(Mismatch, "output {name:?} has a signal-to-noise ratio of {decibels:.1} dB, which is under {least}")
+            .remedy(remedy!["calibrate on inputs like these, take 16-bit activations, or lower ", Setting::MinSnr])
+    }).collect();
+    let outputs = measured.into_iter().map(|each| Agreement {
+        output: each.name,
+        max_error: each.max_error,
+        signal_to_noise: Some(each.signal_to_noise),
+    });
+    if problems.is_empty() {
+        Ok(CheckReport { outputs: outputs.collect(), notes })
+    } else {
+        Err(problems)
+    }
+}
