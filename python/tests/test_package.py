@@ -157,3 +157,33 @@ def test_a_target_gives_integer_ports_and_a_header():
     assert "1, 1, 7" in header
     with pytest.raises(tosalize.UnsupportedError, match="quantize"):
         tosalize.legalize(SCALED, dims=TWO, target="ethos-u55")
+
+
+def samples(count, seed):
+    random = np.random.default_rng(seed)
+    for _ in range(count):
+        yield {"x": random.normal(size=(2, 2)).astype("f4"), "n": np.array([5, -6])}
+
+
+def test_any_iterable_calibrates():
+    graph = tosalize.legalize(SCALED, quantize="int8", calibration=samples(40, seed=0))
+    np.testing.assert_allclose(graph.run(INPUTS)["y"], EXPECTED["y"], atol=0.05)
+    assert 30 < graph.signal_to_noise["y"] < 60
+    assert "<svg" in graph.quantization_report()
+    options = {"quantize": "int16", "calibration": list(samples(40, seed=0))}
+    assert tosalize.check(SCALED, next(samples(1, seed=1)), **options).signal_to_noise["y"] > 60
+    with pytest.raises(tosalize.MismatchError, match="min_snr="):
+        tosalize.check(SCALED, next(samples(1, seed=1)), min_snr=150, **options)
+
+
+def test_what_the_samples_raise_comes_out_as_itself():
+    def failing():
+        yield from samples(3, seed=0)
+        raise KeyError("image")
+
+    with pytest.raises(KeyError, match="image"):
+        tosalize.legalize(SCALED, quantize="int8", calibration=failing())
+    with pytest.raises(TypeError, match="not a dict"):
+        tosalize.legalize(SCALED, quantize="int8", calibration=[np.zeros(2)])
+    with pytest.raises(ValueError, match="calibration="):
+        tosalize.legalize(SCALED, quantize="int8")

@@ -190,7 +190,7 @@ impl Probe {
             _ => i32::from(codes.elements::<i16>()[index]),
         };
         // An odd step does not keep to one column of an image.
-        for start in (0..wanted.len()).step_by(channels * (wanted.len() / MOST_ELEMENTS | 1)) {
+        for start in (0..wanted.len()).step_by(channels * ((wanted.len() / MOST_ELEMENTS) | 1)) {
             for (channel, &real) in wanted[start..start + channels].iter().enumerate() {
                 if real > -crate::sites::MASKING {
                     self.powers.add(

@@ -57,11 +57,13 @@ pub fn round(filters: &Filters, moments: Moments, input: &Encoding) -> Weights {
             let factor = Factor::of(block.len(), moments.count(), |a, b| {
                 covariance(a, b) * in_steps[a] * in_steps[b]
             });
-            for row in group * filters_in_group..(group + 1) * filters_in_group {
+            for (row, &scale) in
+                scales.iter().enumerate().skip(group * filters_in_group).take(filters_in_group)
+            {
                 let rounded = factor.round(exact.slice(s![row, block.clone()]));
                 codes.slice_mut(s![row, block.clone()]).assign(&rounded.codes);
-                noise += rounded.noise * f64::from(scales[row]).powi(2);
-                signal += rounded.signal * f64::from(scales[row]).powi(2);
+                noise += rounded.noise * f64::from(scale).powi(2);
+                signal += rounded.signal * f64::from(scale).powi(2);
             }
         }
     }

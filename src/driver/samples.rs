@@ -223,7 +223,9 @@ fn sample_count(array: &[usize], sample: &[usize]) -> Option<usize> {
     match (array, sample) {
         _ if array == sample => Some(1),
         ([count, rest @ ..], _) if rest == sample => Some(*count),
-        ([count, rest @ ..], [batch, same @ ..]) if rest == same && count >= batch => {
+        ([count, rest @ ..], [batch, same @ ..])
+            if rest == same && (count >= batch || *count == 0) =>
+        {
             count.checked_div(*batch)
         }
         (_, [1, same @ ..]) if array == same => Some(1),

@@ -118,8 +118,13 @@ impl<'a> InputSizes<'a> {
             .or_else(|| self.options.shapes.get(name).cloned())
     }
 
+    fn sample_shape(&self, name: &str) -> Option<&Vec<usize>> {
+        let samples = &self.options.sample_shapes;
+        samples.get(name).or(samples.get(""))
+    }
+
     fn sample(&self, name: &str) -> Option<Vec<usize>> {
-        let shape = self.options.sample_shapes.get(name)?;
+        let shape = self.sample_shape(name)?;
         Some(permuted(shape, &inverse(&self.samples_permuted.order(shape.len()))))
     }
 
@@ -179,7 +184,7 @@ impl<'a> InputSizes<'a> {
     /// Sizes stay open despite sample tensors only if the input's own is missing or unfit.
     fn check_sample(&self, name: &str, ty: &Type) -> Result<()> {
         let samples = &self.options.sample_shapes;
-        match samples.get(name) {
+        match self.sample_shape(name) {
             None if samples.is_empty() => Ok(()),
             None => Err(missing_input(samples.keys())),
             Some(shape) => Err(problem!(

@@ -15,7 +15,7 @@ use super::node::Node;
 pub struct ImportOptions {
     pub dims: BTreeMap<String, usize>,
     pub shapes: BTreeMap<String, Vec<usize>>,
-    /// Those of the tensors that the graph will be run on.
+    /// Those of the tensors that the graph will be run on. One without a name serves any input.
     pub sample_shapes: BTreeMap<String, Vec<usize>>,
     /// Which samples have their channels last, whatever the model has.
     pub samples: ChannelsLast,

@@ -12,4 +12,5 @@ mod products;
 mod random_graphs;
 mod runs;
 mod snapshots;
+mod wide_integers;
 mod windows;

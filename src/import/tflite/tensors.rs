@@ -1,5 +1,7 @@
 //! The types, the quantization and the data of tensors.
 
+use std::collections::hash_map::Entry;
+
 use rustc_hash::FxHashMap;
 use tosalize_dialects::{
     Constant, DType, Listed, Result, Scalar, Tensor as Dense, bail, element_count, ensure, problem,
@@ -132,7 +134,7 @@ impl<'f> Weights<'f> {
         }
         ensure!(count == 0 || !bytes.is_empty(), "it has no data, and no operator computes it");
         let key = (index, tensor.type_code, count);
-        if !self.known.contains_key(&key) {
+        if let Entry::Vacant(entry) = self.known.entry(key) {
             let flat = match bits {
                 Some(bits) => unpacked(bytes, dtype, bits, count)?.into(),
                 // LiteRT lets a buffer be longer than its tensor.
@@ -141,7 +143,7 @@ impl<'f> Weights<'f> {
                     Constant::from_bytes(dtype, &shape, bytes.slice(..length))?
                 }
             };
-            self.known.insert(key, flat);
+            entry.insert(flat);
         }
         Ok(self.known[&key].reshaped(&shape))
     }

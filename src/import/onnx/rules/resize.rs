@@ -75,7 +75,7 @@ fn upsample<'b>(n: &Node<'_, 'b>, scales: Vec<f64>) -> Result<Val<'b>> {
 }
 
 fn resize<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let (x, is_given) = (n.x(), |index| n.optional(index).is_some_and(|value| value.len() != 0));
+    let (x, is_given) = (n.x(), |index| n.optional(index).is_some_and(|value| !value.is_empty()));
     let axes = n
         .get::<Vec<i64>>("axes")
         .map_or(Ok((0..x.rank()).collect()), |axes| axes_in(&axes, x.rank()))?;

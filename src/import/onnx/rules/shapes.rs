@@ -84,7 +84,7 @@ fn pad<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
         .enumerate()
         .for_each(|(index, &axis)| pads[axis] = [amounts[index], amounts[index + axes.len()]]);
     let value =
-        n.optional(2).filter(|value| value.len() != 0).unwrap_or(x.like(n.float("value", 0.0)));
+        n.optional(2).filter(|value| !value.is_empty()).unwrap_or(x.like(n.float("value", 0.0)));
     let modes = [
         ("constant", None),
         ("reflect", Some(Border::Reflect)),

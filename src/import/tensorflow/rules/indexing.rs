@@ -175,7 +175,7 @@ fn bin_count<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     let (hits, last) = (x.one_hot(x.rank(), bins), x.rank() - 1);
     let counts = match n.flag("binary_output", false) {
         true => hits.reduce(Reduction::Max, [last]).cast(weights.dtype()),
-        false if weights.len() == 0 => hits.cast(weights.dtype()).sum([last]),
+        false if weights.is_empty() => hits.cast(weights.dtype()).sum([last]),
         false => hits.select(weights.unsqueeze(x.rank()), 0).sum([last]),
     };
     Ok(counts.squeeze(&[last]))

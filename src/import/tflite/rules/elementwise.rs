@@ -28,7 +28,7 @@ pub const RULES: &[Rule] = &[
     one("DENSIFY", |n| Ok(n.x())),
     one("DEQUANTIZE", dequantize),
     one("DIV", |n| arithmetic(n, arithmetic::quotient, |a, b| a / b)),
-    one("EQUAL", |n| equal(n)),
+    one("EQUAL", equal),
     as_tensorflow("FAKE_QUANT", "FakeQuantWithMinMaxArgs"),
     one("FLOOR", |n| float(n, 0).map(Val::floor)),
     as_tensorflow("FLOOR_DIV", "FloorDiv"),

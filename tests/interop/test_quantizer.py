@@ -1,0 +1,204 @@
+"""The quantizer's graphs, run in Arm's model and compared with onnxruntime's float results."""
+
+import json
+import re
+from html.parser import HTMLParser
+
+import float_networks
+import numpy as np
+import onnx
+import pytest
+from float_networks import NETWORKS
+from onnxruntime.quantization import quantize_static
+from toolchain import EXAMPLE, assert_close, check_legal, compile_with_vela, run_in_reference_model
+
+LEAST_DECIBELS = {"int8": 25, "int16": 35}
+SAMPLES = EXAMPLE.with_name("tiny_cnn_samples.npz")
+
+
+def prepared(tosalize, network, width="int8"):
+    """The model and the flags that quantize it."""
+    onnx.save(network.model, tosalize.folder / "model.onnx")
+    np.savez(tosalize.folder / "samples.npz", **network.samples(48, seed=1))
+    return "model.onnx", "--quantize", width, "--calibration", "samples.npz"
+
+
+def unseen(network, count=3):
+    stacks = network.samples(count, seed=2)
+    return [{name: stack[index] for name, stack in stacks.items()} for index in range(count)]
+
+
+def decibels(found, wanted):
+    found, wanted = np.float64(found), np.float64(wanted)
+    return 10 * np.log10((wanted**2).sum() / ((found - wanted) ** 2).sum())
+
+
+def accuracy_in_arm(graph, network):
+    samples = unseen(network)
+    found = [run_in_reference_model(graph, sample)["y"] for sample in samples]
+    return decibels(found, [network.outputs(sample)["y"] for sample in samples])
+
+
+def scales(tosalize, *command):
+    ports = json.loads(tosalize("inspect", *command, "--json").stdout)["quantization"]
+    return {port["name"]: port for port in ports}
+
+
+@pytest.mark.parametrize("width", LEAST_DECIBELS)
+@pytest.mark.parametrize("name", NETWORKS)
+def test_the_integers_stay_near_the_float_model(tosalize, name, width):
+    network, graph = NETWORKS[name], tosalize.folder / "model.tosa"
+    notes = tosalize("legalize", *prepared(tosalize, network, width), "-o", graph).stderr
+    assert "in float" not in notes
+    check_legal(graph)
+    measured = accuracy_in_arm(graph, network)
+    assert measured > LEAST_DECIBELS[width]
+    assert abs(float(re.search(r'ratio of (\S+) dB in "y"', notes)[1]) - measured) < 5
+
+
+@pytest.mark.parametrize(
+    ("name", "npu"),
+    [("convolutional", "ethos-u55"), ("lstm", "ethos-u55"), ("transformer", "ethos-u85")],
+)
+def test_an_npu_takes_the_graph(tosalize, name, npu):
+    network, graph = NETWORKS[name], tosalize.folder / "model.tosa"
+    notes = tosalize("legalize", *prepared(tosalize, network), "--target", npu, "-o", graph).stderr
+    compile_with_vela(graph, npu)
+    ports = re.findall(r'"(\w+)": i8\S* .*the scale (\S+) and the zero point (\S+)', notes)
+    ports = {name: (float(scale), int(zero)) for name, scale, zero in ports}
+    [sample] = unseen(network, 1)
+    stored = {
+        name: np.clip(np.rint(x / ports[name][0]) + ports[name][1], -128, 127).astype("i1")
+        for name, x in sample.items()
+        if name in ports
+    }
+    inputs = {name: x.astype("i4") for name, x in sample.items()} | stored
+    found = run_in_reference_model(graph, inputs)
+    assert_close(tosalize.run(graph, inputs), found)
+    real = (found["y"].astype("f4") - ports["y"][1]) * ports["y"][0]
+    assert decibels(real, network.outputs(sample)["y"]) > 22
+
+
+def test_uneven_channels_get_their_own_scales(tosalize):
+    network = float_networks.uneven_channels()
+    model, *flags = prepared(tosalize, network)
+    assert accuracy_in_arm(tosalize.legalize(model, "model.tosa", *flags), network) > 15
+
+
+def test_what_another_quantizer_left_is_finished(tosalize):
+    network = NETWORKS["convolutional"]
+    command = prepared(tosalize, network)
+
+    class Reader:
+        samples = iter(unseen(network, 32))
+
+        def get_next(self):
+            return next(self.samples, None)
+
+    model = tosalize.folder / "model.onnx"
+    quantize_static(
+        model, model, Reader(), op_types_to_quantize=["Conv"], nodes_to_exclude=["stem"]
+    )
+    assert "stay in float" in tosalize("legalize", model, "-o", "model.tosa").stderr
+    assert "in float" not in tosalize("legalize", *command, "-o", "model.tosa").stderr
+    assert accuracy_in_arm(tosalize.folder / "model.tosa", network) > 22
+
+
+def test_an_output_that_is_fed_back_shares_the_scale_of_its_input(tosalize):
+    command = (*prepared(tosalize, float_networks.step()), "--quantized-io")
+    apart, shared = (
+        scales(tosalize, *command),
+        scales(tosalize, *command, "--feedback", "next=state"),
+    )
+    assert apart["next"]["scale"] > apart["state"]["scale"]
+    assert shared["next"] | {"name": "state"} == shared["state"]
+    assert shared["state"]["scale"] > apart["state"]["scale"]
+    assert (
+        'no input "h"' in tosalize("inspect", *command, "--feedback", "next=h", check=False).stderr
+    )
+
+
+def quantized_example(tosalize, samples, *flags, check=True):
+    flags = ("--quantize", "int8", "--calibration", samples, *flags)
+    return tosalize("legalize", EXAMPLE, *flags, check=check)
+
+
+def test_every_form_of_the_samples_gives_one_graph(tosalize):
+    images, folder = np.load(SAMPLES)["image"], tosalize.folder
+    np.savez_compressed(folder / "stacked.npz", image=images[:, None].astype(">f8"), label=["a"])
+    np.savez(folder / "columns.npz", image=np.asfortranarray(images))
+    for name in ["single", "named"]:
+        (folder / name).mkdir()
+        (folder / name / "._0.npy").write_text("hidden")
+    for index, image in enumerate(images):
+        np.save(folder / "single" / f"{index}.npy", image)
+        np.savez(folder / "named" / f"{index}.npz", image=image[None])
+    forms = [SAMPLES, "stacked.npz", "columns.npz", "single", "named"]
+    assert len({quantized_example(tosalize, form).stdout for form in forms}) == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda x: {"input": x}, 'no array for "image", only ["input"]'),
+        (lambda x: {"image": x.transpose(0, 2, 3, 1)}, "its array has the shape [24, 16, 16, 3]"),
+        (lambda x: {"image": np.where(x == x[5, 0, 0, 0], np.nan, x)}, "is NaN"),
+        (lambda x: {"image": 0 * abs(x)}, 'all 24 samples have the same "image"'),
+        (lambda x: {"image": x[:1]}, "one sample is too few"),
+        (lambda x: {"image": x[:0]}, "there are no samples"),
+        (lambda x: {"image": x.astype("u1")}, "its array is u8, and the model takes f32"),
+        (lambda x: {"image": x.astype("f4") * 3e38}, "is not finite"),
+    ],
+)
+def test_bad_samples_are_refused_with_the_cause(tosalize, change, message):
+    np.savez(tosalize.folder / "bad.npz", **change(np.load(SAMPLES)["image"]))
+    done = quantized_example(tosalize, "bad.npz", "--dim", "batch=1", check=False)
+    assert done.returncode == 1
+    assert message in done.stderr
+
+
+def test_few_samples_get_a_note(tosalize):
+    np.savez(tosalize.folder / "few.npz", image=np.load(SAMPLES)["image"][:4])
+    assert "4 samples are too few" in quantized_example(tosalize, "few.npz").stderr
+
+
+def test_check_measures_other_inputs(tosalize):
+    network = NETWORKS["convolutional"]
+    command = prepared(tosalize, network)
+    np.savez(tosalize.folder / "x.npz", **network.samples(3, seed=2))
+    np.savez(tosalize.folder / "y.npz", y=[network.outputs(x)["y"] for x in unseen(network)])
+    graph = tosalize.legalize(command[0], "model.tosa", *command[1:])
+    measured = accuracy_in_arm(graph, network)
+    for expected in [(), ("--expected", "y.npz")]:
+        found = tosalize("check", *command, "--inputs", "x.npz", *expected).stdout
+        assert float(re.search(r"noise (\S+) dB", found)[1]) == pytest.approx(measured, abs=0.2)
+    done = tosalize("check", *command, "--inputs", "x.npz", "--min-snr", measured + 1, check=False)
+    assert done.returncode == 1
+    assert "which is under" in done.stderr
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        assert not {"src", "href"} & dict(attributes).keys()
+
+    def handle_data(self, data):
+        self.texts.append(data.strip())
+
+
+def test_the_report_has_each_layer_under_its_own_name(tosalize):
+    network, name = float_networks.convolutional(), '<script>alert("&amp;")</script>'
+    network.model.graph.node[0].name = name
+    tosalize("legalize", *prepared(tosalize, network), "-o", "model.tosa", "--report", "page.html")
+    page = Page((tosalize.folder / "page.html").read_text())
+    assert "script" not in page.tags
+    assert page.tags.count("circle") > 6
+    layers = page.texts[page.texts.index("All layers") :]
+    first = layers.index(f"{name} (Conv)")
+    assert [layers[first + offset] for offset in (1, 4, 5)] == ["8", "216", "7776"]
+    assert {"expand (Conv)", "depthwise (Conv)", "classify (Gemm)"} <= set(layers)
