@@ -39,7 +39,7 @@ def main() -> None:
         model.graph.initializer.append(numpy_helper.from_array(values, name))
     onnx.checker.check_model(model, full_check=True)
     onnx.save(model, Path(__file__).with_name("tiny_cnn.onnx"))
-    speeds, phases = random.normal(0, 0.5, (2, 24, 3, 1, 1)), random.uniform(0, 7, (24, 3, 1, 1))
+    speeds, phases = random.normal(0, 0.5, (2, 32, 3, 1, 1)), random.uniform(0, 7, (32, 3, 1, 1))
     images = np.sin(np.sum(speeds * np.mgrid[:16, :16][:, None, None], axis=0) + phases)
     np.savez(Path(__file__).with_name("tiny_cnn_samples.npz"), image=images.astype(np.float16))
 

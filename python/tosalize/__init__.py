@@ -15,7 +15,7 @@ from typing import Any, Literal, Protocol, TypedDict, Unpack, runtime_checkable
 from numpy.typing import NDArray
 
 from . import _native
-from ._arrays import Arrays, packed, unpacked
+from ._arrays import Arrays, packed, unpacked, unstacked
 from ._errors import (
     ArgumentError,
     Error,
@@ -250,7 +250,7 @@ def _calibration(options: Options) -> Iterator[object]:
         if given is None or isinstance(given, str | os.PathLike):
             yield given
         else:
-            yield each([given] if isinstance(given, Mapping) else given)
+            yield each(unstacked(given) if isinstance(given, Mapping) else given)
     except Error:
         if raised:
             raise raised[0] from None

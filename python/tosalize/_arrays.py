@@ -1,6 +1,6 @@
 """Converts NumPy arrays to and from the element types and bytes of the native module."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -46,3 +46,9 @@ def _pack(name: str, array: NDArray[Any]) -> tuple[str, tuple[int, ...], bytes]:
 
 def unpacked(dtype: str, shape: list[int], data: bytearray) -> NDArray[Any]:
     return np.frombuffer(data, _CODES[dtype]).reshape(shape)
+
+
+def unstacked(stacks: Arrays) -> Iterator[Arrays]:
+    """The samples of arrays whose first axis counts them."""
+    for arrays in zip(*map(np.asarray, stacks.values()), strict=True):
+        yield dict(zip(stacks, arrays, strict=True))

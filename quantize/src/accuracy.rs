@@ -9,7 +9,7 @@ use tosalize_legalize::Outcome;
 use crate::emit::Choices;
 use crate::encoding::Encoding;
 use crate::engine::Engine;
-use crate::sites::{Role, Source};
+use crate::sites::{Edge, MASKED_BELOW, Role, Source};
 use crate::{Request, Width};
 
 /// Ratios of signal to noise are in decibels, and over all samples together.
@@ -58,10 +58,22 @@ struct Powers {
     signal: f64,
     noise: f64,
     max_error: f64,
+    /// Whether a mask's vast numbers are left out, as they are no signal.
+    may_be_masked: bool,
 }
 
 impl Powers {
+    fn at(choices: &Choices, site: Option<usize>) -> Powers {
+        Powers {
+            may_be_masked: site.is_some_and(|site| choices.sites.all[site].may_be_masked),
+            ..Powers::default()
+        }
+    }
+
     fn add(&mut self, wanted: f64, found: f64) {
+        if self.may_be_masked && wanted < MASKED_BELOW.into() {
+            return;
+        }
         self.signal += wanted * wanted;
         self.noise += (found - wanted) * (found - wanted);
         self.max_error = self.max_error.max((found - wanted).abs());
@@ -112,7 +124,7 @@ impl Meter {
             origin: origin(graph, value),
             value,
             encoding: choices.encoding(site).clone(),
-            powers: Powers::default(),
+            powers: Powers::at(choices, Some(site)),
         };
         let outputs =
             graph.outputs[..graph.outputs.len() - request.states.len()].iter().enumerate();
@@ -122,7 +134,9 @@ impl Meter {
             float,
             integer,
             outputs: floats
-                .map(|(index, port)| (index, (port.name.clone(), Powers::default())))
+                .map(|(index, port)| {
+                    (index, (port.name.clone(), Powers::at(choices, choices.sites.outputs[index])))
+                })
                 .collect(),
             probes: shown.into_iter().map(probe).collect(),
             layers: layers(choices),
@@ -135,9 +149,9 @@ impl Meter {
         self.float.restart();
         self.integer.restart();
         let probes = self.probes.iter_mut().map(|probe| &mut probe.powers);
-        probes
-            .chain(self.outputs.values_mut().map(|(_, powers)| powers))
-            .for_each(|powers| *powers = Powers::default());
+        probes.chain(self.outputs.values_mut().map(|(_, powers)| powers)).for_each(|powers| {
+            *powers = Powers { may_be_masked: powers.may_be_masked, ..Powers::default() }
+        });
         self.samples = 0;
     }
 
@@ -192,18 +206,14 @@ impl Probe {
         // An odd step does not keep to one column of an image.
         for start in (0..wanted.len()).step_by(channels * ((wanted.len() / MOST_ELEMENTS) | 1)) {
             for (channel, &real) in wanted[start..start + channels].iter().enumerate() {
-                if real > -crate::sites::MASKING {
-                    self.powers.add(
-                        real.into(),
-                        self.encoding.real(code(start + channel), channel).into(),
-                    );
-                }
+                self.powers
+                    .add(real.into(), self.encoding.real(code(start + channel), channel).into());
             }
         }
     }
 }
 
-fn origin(graph: &Graph, value: Value) -> Origin {
+pub fn origin(graph: &Graph, value: Value) -> Origin {
     let input = || graph.inputs.iter().find(|port| port.value == value);
     match graph.producer(value) {
         node if node.op == Op::Input => Origin::new(input().map_or("", |port| &port.name), "input"),
@@ -222,11 +232,10 @@ fn layers(choices: &Choices) -> Vec<LayerAccuracy> {
     let layer_of: BTreeMap<_, _> = of_nodes.collect();
     for product in &sites.products {
         let layer = layer_of.get(&product.node).copied();
-        let rounded_at =
-            |&edge: &crate::sites::Edge| match choices.source(edge, sites.operands[&edge]) {
-                Source::Site(site) => choices.encoding(site),
-                Source::Given(_) => choices.encoding(sites.operands[&edge]),
-            };
+        let rounded_at = |&edge: &Edge| match choices.source(edge, sites.operands[&edge]) {
+            Source::Site(site) => choices.encoding(site),
+            Source::Given(_) => choices.encoding(sites.operands[&edge]),
+        };
         let noise = |edge| {
             let site = sites.operands[edge];
             let readers = match &sites.all[site].role {

@@ -16,6 +16,8 @@ use crate::{Request, Width};
 
 /// A smaller table of embeddings keeps its precision, at four bytes for each element.
 const LEAST_EMBEDDINGS: usize = 1 << 12;
+/// What takes the place of a mask's number, beside which fixed point would keep nothing of the rest.
+const FAR_BELOW: f64 = -16384.0;
 const SATURATED: &str =
     "integers that are read as floats saturate at 32,767, or at 127 without the extension int16";
 
@@ -34,6 +36,7 @@ struct Emitter<'c, 'b> {
     builder: &'b Builder,
     layers: FxHashMap<NodeId, usize>,
     casts: FxHashSet<Edge>,
+    masks: FxHashSet<Edge>,
     /// Made once, though several nodes may share them.
     filters: FxHashMap<usize, Val<'b>>,
     /// For each site that rounds anything, its first value and the integers for that.
@@ -102,6 +105,7 @@ impl Choices<'_> {
                 .flat_map(|(index, layer)| layer.nodes.iter().map(move |&id| (id, index)))
                 .collect(),
             casts: self.sites.casts.iter().copied().collect(),
+            masks: self.sites.masks.iter().copied().collect(),
             filters: FxHashMap::default(),
             codes: FxHashMap::default(),
         };
@@ -126,6 +130,7 @@ impl Choices<'_> {
             builder.set_origin(&graph.producer(port.value).origin);
             let y = self.sites.outputs[index]
                 .map_or(y, |site| emitter.rounded(site, port.value, emitter.as_number(y)));
+            builder.set_origin(&y.origin());
             builder.output(
                 &port.name,
                 y.cast(dtype(&port.name, ports.outputs[index].value, port.value)),
@@ -152,6 +157,11 @@ impl<'b> Emitter<'_, 'b> {
                     &factors.chain(operands[2..].iter().copied()).collect::<Vec<_>>(),
                 ))
             }
+            (Op::Nn(Nn::Pad { pads, value }), _)
+                if value.float() < FAR_BELOW && operands[0].dtype().is_float() =>
+            {
+                Some(operands[0].pad(pads, FAR_BELOW))
+            }
             (Op::Nn(Nn::Gather { axis: 0, batch: 0 }), _) => embeddings(operands[0], operands[1]),
             _ => None,
         };
@@ -167,6 +177,7 @@ impl<'b> Emitter<'_, 'b> {
 
     fn operand(&mut self, edge: Edge, x: Val<'b>) -> Val<'b> {
         let x = if self.casts.contains(&edge) { self.as_number(x) } else { x };
+        let x = if self.masks.contains(&edge) { x.max(FAR_BELOW) } else { x };
         match self.choices.sites.operands.get(&edge) {
             Some(&site) if self.choices.source(edge, site) == Source::Site(site) => {
                 self.rounded(site, self.choices.graph.node(edge.0).operands[edge.1], x)
@@ -212,7 +223,12 @@ impl<'b> Emitter<'_, 'b> {
         };
         let codes = scaled.quantize(scale, zero_point);
         self.codes.entry(site).or_insert((value, codes));
-        codes.dequantize(scale, zero_point)
+        // If floats are left after it, their reader is to blame, and not the node before.
+        let outer =
+            b.set_origin(&Origin::new(codes.origin().name().unwrap_or_default(), "dequantization"));
+        let real = codes.dequantize(scale, zero_point);
+        b.set_origin(&outer);
+        real
     }
 
     fn layer(&mut self, index: usize, op: &Nn, operands: &[Val<'b>]) -> Val<'b> {

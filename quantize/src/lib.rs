@@ -15,6 +15,7 @@ mod emit;
 mod encoding;
 mod engine;
 mod filters;
+mod notes;
 mod prepare;
 mod rounding;
 mod sites;
@@ -75,6 +76,7 @@ pub struct Quantizer {
     calibration: Calibration,
     /// The first samples, on which the result is measured.
     kept: Vec<Vec<Tensor>>,
+    samples: usize,
 }
 
 pub struct Quantized {
@@ -87,7 +89,9 @@ pub struct Quantized {
 
 impl Quantizer {
     /// How many samples the result is measured on.
-    pub const MEASURED_SAMPLES: usize = 8;
+    const MEASURED_SAMPLES: usize = 8;
+    /// With so many, the weights are not fitted to those that are measured, which would flatter them.
+    pub const ENOUGH_SAMPLES: usize = 32;
 
     /// The sizes of `source` must be fixed.
     pub fn new(source: Graph, request: Request) -> Outcome<Quantizer> {
@@ -99,22 +103,50 @@ impl Quantizer {
         let sites = Sites::of(&prepared, &request).map_err(|problem| vec![problem])?;
         let engine = Engine::in_float(&prepared, &sites.observed(&prepared), &request.states)?;
         let calibration = Calibration::new(&prepared, &sites);
-        Ok(Quantizer { request, source, prepared, sites, engine, calibration, kept: vec![] })
+        Ok(Quantizer {
+            request,
+            source,
+            prepared,
+            sites,
+            engine,
+            calibration,
+            kept: vec![],
+            samples: 0,
+        })
     }
 
     /// It has a tensor for each input but the states, which come from the run before.
     pub fn observe(&mut self, sample: Vec<Tensor>) -> Result<()> {
         let run = self.engine.run(&sample)?;
-        self.calibration.add(&self.prepared, &self.sites, &run)?;
-        if self.kept.len() < Quantizer::MEASURED_SAMPLES {
-            self.kept.push(sample);
+        self.calibration.add_statistics(&self.prepared, &self.sites, &run)?;
+        self.samples += 1;
+        match self.kept.len() < Quantizer::MEASURED_SAMPLES {
+            true => self.kept.push(sample),
+            false => self.calibration.add_moments(&self.prepared, &self.sites, &run),
         }
         Ok(())
     }
 
     /// It needs at least one sample.
     pub fn finish(self) -> Outcome<Quantized> {
-        let Quantizer { request, source, prepared, sites, engine, calibration, kept } = self;
+        let Quantizer {
+            request,
+            source,
+            prepared,
+            sites,
+            mut engine,
+            mut calibration,
+            kept,
+            samples,
+        } = self;
+        engine.restart();
+        for sample in kept.iter().filter(|_| samples < Quantizer::ENOUGH_SAMPLES) {
+            calibration.add_moments(
+                &prepared,
+                &sites,
+                &engine.run(sample).map_err(|problem| vec![problem])?,
+            );
+        }
         let encodings = encoding::choose(&sites, &calibration.statistics, &request);
         let round = |(layer, moments): (&sites::Layer, _)| {
             rounding::round(&layer.filters, moments, &encodings[layer.site].encoding)
@@ -122,7 +154,8 @@ impl Quantizer {
         let weights = sites.layers.par_iter().zip(calibration.moments).map(round).collect();
         let choices = Choices { graph: &prepared, sites: &sites, encodings, weights };
         let states: Vec<_> = request.states.iter().map(|state| choices.state(state)).collect();
-        let graph = choices.graph_like(&source, &request)?;
+        let mut graph = choices.graph_like(&source, &request)?;
+        graph.notes.extend(notes::of(&choices, &calibration.statistics, &request));
         let mut meter =
             Meter::new(&choices, engine, &Request { states: states.clone(), ..request })?;
         for sample in &kept {

@@ -2,14 +2,17 @@
 //! product has its constant weights on the right, and no bias but a constant one.
 
 use tosalize_dialects::nn::{ChannelsLast, Func, Nn};
+use tosalize_dialects::tosa::Feature;
 use tosalize_dialects::{DType, Graph};
-use tosalize_legalize::passes::rebuild::{Site, rebuild, rebuild_retyped};
+use tosalize_legalize::passes::rebuild::{Rewrite, Site, rebuild, rebuild_retyped};
 use tosalize_legalize::{Outcome, Settings, Val, passes};
 
-use crate::sites::only_picks;
+use crate::sites::{MASKING, only_picks};
 
 pub fn prepare(source: &Graph, settings: &Settings) -> Outcome<Graph> {
-    let settings = &Settings { channels_last: ChannelsLast::None, ..*settings };
+    // Both branches of a conditional are computed, so that their tensors can be seen.
+    let target = settings.target.without(Feature::ControlFlow);
+    let settings = &Settings { channels_last: ChannelsLast::None, target, ..*settings };
     let graph = rebuild_retyped(source, settings, single_precision, &in_single_precision)?;
     let mut graph = rebuild(&graph, settings, &with_real_weights)?;
     for pass in [
@@ -20,7 +23,8 @@ pub fn prepare(source: &Graph, settings: &Settings) -> Outcome<Graph> {
     ] {
         graph = pass(graph, settings)?;
     }
-    Ok(rebuild(&graph, settings, &plain_product)?.pruned())
+    let rewrite: Rewrite = &|site| plain_product(site).or_else(|| with_the_mask_last(site));
+    Ok(rebuild(&graph, settings, rewrite)?.pruned())
 }
 
 fn single_precision(dtype: DType) -> DType {
@@ -70,4 +74,29 @@ fn plain_product<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
         }
         _ => None,
     }
+}
+
+/// T5 adds its bias for positions to the mask, and fusion needs the mask on its own.
+fn with_the_mask_last<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
+    let op = site.op().filter(|op| matches!(op, Nn::Softmax { .. }))?;
+    let terms = |x: Val<'b>| {
+        let reshaped =
+            x.produced_by(|op| matches!(op, Nn::Reshape { .. })).map(|(_, inner)| inner[0]);
+        let sum = reshaped.filter(|inner| x.shape().ends_with(&inner.shape())).unwrap_or(x);
+        Some(sum.produced_by(|op| *op == Nn::Map(Func::Add))?.1)
+    };
+    let (outer, is_bias) =
+        (terms(site.operands[0])?, |x: Val| x.is_known(|x| x.float() > (-MASKING).into()));
+    let is_scores = |mut x: Val<'b>| {
+        while let Some((_, operands)) =
+            x.produced_by(|op| matches!(op, Nn::Map(Func::Mul | Func::Div) | Nn::Reshape { .. }))
+        {
+            x = operands[0];
+        }
+        x.produced_by(|op| matches!(op, Nn::MatMul { .. })).is_some()
+    };
+    let side = outer.iter().position(|&x| is_scores(x))?;
+    let inner = terms(outer[1 - side])?;
+    let bias = inner.iter().position(|&x| is_bias(x))?;
+    Some((outer[side] + inner[bias] + inner[1 - bias]).then(op.clone()))
 }

@@ -43,7 +43,7 @@ impl Quantize {
 pub enum Activations {
     /// 8 bits for at least nine tenths of the multiply-accumulates, and 16 elsewhere where that pays.
     Int8,
-    /// 16 bits.
+    /// 16 bits, but where the target has no such product, which a note tells.
     Int16,
 }
 
@@ -70,9 +70,9 @@ impl Calibration {
     /// Each quantization calls `samples` once. An error in the sequence stops it.
     pub fn from_fn<S>(samples: impl Fn() -> S + Send + Sync + 'static) -> Calibration
     where
-        S: Iterator<Item = Result<Tensors, Box<dyn std::error::Error + Send + Sync>>> + 'static,
+        S: IntoIterator<Item = Result<Tensors, Box<dyn std::error::Error + Send + Sync>>> + 'static,
     {
-        Calibration(SampleSource::Batches(Arc::new(move || Box::new(samples()))))
+        Calibration(SampleSource::Batches(Arc::new(move || Box::new(samples().into_iter()))))
     }
 }
 

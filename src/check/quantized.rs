@@ -32,7 +32,12 @@ pub fn check(
         return Err(vec![problem.remedy(remedy!["set the limit with ", Setting::MinSnr])]);
     }
     let Quantized { imported, inputs, outputs, mut meter } = quantized(model, options, quantize)?;
-    let notes = imported.legalized(model, options)?.notes().to_vec();
+    let graph = imported.legalized(model, options)?;
+    let others =
+        graph.outputs().iter().filter(|port| outputs.iter().all(|(name, _)| *name != port.name));
+    let unchecked =
+        others.map(|port| format!("{port} is not checked, as it is no float of the model's"));
+    let notes = graph.notes().iter().cloned().chain(unchecked).collect();
     if outputs.is_empty() {
         let problem = problem!(Argument, "nothing was checked, as no output is a float");
         return Err(vec![
@@ -41,8 +46,7 @@ pub fn check(
     }
     let read = |tensors: &Tensors, ports, setting| {
         let (tensors, mut all) = (tensors.clone(), vec![]);
-        let samples =
-            Samples::open(&Calibration::from_fn(move || [Ok(tensors.clone())].into_iter()).0);
+        let samples = Samples::open(&Calibration::from_fn(move || [Ok(tensors.clone())]).0);
         let read = samples.and_then(|samples| {
             samples.read(ports, &mut |sample| {
                 all.push(sample);

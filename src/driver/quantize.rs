@@ -1,7 +1,7 @@
 //! From a float model and samples of its inputs to a quantized `nn` graph.
 
 use tosalize_dialects::{
-    Diagnostic, Graph as Ir, Note, Origin, Setting, Tensor, abridged, problem, remedy,
+    Diagnostic, Graph as Ir, Listed, Note, Origin, Setting, Tensor, abridged, problem,
 };
 use tosalize_legalize::Outcome;
 use tosalize_quantize::{Meter, Quantizer, Request, Width};
@@ -11,8 +11,8 @@ use super::{Imported, import_as_it_is, settings};
 use crate::import::Interface;
 use crate::{Activations, Feature, IoLayout, Model, Options, Quantize};
 
-/// With fewer, the ranges are little more than guesses.
-const FEW_SAMPLES: usize = 16;
+/// Below this, the error is a third of the output's size or more.
+const USELESS_DECIBELS: f64 = 10.0;
 
 pub struct Quantized {
     pub imported: Imported,
@@ -24,16 +24,18 @@ pub struct Quantized {
 
 pub fn quantized(model: &Model, options: &Options, quantize: &Quantize) -> Outcome<Quantized> {
     let in_samples = |problem: Diagnostic| vec![problem.in_setting(Setting::Calibration)];
-    if !options.optimize || options.dynamic && !options.takes_default_sizes {
-        let problem = problem!(
-            Argument,
-            "it needs fixed sizes, and the optimizations that fuse its operators"
-        );
-        return Err(vec![problem.in_setting(Setting::Quantize).remedy(remedy![
-            "leave out ",
-            Setting::Dynamic,
-            ", and let it optimize"
-        ])]);
+    let refusal = |message: &str| {
+        Err(vec![
+            problem!(Argument, "{message}")
+                .in_setting(Setting::Quantize)
+                .remedy("leave one of the two options out"),
+        ])
+    };
+    if options.dynamic && !options.takes_default_sizes {
+        return refusal("a quantized graph has fixed sizes, so it cannot be dynamic");
+    }
+    if !options.optimize {
+        return refusal("its operators become integer only by fusing, so it has to be optimized");
     }
     let mut samples = Samples::open(&quantize.calibration.0).map_err(in_samples)?;
     let (graph, mut interface) =
@@ -41,7 +43,10 @@ pub fn quantized(model: &Model, options: &Options, quantize: &Quantize) -> Outco
     // Its own rounding is what the quantizer measures.
     interface.has_exact_integers = false;
     let request = Request {
-        width: if quantize.activations == Activations::Int8 { Width::Narrow } else { Width::Wide },
+        width: match quantize.activations {
+            Activations::Int8 => Width::Narrow,
+            Activations::Int16 => Width::Wide,
+        },
         has_integer_ports: options.has_integer_ports(),
         feedback: quantize.feedback.clone().into_iter().collect(),
         states: interface.states.clone(),
@@ -64,6 +69,12 @@ pub fn quantized(model: &Model, options: &Options, quantize: &Quantize) -> Outco
     (options.progress.0)("quantizing".into());
     let tosalize_quantize::Quantized { mut graph, states, meter } = quantizer.finish()?;
     graph.notes.extend(notes);
+    for output in
+        meter.accuracy().outputs.iter().filter(|output| output.signal_to_noise < USELESS_DECIBELS)
+    {
+        let message = "quantizing has left much noise, which one wild sample can cause, and the report shows where it starts, in the output";
+        graph.notes.push(Note { origin: Origin::new(&output.name, ""), message: message.into() });
+    }
     interface.states = states;
     Ok(Quantized { imported: Imported::Nn(graph, interface), inputs, outputs, meter })
 }
@@ -86,6 +97,7 @@ fn at_sizes_of(shapes: Vec<Shapes>, model: &Model, options: &Options) -> Outcome
         attempts
             .find(|attempt| !attempt.as_ref().is_err_and(is_unfit))
             .unwrap_or(Err(problems.clone()))
+            .map(with_note_of_sizes)
     })?;
     match imported {
         Imported::Nn(graph, interface)
@@ -99,6 +111,19 @@ fn at_sizes_of(shapes: Vec<Shapes>, model: &Model, options: &Options) -> Outcome
                 .remedy("start from the model that this graph came from"),
         ]),
     }
+}
+
+fn with_note_of_sizes(mut imported: Imported) -> Imported {
+    if let Imported::Nn(graph, _) = &mut imported {
+        for port in &graph.inputs {
+            let message = format!(
+                "the samples give the shape {} to the input",
+                Listed(&graph.ty(port.value).shape)
+            );
+            graph.notes.push(Note { origin: Origin::new(&port.name, ""), message });
+        }
+    }
+    imported
 }
 
 /// Whether the samples differ from one another.
@@ -144,7 +169,7 @@ impl Variety {
                 "every sample is the same, so other values may saturate, for the input".into(),
             )
         });
-        let few = inputs.iter().filter(|_| count < FEW_SAMPLES).map(|(name, _)| {
+        let few = inputs.iter().filter(|_| count < Quantizer::ENOUGH_SAMPLES).map(|(name, _)| {
             note(name, format!("{count} samples are too few for good ranges, so give a few dozen or more for the input"))
         });
         Ok(same.chain(few).collect())

@@ -135,8 +135,10 @@ fn with_stacks<T>(path: &Path, work: impl FnOnce(Stacks) -> Result<T>) -> Result
         if files::extension(path) == "npy" {
             return work([(String::new(), Stack::of(Box::new(file()?))?)].into());
         }
-        let archives =
-            (0..numpy::open_npz(&bytes, file()?)?.len()).map(|_| numpy::open_npz(&bytes, file()?));
+        let archives = (0..numpy::open_npz(&bytes, file()?)
+            .map_err(|problem| problem.remedy("save the samples with numpy.savez"))?
+            .len())
+            .map(|_| numpy::open_npz(&bytes, file()?));
         let (mut archives, mut stacks) =
             (archives.take(MOST_ARRAYS + 1).collect::<Result<Vec<_>>>()?, Stacks::new());
         if archives.len() > MOST_ARRAYS {
@@ -240,9 +242,11 @@ fn converted(given: Tensor, to: DType) -> Result<Tensor> {
         return Err(problem.remedy("prepare the samples as the model's inputs are prepared in use"));
     }
     let converted = given.cast(to);
+    // A mask may hold −∞.
+    let has_no_range = |x: f64| x.is_nan() || x == f64::INFINITY;
     let misfit = match to {
-        DType::F32 => converted.elements::<f32>().iter().position(|x| !x.is_finite()),
-        _ if to.is_float() => converted.scalars().position(|x| !x.float().is_finite()),
+        DType::F32 => converted.elements::<f32>().iter().position(|&x| has_no_range(x.into())),
+        _ if to.is_float() => converted.scalars().position(|x| has_no_range(x.float())),
         _ => given.scalars().position(|x| !to.narrowed().holds(x.int())),
     };
     match misfit {
@@ -251,7 +255,7 @@ fn converted(given: Tensor, to: DType) -> Result<Tensor> {
             "element {index} is {}, so it has no range",
             converted.get(index)
         )
-        .remedy("leave the sample out, or give a finite number, such as −1e9 in a mask")),
+        .remedy("leave the sample out")),
         Some(index) => bail!(
             Argument,
             "element {index} is {}, which does not fit {}",

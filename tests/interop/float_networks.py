@@ -29,7 +29,7 @@ class Network:
 
 def network(text, inputs, **weights):
     """A weight is an array, or the shape of random numbers that keep the size of the input."""
-    model = parser.parse_model(f'<ir_version: 9, opset_import: ["" : 20]> network {text}')
+    model = parser.parse_model(f'<ir_version: 11, opset_import: ["" : 23]> network {text}')
     random = np.random.default_rng(0)
     for name, given in weights.items():
         if isinstance(given, tuple):

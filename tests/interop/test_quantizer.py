@@ -141,9 +141,9 @@ def test_every_form_of_the_samples_gives_one_graph(tosalize):
     ("change", "message"),
     [
         (lambda x: {"input": x}, 'no array for "image", only ["input"]'),
-        (lambda x: {"image": x.transpose(0, 2, 3, 1)}, "its array has the shape [24, 16, 16, 3]"),
+        (lambda x: {"image": x.transpose(0, 2, 3, 1)}, "its array has the shape [32, 16, 16, 3]"),
         (lambda x: {"image": np.where(x == x[5, 0, 0, 0], np.nan, x)}, "is NaN"),
-        (lambda x: {"image": 0 * abs(x)}, 'all 24 samples have the same "image"'),
+        (lambda x: {"image": 0 * abs(x)}, 'all 32 samples have the same "image"'),
         (lambda x: {"image": x[:1]}, "one sample is too few"),
         (lambda x: {"image": x[:0]}, "there are no samples"),
         (lambda x: {"image": x.astype("u1")}, "its array is u8, and the model takes f32"),
@@ -202,3 +202,75 @@ def test_the_report_has_each_layer_under_its_own_name(tosalize):
     first = layers.index(f"{name} (Conv)")
     assert [layers[first + offset] for offset in (1, 4, 5)] == ["8", "216", "7776"]
     assert {"expand (Conv)", "depthwise (Conv)", "classify (Gemm)"} <= set(layers)
+
+
+@pytest.mark.parametrize("fill", [-1e4, -1e9, np.finfo("f4").min])
+@pytest.mark.parametrize("masking", ["Add (scores, mask)", "Where (kept, scores, fill)"])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "scaled = Mul (masked, half) y = Softmax (scaled)",
+        "logarithms = LogSoftmax (masked) y = Exp (logarithms)",
+        "y = Identity (masked)",
+    ],
+)
+def test_a_mask_sets_no_range_wherever_it_is(tosalize, fill, masking, ending):
+    kept = np.tri(4, 8, 2, dtype=bool)
+    network = float_networks.network(
+        f"""(float[4, 8] x) => (float[4, 8] y) {{
+            scores = MatMul (x, w)
+            masked = {masking}
+            {ending}
+        }}""",
+        {"x": float_networks.normal(4, 8)},
+        w=(8, 8),
+        kept=kept,
+        fill=np.float32(fill),
+        mask=np.where(kept, 0, fill).astype("f4"),
+        half=np.float32(0.5),
+    )
+    notes = tosalize("legalize", *prepared(tosalize, network), "-o", "model.tosa").stderr
+    assert "in float" not in notes
+    assert ("saturates" in notes) == ("Identity" in ending)
+    [sample] = unseen(network, 1)
+    found = run_in_reference_model(tosalize.folder / "model.tosa", sample)["y"]
+    assert decibels(found[kept], network.outputs(sample)["y"][kept]) > 28
+    assert np.all(found[~kept] < (-200 if "Identity" in ending else 1e-3))
+    assert float(re.search(r"ratio of (\S+) dB", notes)[1]) < 60
+
+
+def test_an_input_with_uneven_features_gets_a_note(tosalize):
+    network = float_networks.uneven_channels()
+    usual = network.inputs["x"]
+    assert "too coarse" not in tosalize("legalize", *prepared(tosalize, network)).stderr
+    network.inputs["x"] = lambda random: usual(random) * np.logspace(0, 4, 16, dtype="f4")
+    assert "too coarse" in tosalize("legalize", *prepared(tosalize, network)).stderr
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = ThresholdedRelu <alpha = 0.0> (s)",
+        "above = Greater (s, zero) less = Mul (s, half) y = Where (above, s, less)",
+        """rows = Reshape (mask, two_rows) twice = Concat <axis = 0> (rows, rows)
+        kept = Cast <to = 9> (twice)
+        y = Attention <q_num_heads = 2, kv_num_heads = 2> (s, s, s, kept)""",
+        "p = Pad (s, pads, least) y = MaxPool <kernel_shape = [2]> (p)",
+        """c = Cast <to = 1> (mask) d = Sub (one, c) m = Mul (d, least) b = Add (bias, m)
+        t = Add (s, b) y = Softmax (t)""",
+    ],
+)
+def test_idioms_that_need_care_become_integer(tosalize, nodes):
+    network = float_networks.network(
+        f"(float[1, 4, 8] x, int64[8] mask) => (float[1, 4, 8] y) {{ s = MatMul (x, w) {nodes} }}",
+        {"x": float_networks.normal(1, 4, 8), "mask": lambda random: (np.arange(8) < 5) * 1},
+        w=(8, 8),
+        bias=(4, 8),
+        two_rows=np.array([2, 4]),
+        pads=np.array([0, 0, 1, 0, 0, 0]),
+        least=np.finfo("f4").min,
+        **dict(zip(["zero", "half", "one"], np.float32([0, 0.5, 1]), strict=True)),
+    )
+    command = prepared(tosalize, network, "int16")
+    assert "in float" not in tosalize("legalize", *command, "-o", "model.tosa").stderr
+    assert accuracy_in_arm(tosalize.folder / "model.tosa", network) > 35

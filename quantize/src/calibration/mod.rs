@@ -10,7 +10,7 @@ pub use moments::Moments;
 pub use statistics::{Channel, Statistics, Tail};
 
 use crate::engine::Run;
-use crate::sites::{Role, Sites};
+use crate::sites::Sites;
 
 pub struct Calibration {
     /// By site.
@@ -29,24 +29,27 @@ impl Calibration {
         }
     }
 
-    pub fn add(&mut self, graph: &Graph, sites: &Sites, run: &Run) -> Result<()> {
-        self.samples += 1;
+    pub fn add_statistics(&mut self, graph: &Graph, sites: &Sites, run: &Run) -> Result<()> {
         let each_site = self.statistics.par_iter_mut().zip(&sites.all);
         let not_finite = each_site.filter_map(|(statistics, site)| {
-            let may_be_mask = matches!(site.role, Role::Stored(readers) if readers.has_softmax);
             let tensors = site.values.iter().map(|value| run.observed[value].elements());
-            (!statistics.add(tensors, may_be_mask)).then(|| site.values[0].node)
+            (!statistics.add(tensors, site.masked())).then(|| site.values[0].node)
         });
         if let Some(node) = not_finite.min() {
-            let problem = problem!(Argument, "its result is not finite, so it has no range");
+            let problem =
+                problem!(Argument, "its result is not finite, or too vast to have a range");
             return Err(problem.at(&graph.node(node).origin).remedy(
                 "give samples on which the float model works, prepared as they are in use",
             ));
         }
+        Ok(())
+    }
+
+    pub fn add_moments(&mut self, graph: &Graph, sites: &Sites, run: &Run) {
+        self.samples += 1;
         self.moments.par_iter_mut().zip(&sites.layers).for_each(|(moments, layer)| {
             let inputs = layer.nodes.iter().map(|&id| &run.observed[&graph.node(id).operands[0]]);
             moments.add(&layer.filters, &inputs.collect::<Vec<_>>(), self.samples);
         });
-        Ok(())
     }
 }

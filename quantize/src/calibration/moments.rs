@@ -9,9 +9,9 @@ use tosalize_dialects::nn::Span;
 
 use crate::filters::{Filters, Kind};
 
-/// The covariance is kept only within blocks of at most this many columns, so time and memory grow
-/// with the number of weights.
-const MOST_BLOCK: usize = 576;
+/// The covariance is kept only within blocks of columns, whose size is in this range. It follows the
+/// number of filters, so that time and memory follow the number of weights.
+const BLOCK: [usize; 2] = [64, 576];
 /// How many patches of a sample are looked at, if the filters have one group or several.
 const PATCHES: [usize; 2] = [128, 32];
 
@@ -28,7 +28,8 @@ pub struct Moments {
 impl Moments {
     pub fn new(filters: &Filters) -> Moments {
         let depth = filters.matrix.ncols();
-        let size = depth.div_ceil(depth.div_ceil(MOST_BLOCK));
+        let size =
+            depth.div_ceil(depth.div_ceil((8 * filters.matrix.nrows()).clamp(BLOCK[0], BLOCK[1])));
         let blocks: Vec<_> =
             (0..depth).step_by(size).map(|start| start..depth.min(start + size)).collect();
         let squares = (0..filters.groups)

@@ -2,14 +2,12 @@
 
 use tosalize_dialects::Graph;
 
-use crate::sites::{MASKING, Role, Site};
+use crate::sites::{MASKED_BELOW, Role, Site};
 
 /// How many of the samples' extremes describe a tail.
 const EXTREMES: usize = 8;
 /// A stored tensor with a longer last axis counts as one channel.
 const MOST_CHANNELS: usize = 1 << 14;
-/// What stands for a mask's vast number. It is far enough below the scores that are not masked.
-const MASKED: f32 = -256.0;
 
 pub struct Statistics {
     totals: Vec<Totals>,
@@ -87,14 +85,19 @@ impl Statistics {
         Statistics { totals: vec![totals; channels.unwrap_or(1).max(1)], samples: 0, rows: 0 }
     }
 
-    /// Takes what one sample gives, and tells whether all of it is finite.
-    pub fn add<'t>(&mut self, tensors: impl Iterator<Item = &'t [f32]>, may_be_mask: bool) -> bool {
+    /// Takes what one sample gives, and tells whether all of its squares are finite. `masked`
+    /// stands for a mask's vast number.
+    pub fn add<'t>(
+        &mut self,
+        tensors: impl Iterator<Item = &'t [f32]>,
+        masked: Option<f32>,
+    ) -> bool {
         /// So many can be added up in f32.
         const ROWS_AT_ONCE: usize = 1024;
         let count = self.totals.len();
         let [mut least, mut greatest] =
             [f32::INFINITY, f32::NEG_INFINITY].map(|end| vec![end; count]);
-        let masking = if may_be_mask { -MASKING } else { f32::NAN };
+        let (masking, masked) = masked.map_or((f32::NAN, 0.0), |masked| (MASKED_BELOW, masked));
         for rows in tensors.flat_map(|tensor| tensor.chunks(ROWS_AT_ONCE * count)) {
             let mut partial = vec![0f32; 4 * count];
             let (sums, rest) = partial.split_at_mut(count);
@@ -104,7 +107,7 @@ impl Statistics {
                 (&mut least[..count], &mut greatest[..count], &mut nonzero[..count]);
             for row in rows.chunks_exact(count) {
                 for channel in 0..count {
-                    let x = if row[channel] < masking { MASKED } else { row[channel] };
+                    let x = if row[channel] < masking { masked } else { row[channel] };
                     least[channel] = if x < least[channel] { x } else { least[channel] };
                     greatest[channel] = if x > greatest[channel] { x } else { greatest[channel] };
                     sums[channel] += x;

@@ -187,7 +187,11 @@ impl<'s> ErrorModel<'s> {
             let best = limits.map(|limit| (error(limit), limit)).min_by(|a, b| a.0.total_cmp(&b.0));
             self.with_headroom(best.map_or(last, |(_, limit)| limit), side, width).max(0.0)
         };
-        let limits = [0, 1].map(best_limit);
+        let limits = match ([0, 1].map(best_limit), self.site.masked()) {
+            // A mask may have masked nothing in the samples.
+            ([0.0, 0.0], Some(masked)) => [(-masked).into(), 0.0],
+            (limits, _) => limits,
+        };
         let below = match width {
             Width::Narrow => steps_below_zero(limits),
             Width::Wide => 32768,

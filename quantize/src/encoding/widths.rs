@@ -1,7 +1,7 @@
 //! Chooses which sites have 16 bits.
 
 use super::scales::Candidates;
-use crate::sites::{Role, Sites, Source};
+use crate::sites::{Role, Site, Sites, Source};
 use crate::{Request, Width};
 
 /// The share of all multiply-accumulates that may have a 16-bit operand. It stays under a tenth
@@ -14,77 +14,116 @@ const STORED_SHARE: f64 = 0.1;
 
 /// By site.
 pub fn choose(sites: &Sites, candidates: &[Candidates], request: &Request) -> Vec<Width> {
-    let mut widths: Vec<_> =
-        sites.all.iter().map(|site| site.width.unwrap_or(request.width)).collect();
-    let is_free = |index: usize| {
-        let is_narrow = |source: &Source| match *source {
-            Source::Site(source) => sites.all[source].width == Some(Width::Narrow),
-            Source::Given(width) => width == Width::Narrow,
+    let usual = |site: &Site| match site.role {
+        Role::Operand { .. } if !can_change(sites, site) => Width::Narrow,
+        _ => site.width.unwrap_or(request.width),
+    };
+    let mut chooser = Chooser { sites, candidates, widths: sites.all.iter().map(usual).collect() };
+    if request.width < request.widest() {
+        chooser.widen_operands();
+        chooser.widen_stored();
+        chooser.widen_arguments_of_tables();
+    }
+    chooser.widths
+}
+
+/// Not if its width is fixed, or all of its values are sure to have been rounded to 8 bits before.
+fn can_change(sites: &Sites, site: &Site) -> bool {
+    let is_narrow = |source: &Source| match *source {
+        Source::Site(source) => sites.all[source].width == Some(Width::Narrow),
+        Source::Given(width) => width == Width::Narrow,
+    };
+    site.width.is_none()
+        && (site.sources.len() < site.values.len() || !site.sources.iter().all(is_narrow))
+}
+
+struct Chooser<'c> {
+    sites: &'c Sites,
+    candidates: &'c [Candidates],
+    widths: Vec<Width>,
+}
+
+impl Chooser<'_> {
+    fn those(&self, test: impl Fn(&Site) -> bool) -> Vec<usize> {
+        (0..self.sites.all.len()).filter(|&index| test(&self.sites.all[index])).collect()
+    }
+
+    fn noise(&self, site: usize, width: Width) -> f64 {
+        self.candidates[site].at(width).best().total_noise()
+    }
+
+    /// At the widths so far.
+    fn noise_of_products(&self) -> f64 {
+        let operands = self.those(|site| matches!(site.role, Role::Operand { .. }));
+        operands.into_iter().map(|site| self.noise(site, self.widths[site])).sum()
+    }
+
+    fn widen_operands(&mut self) {
+        let multiplies = |site: usize| match self.sites.all[site].role {
+            Role::Operand { multiplies, .. } => multiplies,
+            _ => 0.0,
         };
-        let site = &sites.all[index];
-        site.width.is_none()
-            && (site.sources.len() < site.values.len() || !site.sources.iter().all(is_narrow))
-    };
-    let operands = || {
-        (0..sites.all.len()).filter(|&index| matches!(sites.all[index].role, Role::Operand { .. }))
-    };
-    operands().filter(|&index| !is_free(index)).for_each(|index| widths[index] = Width::Narrow);
-    if request.width == request.widest() {
-        return widths;
+        let gain = |site: usize| self.noise(site, Width::Narrow) - self.noise(site, Width::Wide);
+        let least_gain = NEGLIGIBLE_SHARE * self.noise_of_products();
+        let free = self.those(|site| {
+            matches!(site.role, Role::Operand { .. }) && can_change(self.sites, site)
+        });
+        let worthwhile = free.into_iter().filter(|&site| gain(site) > least_gain);
+        let all_multiplies: f64 =
+            self.sites.products.iter().map(|product| product.multiplies).sum();
+        for site in best_within(worthwhile, gain, multiplies, WIDE_SHARE * all_multiplies) {
+            self.widths[site] = Width::Wide;
+        }
     }
 
-    let noise = |index: usize, width: Width| candidates[index].at(width).best().total_noise();
-    let multiplies = |index: usize| match sites.all[index].role {
-        Role::Operand { multiplies, .. } => multiplies,
-        _ => 0.0,
-    };
-    let gain = |index: usize| noise(index, Width::Narrow) - noise(index, Width::Wide);
-    let least_gain =
-        NEGLIGIBLE_SHARE * operands().map(|index| noise(index, Width::Narrow)).sum::<f64>();
-    let worthwhile = operands().filter(|&index| is_free(index) && gain(index) > least_gain);
-    let budget = WIDE_SHARE * sites.products.iter().map(|product| product.multiplies).sum::<f64>();
-    for index in best_within(worthwhile, gain, multiplies, budget) {
-        widths[index] = Width::Wide;
+    fn free_stored(&self) -> Vec<usize> {
+        self.those(|site| matches!(site.role, Role::Stored(_)) && site.width.is_none())
     }
 
-    // A stored tensor of 8 bits is all that the sites after it can have, in its own steps.
-    let mut costs: Vec<_> =
-        candidates.iter().map(|each| each.at(Width::Narrow).uniform.noise).collect();
-    for (index, site) in sites.all.iter().enumerate() {
-        let at_width = candidates[index].at(widths[index]);
-        let needs_more = matches!(site.role, Role::Output) || widths[index] == Width::Wide;
-        let lost = at_width.uniform.total_noise() - at_width.best().total_noise();
-        for source in &site.sources {
-            if let Source::Site(source) = *source {
-                costs[source] += if needs_more { f64::INFINITY } else { lost };
+    /// All but the largest of those that add little noise.
+    fn widen_stored(&mut self) {
+        let (stored, costs) = (self.free_stored(), self.costs_of_staying_narrow());
+        let (elements, cost) = (
+            |site: usize| self.sites.all[site].elements,
+            |site: usize| costs[site].unwrap_or_default(),
+        );
+        let allowed = stored.iter().copied().filter(|&site| costs[site].is_some());
+        let narrow = best_within(allowed, elements, cost, STORED_SHARE * self.noise_of_products());
+        stored.into_iter().for_each(|site| self.widths[site] = Width::Wide);
+        narrow.into_iter().for_each(|site| self.widths[site] = Width::Narrow);
+    }
+
+    /// A stored tensor of 8 bits is all that the sites after it can have, in its own steps. `None`
+    /// where one of those needs more.
+    fn costs_of_staying_narrow(&self) -> Vec<Option<f64>> {
+        let mut costs: Vec<_> =
+            self.candidates.iter().map(|each| Some(each.at(Width::Narrow).uniform.noise)).collect();
+        for (index, site) in self.sites.all.iter().enumerate() {
+            let at_width = self.candidates[index].at(self.widths[index]);
+            let needs_more = matches!(site.role, Role::Output) || self.widths[index] == Width::Wide;
+            let lost = at_width.uniform.total_noise() - at_width.best().total_noise();
+            for source in &site.sources {
+                if let Source::Site(source) = *source {
+                    costs[source] = costs[source].filter(|_| !needs_more).map(|cost| cost + lost);
+                }
+            }
+            if needs_more || lost > 0.0 {
+                site.arguments.iter().for_each(|&argument| costs[argument] = None);
             }
         }
-        if needs_more || lost > 0.0 {
-            site.arguments.iter().for_each(|&argument| costs[argument] = f64::INFINITY);
+        costs
+    }
+
+    /// A table of 8 bits gives no more than 8.
+    fn widen_arguments_of_tables(&mut self) {
+        for site in self.free_stored().into_iter().rev() {
+            for &argument in &self.sites.all[site].arguments {
+                if self.sites.all[argument].width.is_none() {
+                    self.widths[argument] = self.widths[argument].max(self.widths[site]);
+                }
+            }
         }
     }
-    let stored = || {
-        (0..sites.all.len()).filter(|&index| {
-            matches!(sites.all[index].role, Role::Stored(_)) && sites.all[index].width.is_none()
-        })
-    };
-    let budget = STORED_SHARE * operands().map(|index| noise(index, widths[index])).sum::<f64>();
-    stored().for_each(|index| widths[index] = Width::Wide);
-    for index in
-        best_within(stored(), |index| sites.all[index].elements, |index| costs[index], budget)
-    {
-        widths[index] = Width::Narrow;
-    }
-    // A table of 8 bits gives no more than 8.
-    for index in stored().rev() {
-        if widths[index] == Width::Wide {
-            let arguments = sites.all[index].arguments.iter();
-            arguments
-                .filter(|&&site| sites.all[site].width.is_none())
-                .for_each(|&site| widths[site] = Width::Wide);
-        }
-    }
-    widths
 }
 
 /// Takes those with the most gain for their cost, as long as the costs stay within the budget.

@@ -12,8 +12,8 @@ use tosalize_dialects::{
     DType, Graph, NodeId, Op, Port, Result, Setting, Value, abridged, problem,
 };
 
-pub use stored::MASKING;
-use stored::{Readers, Stored};
+use stored::{Facts, Readers, Stored};
+pub use stored::{MASKED_BELOW, MASKING};
 
 use crate::filters::Filters;
 use crate::{Request, Width};
@@ -26,6 +26,8 @@ pub struct Site {
     pub values: Vec<Value>,
     pub elements: f64,
     pub role: Role,
+    /// Whether a vast negative number is a mask's, and saturates.
+    pub may_be_masked: bool,
     /// Where there is no choice.
     pub width: Option<Width>,
     /// What the values cannot exceed, whatever the input.
@@ -34,6 +36,15 @@ pub struct Site {
     pub sources: Vec<Source>,
     /// The sites from which the values are looked up in a table.
     pub arguments: Vec<usize>,
+}
+
+impl Site {
+    /// Where a mask's vast number saturates, which is far enough below the rest to have no share.
+    pub fn masked(&self) -> Option<f32> {
+        // A table's entries are spread over all of its range.
+        let has_table = matches!(self.role, Role::Stored(readers) if readers.has_table);
+        self.may_be_masked.then_some(if has_table { -32.0 } else { -256.0 })
+    }
 }
 
 pub enum Role {
@@ -78,6 +89,8 @@ pub struct Sites {
     pub sources: FxHashMap<Value, Source>,
     /// Where integers that were cast to float are read as numbers, and not as a mask.
     pub casts: Vec<Edge>,
+    /// The constant masks that fusion will not see as part of a softmax.
+    pub masks: Vec<Edge>,
 }
 
 pub fn op_of(graph: &Graph, value: Value) -> Option<&Nn> {
@@ -146,8 +159,12 @@ impl Sites {
         sites.add_stored(graph, &stored, request);
         operands.add_to(&mut sites, graph, request);
         sites.add_outputs(graph, &stored, request)?;
+        for (id, node) in graph.nodes().filter(|&(id, _)| !stored.is_fused(id)) {
+            let is_constant = |&index: &usize| graph.constant(node.operands[index]).is_some();
+            sites.masks.extend(stored.mask_of(node).filter(is_constant).map(|index| (id, index)));
+        }
         for index in 0..sites.all.len() {
-            sites.trace(index, graph, &stored);
+            sites.trace(index, graph, &stored, request);
         }
         Ok(sites)
     }
@@ -160,8 +177,17 @@ impl Sites {
     }
 
     fn push(&mut self, values: Vec<Value>, role: Role, width: Option<Width>) -> usize {
-        let (elements, bounds, sources, arguments) = Default::default();
-        self.all.push(Site { values, elements, role, width, bounds, sources, arguments });
+        let (elements, may_be_masked, bounds, sources, arguments) = Default::default();
+        self.all.push(Site {
+            values,
+            elements,
+            role,
+            may_be_masked,
+            width,
+            bounds,
+            sources,
+            arguments,
+        });
         self.all.len() - 1
     }
 
@@ -172,7 +198,9 @@ impl Sites {
             let (Op::Nn(op), Some(&x)) = (&node.op, node.operands.first()) else { continue };
             let is_free =
                 matches!(op, Nn::Reshape { shape } if shape.last() == graph.ty(x).shape.last());
-            let is_exempt = is_free || rounded.contains(&id) || stored.is_fused(id);
+            let is_exempt = is_free && !stored.facts(x).is_curved
+                || rounded.contains(&id)
+                || stored.is_fused(id);
             if only_picks(op)
                 && !is_exempt
                 && stored.is_activation(x)
@@ -275,7 +303,7 @@ impl Sites {
         Ok(())
     }
 
-    fn trace(&mut self, index: usize, graph: &Graph, stored: &Stored) {
+    fn trace(&mut self, index: usize, graph: &Graph, stored: &Stored, request: &Request) {
         let (mut sources, mut arguments) = (vec![], vec![]);
         let mut ends = [f32::INFINITY, f32::NEG_INFINITY];
         for &value in &self.all[index].values {
@@ -293,6 +321,13 @@ impl Sites {
             }
         }
         let site = &mut self.all[index];
+        let is_masked = |facts: Facts| facts.is_masked || facts.may_be_vast && !facts.has_reals;
+        site.may_be_masked = matches!(site.role, Role::Stored(readers) if readers.has_softmax)
+            || site.values.iter().any(|&x| is_masked(stored.facts(x)));
+        let is_stored = matches!(site.role, Role::Stored(_));
+        if is_stored && site.values.iter().any(|&x| stored.facts(x).is_masked) {
+            site.width.get_or_insert(request.widest());
+        }
         site.elements =
             site.values.iter().filter_map(|&x| graph.ty(x).count().int()).sum::<i64>() as f64;
         (site.bounds, site.sources, site.arguments) = (ends, sources, arguments);

@@ -62,11 +62,20 @@ pub fn find(graph: &Graph, stored: &Stored, sites: &mut Sites) -> Operands {
             operands.all.push(Operand { product: (id, index), edge, value, layer, multiplies });
             edges.push(edge);
         }
-        sites.products.push(Product { node: id, multiplies, edges });
+        sites.products.push(Product { node: id, multiplies: multiplies / strides(op), edges });
     }
     operands
 }
 
+/// For a transposed convolution, how many of the multiplies are made for one that counts.
+fn strides(op: &Nn) -> f64 {
+    match op {
+        Nn::ConvTranspose { window, .. } => window.iter().map(|span| span.stride as f64).product(),
+        _ => 1.0,
+    }
+}
+
+/// With those by the zeros that a device may put between the inputs of a transposed convolution.
 fn multiplies(graph: &Graph, node: &Node, op: &Nn) -> f64 {
     let number = |size: tosalize_dialects::Dim| size.int().unwrap_or(0) as f64;
     let [x, weights] = [0, 1].map(|index| graph.ty(node.operands[index]));

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tosalize_dialects::nn::{Func, Nn};
-use tosalize_dialects::{Graph, Node, NodeId, Op, Value};
+use tosalize_dialects::{Graph, Node, NodeId, Op, Scalar, Value};
 
 use super::{only_picks, op_of};
 
@@ -16,6 +16,8 @@ use super::{only_picks, op_of};
 const MOST_IN_A_NORM: usize = 24;
 /// A number of this size is a mask's.
 pub const MASKING: f32 = 9_000.0;
+/// Where a tensor may be masked, an element below this is, even if the mask has been scaled down.
+pub const MASKED_BELOW: f32 = -1_000.0;
 
 /// What reads a stored tensor.
 #[derive(Clone, Copy, Default)]
@@ -32,6 +34,8 @@ pub struct Facts {
     pub has_reals: bool,
     /// Whether a constant of a mask's size went into it since the last product.
     pub may_be_vast: bool,
+    /// Whether some elements may be a mask's vast number, which must not set a range.
+    pub is_masked: bool,
     /// The one tensor of which it is an elementwise function.
     pub argument: Option<Value>,
     /// Whether that function needs a table.
@@ -69,7 +73,9 @@ impl<'g> Stored<'g> {
                 stored.store_operands(id, node);
             }
         }
-        stored.values.retain(|value, _| !stored.hidden.contains(&value.node));
+        stored.values.retain(|value, _| {
+            !stored.hidden.contains(&value.node) && !stored.masks.contains(&value.node)
+        });
         stored
     }
 
@@ -102,7 +108,8 @@ impl<'g> Stored<'g> {
             }
             _ => self.facts(x).may_be_vast,
         };
-        let passes_numbers = matches!(op, Nn::Map(_)) || op.moves_data();
+        let passes_numbers = matches!(op, Nn::Map(_)) || op.moves_data() || only_picks(op);
+        let pads_vastly = matches!(op, Nn::Pad { value, .. } if value.float() < (-MASKING).into());
         let makes_reals = match op {
             Nn::Gather { .. } => !self.facts(node.operands[0]).varies,
             _ => !passes_numbers || *op == Nn::Map(Func::Dequantize),
@@ -112,9 +119,28 @@ impl<'g> Stored<'g> {
             varies,
             has_reals: any(|x| x.has_reals) || varies && is_float && makes_reals,
             may_be_vast: passes_numbers && node.operands.iter().any(is_vast),
+            is_masked: passes_numbers && any(|x| x.is_masked)
+                || self.mask_of(node).is_some()
+                || pads_vastly,
             argument,
             is_curved: argument.is_some() && (!self.is_linear(node) || any(|x| x.is_curved)),
         }
+    }
+
+    /// The position of the operand, if the node adds or selects a mask that no real number went into.
+    pub fn mask_of(&self, node: &Node) -> Option<usize> {
+        let Op::Nn(Nn::Map(func @ (Func::Add | Func::Select))) = node.op else { return None };
+        let is_mask = |&x: &Value| match self.graph.constant(x) {
+            Some(constant) if constant.dtype().is_float() => {
+                let masks = |x: Scalar| x.float() < (-MASKING).into();
+                let is_shift = func == Func::Add && constant.all(masks);
+                constant.all(|x| x.float() == 0.0 || masks(x))
+                    && !constant.all(|x| !masks(x))
+                    && !is_shift
+            }
+            _ => self.facts(x).may_be_vast && !self.facts(x).has_reals,
+        };
+        node.operands.iter().position(is_mask)
     }
 
     fn common_argument(&self, node: &Node) -> Option<Value> {
@@ -213,6 +239,9 @@ impl<'g> Stored<'g> {
             return;
         }
         let stored: &[Value] = match op {
+            Nn::Concat { .. } if node.operands.iter().any(|&x| self.facts(x).is_curved) => {
+                &node.operands
+            }
             // Whether these need to store anything depends on what reads their results.
             _ if only_picks(op) || op.accumulation().is_some() => &[],
             Nn::Softmax { .. } | Nn::Concat { .. } | Nn::If | Nn::While => &[],

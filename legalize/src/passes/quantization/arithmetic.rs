@@ -6,7 +6,7 @@ use tosalize_dialects::{DType, Tensor};
 use super::fixed::{Channel, MOST_STEPS, SUM_STEPS, reals};
 use super::forms::operands_of;
 use super::{
-    Curve, Fixed, Form, Forms, Operand, Quantization, Storage, products, quotients, tabulate,
+    Fixed, Form, Forms, Operand, Quantization, Storage, order, products, quotients, tabulate,
 };
 use crate::Val;
 use crate::formulas::integer::{Quantized, Reader};
@@ -67,7 +67,7 @@ pub fn elementwise<'b>(
             elementwise(forms, Func::Mul, &[operands[0].clone(), factor], is_unary)
         }
         Func::Div | Func::Sqrt => quotients::bounded(forms, func, operands),
-        Func::Select => select(operands),
+        Func::Select => select(forms, operands),
         _ => None,
     }
 }
@@ -199,7 +199,7 @@ fn nearest_fraction(ratio: f64) -> (f64, f64) {
     (current.0 * multiple, current.1 * multiple)
 }
 
-fn select<'b>(operands: &[Operand<'b>]) -> Option<Fixed<'b>> {
+fn select<'b>(forms: &Forms<'b>, operands: &[Operand<'b>]) -> Option<Fixed<'b>> {
     let [condition, then, otherwise] = operands else { return None };
     let values = [condition.value, then.value, otherwise.value];
     if let Some((_, slopes)) = leaky_relu(&Nn::Map(Func::Select), &values) {
@@ -209,7 +209,10 @@ fn select<'b>(operands: &[Operand<'b>]) -> Option<Fixed<'b>> {
         return above.plus(Func::Add, &below.times(&Fixed::of_constant(slopes)?)?);
     }
     let branches = [then.fixed()?, otherwise.fixed()?];
-    let condition = condition.curve().map_or(Some(condition.value), Curve::condition)?;
+    let condition = match condition.curve() {
+        Some(curve) => curve.condition()?,
+        None => order::with_threshold(forms, condition.value).unwrap_or(condition.value),
+    };
     Fixed::one_of(&branches, |parts| condition.select(parts[0], parts[1]))
 }
 

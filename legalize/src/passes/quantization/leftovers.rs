@@ -37,6 +37,12 @@ impl QuantizedCore {
                 model.node(source(model, node.operands[0])).op == Op::Input
             }
             Op::Nn(Nn::Map(Func::Dequantize)) => results.contains(&id),
+            // The ports of a model in f16, whose conversions have the origins of these.
+            Op::Nn(Nn::Map(Func::Cast { to })) if to.is_float() => {
+                let operand = model.producer(node.operands[0]);
+                operand.op == Op::Input && operand.results[0].dtype.is_float()
+                    || results.contains(&id) && converts(operand)
+            }
             _ => false,
         };
         let origins = |test: &dyn Fn(&Node) -> bool| -> FxHashSet<_> {
@@ -58,7 +64,9 @@ impl QuantizedCore {
     pub fn float_nodes(self, legalized: &Graph) -> Vec<Origin> {
         let computes_floats = |node: &&Node| {
             let computes = matches!(&node.op, Op::Tosa(op) if !matches!(op.code, Opcode::Transpose | Opcode::Reshape | Opcode::Identity));
+            let compares = matches!(&node.op, Op::Tosa(op) if matches!(op.code, Opcode::Equal | Opcode::Greater | Opcode::GreaterEqual));
             computes && node.results.iter().any(|ty| ty.dtype.is_float())
+                || compares && legalized.ty(node.operands[0]).dtype.is_float()
         };
         let (mut seen, origins) = (
             self.edges,

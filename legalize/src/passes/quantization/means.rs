@@ -14,8 +14,8 @@ pub struct Means {
     pub wants_integers: bool,
     /// As [`Settings::has_exact_integers`].
     pub has_exact_integers: bool,
-    /// The factors by which an error may exceed its tolerance, in the order in which to try them.
-    pub slacks: &'static [f64],
+    /// As [`Settings::is_calibrated`].
+    pub is_calibrated: bool,
 }
 
 impl Means {
@@ -32,7 +32,12 @@ impl Means {
             has_4_bits: settings.target.has(Feature::Int4) && wants_integers,
             wants_integers,
             has_exact_integers: settings.has_exact_integers,
-            slacks: if settings.is_calibrated { &[1.0, 8.0, 64.0, 4096.0] } else { &[1.0] },
+            is_calibrated: settings.is_calibrated,
         }
+    }
+
+    /// The factors by which an error may exceed its tolerance, in the order in which to try them.
+    pub fn slacks(self) -> &'static [f64] {
+        if self.is_calibrated { &[1.0, 8.0, 64.0, 4096.0] } else { &[1.0] }
     }
 }

@@ -31,6 +31,21 @@ pub fn in_integers<'b>(
     Some(integers.broadcast_to(&result.shape()))
 }
 
+/// A comparison of a tensor of 16 bits with a number. An element that is next to the number may fall
+/// on its other side in float, so only the quantizer's graphs take this form.
+pub fn with_threshold<'b>(forms: &Forms<'b>, condition: Val<'b>) -> Option<Val<'b>> {
+    let orders = |op: &Nn| matches!(op, Nn::Map(Func::Greater | Func::GreaterEqual));
+    let (Nn::Map(func), mut operands) = condition.produced_by(orders)? else { return None };
+    let side = usize::from(operands[0].is_constant());
+    let x = forms.fixed(operands[side]).filter(|_| forms.means.is_calibrated)?;
+    let steps =
+        forms.operand(operands[1 - side]).number().filter(|x| !x.is_nan())? / x.plain()?.scale;
+    let whole = if (func == Func::Greater) == (side == 0) { steps.floor() } else { steps.ceil() };
+    operands[side] = x.centred(Reader::FirstOperand);
+    operands[1 - side] = operands[side].like(whole.clamp(-1e9, 1e9));
+    Some(operands[0].zip(func, operands[1]))
+}
+
 fn keys<'b>(x: &Operand<'b>) -> Option<Val<'b>> {
     match &x.form {
         Some(Form::Curve(curve)) => curve.ranks(),

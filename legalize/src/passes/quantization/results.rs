@@ -50,7 +50,7 @@ fn quantize<'b>(
     let declared = Quantization::of(operands[1], operands[2]).filter(|_| is_fused)?;
     let (x, target) = (operands[0], Storage::new(to, declared, ties));
     let with_slack = |&slack: &f64| quantized(forms, x, Storage { slack, ..target }, 0);
-    let in_integers = || forms.means.slacks.iter().find_map(with_slack);
+    let in_integers = || forms.means.slacks().iter().find_map(with_slack);
     let q = match forms.means.has_exact_integers && !is_exact(forms, x, target, operands) {
         false => in_integers(),
         true if forms.means.wants_integers => {

@@ -1,6 +1,6 @@
 //! Attention and rotary position embeddings.
 
-use tosalize_dialects::nn::Reduction;
+use tosalize_dialects::nn::{Func, Nn, Reduction};
 use tosalize_dialects::{DType, Dim, Result, bail, ensure};
 use tosalize_legalize::Val;
 
@@ -47,7 +47,7 @@ fn attention<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
     let (bias, cap) = (attention_bias(n, scores), n.float("softcap", 0.0));
     let capped = if cap > 0.0 { (scores / cap).tanh() * cap } else { scores };
     let masked = capped + bias;
-    let sees_nothing = bias.with_rank(4).reduce(Reduction::Max, [3]).equal(f64::NEG_INFINITY);
+    let sees_nothing = is_hidden(bias).with_rank(4).reduce(Reduction::Min, [3]);
     let weights = match sees_nothing.is_known(|blind| blind.int() == 0) {
         false if n.optional(3).or(n.optional(6)).is_some() => {
             masked.softmax(3).except(sees_nothing, 0.0)
@@ -61,6 +61,26 @@ fn attention<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
         values,
         [scores, capped, masked, weights][stage].cast(n.x().dtype()),
     ])
+}
+
+/// Where a bias is −∞. What was made of conditions gives those back, which need no floats.
+fn is_hidden(bias: Val) -> Val {
+    let is_made_of_parts = |op: &Nn| matches!(op, Nn::Map(Func::Select) | Nn::Reshape { .. });
+    let is_choice = |x: Val| x.produced_by(is_made_of_parts).is_some();
+    match bias.produced_by(|_| true) {
+        Some((Nn::Map(Func::Select), parts))
+            if parts[1].is_constant() && parts[2].is_constant() =>
+        {
+            parts[0].select(is_hidden(parts[1]), is_hidden(parts[2]))
+        }
+        Some((Nn::Reshape { shape }, parts)) => is_hidden(parts[0]).reshape(&shape),
+        Some((Nn::Map(Func::Add), parts))
+            if is_choice(parts[0]) && (is_choice(parts[1]) || parts[1].is_constant()) =>
+        {
+            is_hidden(parts[0]) | is_hidden(parts[1])
+        }
+        _ => bias.equal(f64::NEG_INFINITY),
+    }
 }
 
 fn attention_bias<'b>(n: &Node<'_, 'b>, scores: Val<'b>) -> Val<'b> {
