@@ -115,18 +115,23 @@ impl Choices<'_> {
                 request.states.iter().any(|state| [&state.input, &state.output].contains(&name));
             if is_state { graph.ty(inner).dtype } else { ports.ty(outer).dtype }
         };
-        let mut inputs = vec![];
+        let (mut inputs, mut by_name) = (vec![], FxHashMap::default());
         for (port, outer) in graph.inputs.iter().zip(&ports.inputs) {
             let ty = graph.ty(port.value);
             builder.set_origin(&Origin::new(&port.name, "input"));
             let input = builder
                 .input(&port.name, ty.with_dtype(dtype(&port.name, outer.value, port.value)));
+            by_name.insert(&port.name, input);
             inputs.push(emitter.stored(port.value, input.cast(ty.dtype)));
         }
         let outputs = walk(&builder, graph, &graph.uses(), inputs, |id, node, operands| {
             emitter.node(id, node, operands)
         })?;
         for (index, (port, y)) in graph.outputs.iter().zip(outputs).enumerate() {
+            if let Some(&input) = by_name.get(&port.name) {
+                builder.output(&port.name, input);
+                continue;
+            }
             builder.set_origin(&graph.producer(port.value).origin);
             let y = self.sites.outputs[index]
                 .map_or(y, |site| emitter.rounded(site, port.value, emitter.as_number(y)));

@@ -1,7 +1,7 @@
 //! Puts a graph into the form that the quantizer reads: floats are f32, images are NHWC, and a
 //! product has its constant weights on the right, and no bias but a constant one.
 
-use tosalize_dialects::nn::{ChannelsLast, Func, Nn};
+use tosalize_dialects::nn::{ChannelsLast, Func, Nn, Reduction};
 use tosalize_dialects::tosa::Feature;
 use tosalize_dialects::{DType, Graph};
 use tosalize_legalize::passes::rebuild::{Rewrite, Site, rebuild, rebuild_retyped};
@@ -23,7 +23,11 @@ pub fn prepare(source: &Graph, settings: &Settings) -> Outcome<Graph> {
     ] {
         graph = pass(graph, settings)?;
     }
-    let rewrite: Rewrite = &|site| plain_product(site).or_else(|| with_the_mask_last(site));
+    let rewrite: Rewrite = &|site| {
+        [plain_product, with_the_mask_last, taken_as_finite, plain_mean]
+            .iter()
+            .find_map(|rewrite| rewrite(site))
+    };
     Ok(rebuild(&graph, settings, rewrite)?.pruned())
 }
 
@@ -99,4 +103,42 @@ fn with_the_mask_last<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
     let inner = terms(outer[1 - side])?;
     let bias = inner.iter().position(|&x| is_bias(x))?;
     Some((outer[side] + inner[bias] + inner[1 - bias]).then(op.clone()))
+}
+
+/// No integer is NaN or infinite, so a test for those has one answer.
+fn taken_as_finite<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
+    let (&Nn::Map(func), &[a, b]) = (site.op()?, site.operands) else { return None };
+    let is_infinity = |x: Val| x.is_known(|x| x.float() == f64::INFINITY);
+    let answer = match func {
+        Func::Equal if a.is_same(b) => true,
+        Func::Equal if is_infinity(a) || is_infinity(b) => false,
+        Func::Greater if is_infinity(a) => true,
+        _ => return None,
+    };
+    Some(site.builder.full(DType::Bool, &site.node.results[0].shape, answer))
+}
+
+/// Fusion knows a norm by its means. OneFlow writes one as a scaled sum, and Keras also takes that
+/// of a centred tensor, which is zero.
+fn plain_mean<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
+    let x = *site.operands.first().filter(|x| x.dtype().is_float())?;
+    let (inner, operands) = x.produced_by(|_| true)?;
+    match (site.op()?, inner) {
+        (Nn::Map(func @ (Func::Mul | Func::Div)), Nn::Reduce { kind: Reduction::Sum, axes }) => {
+            let (number, count) = (
+                site.operands[1].uniform()?.float(),
+                operands[0].count(axes.clone()).int()? as f64,
+            );
+            let ratio = if *func == Func::Mul { number * count } else { count / number };
+            ((ratio - 1.0).abs() < 1e-6 && x.has_shape(&site.node.results[0].shape))
+                .then(|| operands[0].mean(axes))
+        }
+        (mean @ Nn::Reduce { kind: Reduction::Mean, .. }, Nn::Map(Func::Sub)) => {
+            let (_, terms) = operands[1].produced_by(|op| op == mean)?;
+            terms[0]
+                .is_same(operands[0])
+                .then(|| site.builder.full(x.dtype(), &site.node.results[0].shape, 0))
+        }
+        _ => None,
+    }
 }

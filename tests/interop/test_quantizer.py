@@ -255,6 +255,10 @@ def test_an_input_with_uneven_features_gets_a_note(tosalize):
         """rows = Reshape (mask, two_rows) twice = Concat <axis = 0> (rows, rows)
         kept = Cast <to = 9> (twice)
         y = Attention <q_num_heads = 2, kv_num_heads = 2> (s, s, s, kept)""",
+        "y, places = TopK (s, eight)",
+        """total = ReduceSum (s, last) mean = Mul (total, eighth) d = Sub (s, mean)
+        squares = Mul (d, d) variance = ReduceMean (squares, last) safe = Add (variance, eighth)
+        root = Sqrt (safe) y = Div (d, root)""",
         "p = Pad (s, pads, least) y = MaxPool <kernel_shape = [2]> (p)",
         """c = Cast <to = 1> (mask) d = Sub (one, c) m = Mul (d, least) b = Add (bias, m)
         t = Add (s, b) y = Softmax (t)""",
@@ -266,6 +270,9 @@ def test_idioms_that_need_care_become_integer(tosalize, nodes):
         {"x": float_networks.normal(1, 4, 8), "mask": lambda random: (np.arange(8) < 5) * 1},
         w=(8, 8),
         bias=(4, 8),
+        eight=np.array([8]),
+        last=np.array([-1]),
+        eighth=np.float32(1 / 8),
         two_rows=np.array([2, 4]),
         pads=np.array([0, 0, 1, 0, 0, 0]),
         least=np.finfo("f4").min,

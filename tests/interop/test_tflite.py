@@ -218,3 +218,22 @@ def test_a_variable_that_is_used_before_its_first_value_is_refused(tosalize):
     operators.append(operators.pop(0))
     path = saved(tosalize, recorder.Case("", model.serialized()))
     assert "before CALL_ONCE" in tosalize("legalize", path, check=False).stderr
+
+
+def test_a_float_state_is_quantized_and_carried(tosalize):
+    data.restart()
+    case = over_ten_runs(control_flow.history(data.floats(1, 2), data.floats(3, 2)))
+    runs = [(case.inputs, case.outputs), *case.later_runs]
+    np.savez(
+        tosalize.folder / "samples.npz", **{name: data.floats(40, 1, 2) for name in case.inputs}
+    )
+    flags = ("--quantize", "int16", "--calibration", "samples.npz")
+    graph = tosalize.legalize(saved(tosalize, case), "model.tosa", *flags, "--target", "ethos-u55")
+    compile_with_vela(graph, "ethos-u55")
+    for name, side in [("x.npz", 0), ("y.npz", 1)]:
+        np.savez(
+            tosalize.folder / name,
+            **{key: [run[side][key] for run in runs] for key in runs[0][side]},
+        )
+    files = ("--inputs", "x.npz", "--expected", "y.npz")
+    tosalize("check", "model.tflite", *flags, "--target", "ethos-u55", *files, "--min-snr", 60)

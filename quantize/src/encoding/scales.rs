@@ -190,14 +190,14 @@ impl<'s> ErrorModel<'s> {
         let limits = match ([0, 1].map(best_limit), self.site.masked()) {
             // A mask may have masked nothing in the samples.
             ([0.0, 0.0], Some(masked)) => [(-masked).into(), 0.0],
+            ([below, above], _) if below + above < 1e-25 => [1.0, 1.0],
             (limits, _) => limits,
         };
         let below = match width {
             Width::Narrow => steps_below_zero(limits),
             Width::Wide => 32768,
         };
-        let scale = step(limits, below, width);
-        encoding(width, &[if scale > 1e-30 { scale } else { 1.0 }], below, vec![])
+        encoding(width, &[step(limits, below, width)], below, vec![])
     }
 
     /// How far each channel's range reaches below zero and above it. A channel that finds little in

@@ -256,6 +256,16 @@ impl Sites {
                 (has_one_scale && dtype.bits() <= 16).then_some(given)
             }
             Nn::Map(Func::Cast { to: DType::F32 }) => Some(given),
+            // A sort finds its elements again by equality, so they must not be rounded anew.
+            Nn::Map(Func::Select) => {
+                let source =
+                    |x: Value| self.sources.get(&x).filter(|_| unscaled(graph, x).is_none());
+                source(operands[1])
+                    .filter(|&then| {
+                        matches!(then, Source::Site(_)) && Some(then) == source(operands[2])
+                    })
+                    .copied()
+            }
             _ if only_picks(op) => self.sources.get(&first).copied(),
             _ => self.sources.get(&unscaled(graph, value)?).copied(),
         }

@@ -423,10 +423,14 @@ impl<'b> Fixed<'b> {
                 .filter_map(scale_of)
                 .find(|scale| (finest / 3.0..finest * 4.0).contains(scale))
         };
-        let scale = shared.or_else(fine_enough).unwrap_or(finest);
-        let readers = [Reader::FirstOperand, Reader::SecondOperand].into_iter().cycle();
-        let parts = parts.iter().zip(readers).map(|(part, reader)| part.at_scale(scale, reader));
-        let parts = parts.collect::<Option<Vec<_>>>()?;
+        let at = |scale: f64| {
+            let readers = [Reader::FirstOperand, Reader::SecondOperand].into_iter().cycle();
+            let parts =
+                parts.iter().zip(readers).map(|(part, reader)| part.at_scale(scale, reader));
+            Some((scale, parts.collect::<Option<Vec<_>>>()?))
+        };
+        // One part's scale may be just too fine for a RESCALE of another.
+        let (scale, parts) = shared.or_else(fine_enough).and_then(at).or_else(|| at(finest))?;
         let (most, error) = (
             parts.iter().map(Fixed::most).reduce(bound)?,
             parts.iter().map(Fixed::whole_error).reduce(bound)?,

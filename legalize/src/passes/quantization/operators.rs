@@ -165,6 +165,9 @@ fn fixed_of<'b>(forms: &Forms<'b>, op: &Nn, operands: &[Operand<'b>]) -> Option<
         Nn::Reduce { kind: kind @ (Reduction::Sum | Reduction::Mean), axes } => {
             total(&x()?, axes, *kind == Reduction::Mean)
         }
+        Nn::Scatter => Fixed::one_of(&[x()?, operands[2].fixed()?], |parts| {
+            parts[0].builder.apply(Nn::Scatter, &[parts[0], operands[1].value, parts[1]])
+        }),
         Nn::Pad { pads, value } => {
             let x = x()?;
             if let Some(channel) = x.plain().filter(|_| value.float() == 0.0) {
