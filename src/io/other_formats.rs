@@ -41,7 +41,7 @@ pub fn refuse(bytes: &[u8], extension: &str) -> Result<()> {
             "MLIR, which tosalize writes but does not read",
             "convert it with `tosa-translate --serialize`",
         )),
-        "task" => Some(refusal("a MediaPipe bundle", "unzip it, and give a .tflite that it holds")),
+        "task" => Some(mediapipe_bundle()),
         "safetensors" | "gguf" | "pt" | "pth" | "ckpt" => Some(refusal(
             "a file of weights, which has no graph",
             "load it into its model, and export that to ONNX",
@@ -87,6 +87,8 @@ fn zip_archive(bytes: &[u8]) -> Diagnostic {
         )
     } else if has("data.pkl") {
         refusal("a PyTorch checkpoint", "load it into its model, and call torch.onnx.export")
+    } else if has(".tflite") {
+        mediapipe_bundle()
     } else if has(".npy") {
         refusal(
             "an .npz archive of arrays",
@@ -95,6 +97,10 @@ fn zip_archive(bytes: &[u8]) -> Diagnostic {
     } else {
         refusal("a zip archive", "unpack it, or export the model that it holds to ONNX")
     }
+}
+
+fn mediapipe_bundle() -> Diagnostic {
+    refusal("a MediaPipe bundle", "unzip it, and give a .tflite that it holds")
 }
 
 /// Protobuf's text form and ONNX's own both start with the version.

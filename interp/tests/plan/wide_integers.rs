@@ -89,3 +89,11 @@ fn products_with_each_shift_and_sign() {
         case.check(&[y]);
     }
 }
+
+#[test]
+fn sums_of_48_bits_are_also_only_moved() {
+    let mut case = Case::new(0);
+    let sums = case.given(Tensor::collect(I48, &[2], [-1i64 << 40, 5]));
+    let same = case.op(Opcode::Identity, &[], &[sums]);
+    assert_eq!(case.results(&[same])[0].ints(), [-1 << 40, 5]);
+}

@@ -24,7 +24,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn wide_product(&mut self, node: &Node, op: &TosaOp) -> Option<SymbolicPlace> {
-        let (result, weights) = (&node.results[0], self.graph.ty(node.operands[1]));
+        let (result, weights) = (&node.results[0], self.graph.ty(*node.operands.get(1)?));
         let zero_points = zero_points(self.graph, node).filter(|_| !result.is_empty())?;
         let (kind, terms, digit_type) = match op.code {
             Opcode::MatMul => (StepKind::MatMul, weights.shape[1], DType::I16),
