@@ -111,7 +111,7 @@ class CheckReport:
     max_errors: dict[str, float]
     """The largest absolute difference in each output."""
     notes: list[str]
-    signal_to_noise: dict[str, float] = field(default_factory=dict)
+    signal_to_noise: dict[str, float] = field(default_factory=dict, hash=False)
     """With `quantize`, each float output's ratio in decibels."""
 
 
