@@ -108,6 +108,13 @@ impl Constant {
         Constant { shape: SmallVec::from_slice(shape), ..self.clone() }
     }
 
+    /// The same bits as another type of the same size, unless they have yet to be computed.
+    pub fn reinterpreted(&self, dtype: DType) -> Option<Constant> {
+        assert_eq!(dtype.size(), self.dtype.size());
+        let has_bits = !matches!(*self.source, Storage::Computed(..));
+        has_bits.then(|| Constant { dtype, ..self.clone() })
+    }
+
     /// Transposes, slices, reverses or broadcasts, as `change` does to a view of this shape.
     #[must_use]
     pub fn viewed(&self, change: &dyn Fn(View) -> View) -> Constant {

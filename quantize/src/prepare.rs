@@ -4,6 +4,7 @@
 use tosalize_dialects::nn::{ChannelsLast, Func, Nn, Reduction};
 use tosalize_dialects::tosa::Feature;
 use tosalize_dialects::{DType, Graph};
+use tosalize_interp::fold::evaluate;
 use tosalize_legalize::passes::rebuild::{Rewrite, Site, rebuild, rebuild_retyped};
 use tosalize_legalize::{Outcome, Settings, Val, passes};
 
@@ -14,6 +15,7 @@ pub fn prepare(source: &Graph, settings: &Settings) -> Outcome<Graph> {
     let target = settings.target.without(Feature::ControlFlow);
     let settings = &Settings { channels_last: ChannelsLast::None, target, ..*settings };
     let graph = rebuild_retyped(source, settings, single_precision, &in_single_precision)?;
+    let graph = rebuild(&graph, settings, &with_unpacked_weights)?;
     let mut graph = rebuild(&graph, settings, &with_real_weights)?;
     for pass in [
         passes::fit_regions,
@@ -49,6 +51,13 @@ fn is_quantized(mut x: Val) -> bool {
         x = operands[0];
     }
     !x.is_weight() && x.produced_by(|op| *op == Nn::Map(Func::Dequantize)).is_some()
+}
+
+/// Weights in blocks become their real numbers, since TOSA's products have a scale for each channel.
+fn with_unpacked_weights<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
+    let op = site.op().filter(|op| matches!(op, Nn::Unpack { .. }))?;
+    let codes = evaluate(op, &[site.operands[0].constant()?.tensor()], &site.node.results[0])?;
+    Some(site.builder.or_poison(codes.map(|codes| site.builder.constant(codes))))
 }
 
 /// Quantized weights beside a float activation stand for their real numbers.

@@ -111,6 +111,14 @@ impl Nn {
                 integer_rules::rescale([x, multipliers, shifts], zero_points, to, rounding, guards)
             }
             (Nn::Table, [x, table]) => integer_rules::table(x, table),
+            (&Nn::Unpack { bits }, [x]) => {
+                ensure!(
+                    x.dtype == DType::I8 && x.rank() > 0 && [2, 4, 8].contains(&bits),
+                    "{x} cannot hold codes of {bits} bits"
+                );
+                let (last, dtype) = (x.rank() - 1, if bits == 8 { DType::I32 } else { x.dtype });
+                with_size(&x.with_dtype(dtype), last, x.shape[last] * i64::from(8 / bits))
+            }
             (&Nn::Iota { length }, []) => Ok(Type::new(DType::I32, [length])),
             (_, [x]) if self.moves_data() => movement(self, x, guards),
             _ => Err(problem!(Invalid, "the operator cannot take {} operands", operands.len())),

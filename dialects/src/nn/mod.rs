@@ -114,6 +114,11 @@ pub enum Nn {
     /// `(x, table)`. In i8 the table has an entry for each value from −128 on. In i16 it has 513,
     /// for every 128th value, and the result is interpolated in i32 with 7 more bits.
     Table,
+    /// Cuts each i8 into unsigned codes of 2, 4 or 8 bits, the lowest first, along the last axis.
+    /// They are i8, or i32 at 8 bits. It is never folded, so narrow weights stay narrow.
+    Unpack {
+        bits: u32,
+    },
     /// `0, 1, 2, ...` in i32.
     Iota {
         length: Dim,

@@ -37,9 +37,19 @@ pub fn evaluate(op: &Nn, operands: &[Tensor], ty: &Type) -> Option<Result<Tensor
             return Some(scale::table(&operands[0], &operands[1], ty.dtype, Rules::Lenient));
         }
         Nn::Scatter => return Some(layout::scatter(operands, Rules::Lenient)),
+        &Nn::Unpack { bits } => unpack(&operands[0], bits, shape).cast(ty.dtype),
         Nn::Iota { .. } => Tensor::collect(DType::I32, shape, 0..shape[0]),
         _ => return movement::evaluate(op, operands, shape),
     }))
+}
+
+/// The codes, as u8 or as the i8 that holds them.
+fn unpack(bytes: &Tensor, bits: u32, shape: &[usize]) -> Tensor {
+    let codes = |&byte: &u8| {
+        (0..8).step_by(bits as usize).map(move |at| byte >> at << (8 - bits) >> (8 - bits))
+    };
+    let dtype = if bits == 8 { DType::U8 } else { DType::I8 };
+    Tensor::from_vec(dtype, shape, bytes.bytes().iter().flat_map(codes).collect())
 }
 
 fn over_an_image(

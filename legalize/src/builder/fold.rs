@@ -79,6 +79,9 @@ pub fn fold<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) -> Opt
 fn moved(op: &Nn, constant: &Constant, shape: &[usize]) -> Option<Constant> {
     match op {
         Nn::Reshape { .. } => Some(constant.reshaped(shape)),
+        Nn::Map(Func::Cast { to: DType::I8 }) if constant.dtype() == DType::U8 => {
+            constant.reinterpreted(DType::I8)
+        }
         Nn::Tile { .. } => {
             let broadcasts =
                 constant.shape().iter().zip(shape).all(|(from, to)| *from == 1 || from == to);

@@ -1,6 +1,7 @@
 //! Operators that front ends share, written in terms of `nn`. Most are methods of [`crate::Val`].
 
 mod activations;
+mod attention;
 mod bits;
 mod blocks;
 mod double_word;
@@ -13,6 +14,7 @@ mod linear;
 mod loops;
 mod norms;
 mod order;
+mod packed;
 mod quantized;
 mod ranges;
 mod resize;
@@ -23,13 +25,15 @@ mod strided_slice;
 mod suppression;
 mod windows;
 
+pub use attention::{Attended, Attention, Masked};
 pub use blocks::{batch_to_space, space_to_batch};
 pub use double_word::{DoubleWord, Magnitude};
 pub use einsum::einsum;
 pub use fourier::Complex;
 pub use gather::non_zero_positions;
 pub use loops::{MOST_UNROLLED, Shapes, Turn};
-pub use norms::{LayerNorm, layer_norm};
+pub use norms::{LayerNorm, inverse_root_mean_square, layer_norm};
+pub use packed::Packed;
 pub use ranges::Border;
 pub use resize::{AxisResize, Coordinates, Filter, Rounding, is_legal_resize, resize_step};
 pub use sample::{Kernel, Taps};

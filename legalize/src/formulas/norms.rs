@@ -25,3 +25,8 @@ pub fn layer_norm<'b>(
     let normalized = bias.map_or(scaled, |bias| scaled + bias.widened());
     LayerNorm { normalized, mean, inverse_deviation }
 }
+
+/// What an RMS norm multiplies by, over the axes from `first_axis` on.
+pub fn inverse_root_mean_square(x: Val, first_axis: usize, epsilon: f64) -> Val {
+    ((x * x).mean(first_axis..x.rank()) + epsilon).rsqrt()
+}

@@ -5,11 +5,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tosalize_dialects::nn::{Func, Nn, Pooling, Reduction, RescaleRounding, Sampling, Span};
 use tosalize_dialects::tosa::{Attr, Opcode, TosaOp, choice};
 use tosalize_dialects::{
-    Constant, DType, Dim, Few, Graph, Node, Op, Origin, Port, Scalar, Setting, Type, problem,
-    remedy,
+    Constant, DType, Dim, Few, Graph, Node, NodeId, Op, Origin, Port, Scalar, Setting, Tensor,
+    Type, problem, remedy,
 };
 
 use super::rebuild::{Site, rebuild_with};
+use super::tied_tables::{TableCopy, copies_of_tables};
 use crate::{Builder, Outcome, Settings, Val};
 
 /// A broadcast constant with more elements than this is stored once and tiled.
@@ -34,9 +35,11 @@ pub fn lower(graph: Graph, settings: &Settings) -> Outcome<Graph> {
 }
 
 fn lower_region(graph: &Graph, settings: &Settings) -> Outcome<Graph> {
-    let mut lowered = rebuild_with(graph, settings, |dtype| dtype, &node, &|region| {
-        lower_region(region, settings)
-    })?;
+    let copies = copies_of_tables(graph, settings.target);
+    let mut lowered =
+        rebuild_with(graph, settings, |dtype| dtype, &|site| node(site, &copies), &|region| {
+            lower_region(region, settings)
+        })?;
     lowered.replace_ops(|op| match op {
         Op::Nn(Nn::If) => Some(Op::Tosa(Opcode::CondIf.into())),
         Op::Nn(Nn::While) => Some(Op::Tosa(Opcode::WhileLoop.into())),
@@ -164,10 +167,14 @@ struct Emitter<'s, 'b> {
     result: &'s Type,
 }
 
-fn node<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
+fn node<'b>(site: &Site<'_, 'b>, copies: &FxHashMap<NodeId, TableCopy>) -> Option<Val<'b>> {
     let emitter = Emitter { builder: site.builder, result: site.node.results.first()? };
     match &site.node.op {
-        Op::Const(constant) => emitter.tiled(constant),
+        Op::Const(constant) => match copies.get(&site.id) {
+            Some(copy) => Some(emitter.read_from_table(copy)),
+            None => emitter.tiled(constant),
+        },
+        &Op::Nn(Nn::Unpack { bits }) => Some(emitter.unpacked(site.operands[0], bits)),
         // A device has no tensor of i48, and computes a product anew for each RESCALE of it.
         Op::Nn(op @ Nn::Rescale { .. })
             if site.old_dtype(0) == DType::I48
@@ -237,6 +244,47 @@ impl<'b> Emitter<'_, 'b> {
             &[],
             &[self.builder.constant(compact), self.shape(&multiples)],
         ))
+    }
+
+    fn reshaped(&self, x: Val<'b>, shape: &[Dim]) -> Val<'b> {
+        if x.has_shape(shape) {
+            return x;
+        }
+        let ty = Type::new(x.dtype(), shape.iter().copied());
+        self.emit_as(ty, Opcode::Reshape, &[], &[x, self.shape(shape)])
+    }
+
+    fn read_from_table(&self, TableCopy { table, is_transposed }: &TableCopy) -> Val<'b> {
+        let mut table = self.builder.constant(table.clone());
+        if *is_transposed {
+            let ty = Type::new(table.dtype(), [0, 2, 1].map(|axis| table.dim(axis)));
+            table = self.emit_as(ty, Opcode::Transpose, &[("perms", ints([0, 2, 1]))], &[table]);
+        }
+        self.reshaped(table, &self.result.shape)
+    }
+
+    /// Each code is shifted to the top of its element and back, which both profiles can do.
+    fn unpacked(&self, bytes: Val<'b>, bits: u32) -> Val<'b> {
+        let (dtype, mut column) =
+            (self.result.dtype, self.reshaped(bytes, &[bytes.len(), Dim::ONE]));
+        if dtype != bytes.dtype() {
+            column = self.emit_as(column.ty().with_dtype(dtype), Opcode::Cast, &[], &[column]);
+        }
+        let (count, spare) = (8 / bits as usize, (dtype.bits() - bits) as usize);
+        let lifts = Tensor::collect(
+            dtype,
+            &[1, count],
+            (0..count).map(|code| spare - code * bits as usize),
+        );
+        let shifted = |code: Opcode, operands: [Val<'b>; 2]| {
+            self.emit_as(Type::new(dtype, [bytes.len(), count.into()]), code, &[], &operands)
+        };
+        let lifted = shifted(Opcode::LogicalLeftShift, [column, self.builder.constant(lifts)]);
+        let codes = shifted(
+            Opcode::LogicalRightShift,
+            [lifted, self.builder.single(dtype, 2, spare.into())],
+        );
+        self.reshaped(codes, &self.result.shape)
     }
 
     fn operator(&self, op: &Nn, code: Opcode, operands: &[Val<'b>]) -> Val<'b> {

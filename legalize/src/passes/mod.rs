@@ -17,6 +17,7 @@ pub mod rebuild;
 mod signedness;
 mod sizes;
 mod state;
+mod tied_tables;
 mod wide_integers;
 mod widen;
 

@@ -9,6 +9,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 use prost::Message;
+use rustc_hash::FxHashSet;
 use tosalize_dialects::nn::Layout;
 use tosalize_dialects::{Constant, Diagnostic, Result, problem};
 
@@ -144,18 +145,21 @@ impl Translator<'_> {
     fn graph(&mut self, graph: proto::Graph) -> Body {
         let names =
             |infos: Vec<proto::ValueInfo>| infos.into_iter().map(|info| info.name).collect();
-        let mut constants: Vec<_> = graph
-            .initializers
-            .into_iter()
-            .map(|tensor| (tensor.name.clone(), self.tensors.read(tensor)))
-            .collect();
+        let nodes: Vec<_> = graph.nodes.into_iter().map(|node| self.record(node)).collect();
+        let others = nodes.iter().filter(|node| node.operator != "DequantizeLinear");
+        let ports = graph.outputs.iter().map(|info| &info.name);
+        let has_other_uses: FxHashSet<_> = others.flat_map(Record::reads).chain(ports).collect();
+        let constant = |tensor: proto::Tensor| match has_other_uses.contains(&tensor.name) {
+            true => (tensor.name.clone(), self.tensors.read(tensor)),
+            false => (tensor.name.clone(), self.tensors.read_weights(tensor)),
+        };
+        let mut constants: Vec<_> = graph.initializers.into_iter().map(constant).collect();
         constants.extend(
             graph
                 .sparse_initializers
                 .into_iter()
                 .map(|sparse| (sparse.values.name.clone(), self.tensors.read_sparse(sparse))),
         );
-        let nodes = graph.nodes.into_iter().map(|node| self.record(node)).collect();
         let input_ranks = graph.inputs.iter().map(|info| Some(input(info).shape?.len())).collect();
         Body {
             inputs: names(graph.inputs),

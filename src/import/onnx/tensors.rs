@@ -5,8 +5,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 use tosalize_dialects::{
-    Constant, DType, Listed, Remedy, Result, Scalar, Tensor, bail, element_count, ensure, problem,
-    remedy,
+    Constant, DType, Listed, Remedy, Result, Tensor, bail, element_count, ensure, problem, remedy,
 };
 
 use super::proto;
@@ -57,10 +56,28 @@ impl<'p> TensorReader<'p> {
     }
 
     pub fn read(&mut self, tensor: proto::Tensor) -> Result<Constant> {
-        let (dtype, shape) = (dtype(tensor.data_type.into())?, shape(&tensor.dims)?);
+        let dtype = dtype(tensor.data_type.into())?;
+        self.read_as(tensor, dtype, dtype.bits())
+    }
+
+    /// As [`TensorReader::read`], for a tensor that is only dequantized. Since its type's range does
+    /// not matter then, 4-bit integers can stand in for 2-bit ones.
+    pub fn read_weights(&mut self, tensor: proto::Tensor) -> Result<Constant> {
+        match tensor.data_type {
+            25 => self.read_as(tensor, DType::U4, 2),
+            26 => self.read_as(tensor, DType::I4, 2),
+            _ => self.read(tensor),
+        }
+    }
+
+    /// The file has `bits` for each element.
+    fn read_as(&mut self, tensor: proto::Tensor, dtype: DType, bits: u32) -> Result<Constant> {
+        let shape = shape(&tensor.dims)?;
         let count = element_count(&shape)?;
-        let length =
-            if dtype.bits() == 4 { count.div_ceil(2) } else { count.saturating_mul(dtype.size()) };
+        let length = match dtype.bits() {
+            4 => count.div_ceil(8 / bits as usize),
+            _ => count.saturating_mul(dtype.size()),
+        };
         let bytes = match tensor {
             _ if tensor.is_external => self.external(&tensor.external_data, length)?,
             _ if !tensor.raw_data.is_empty() => tensor.raw_data,
@@ -77,10 +94,19 @@ impl<'p> TensorReader<'p> {
                 Tensor::collect(dtype, &shape, bytes.iter().map(|&byte| byte != 0)).into()
             }
             DType::I4 | DType::U4 => {
-                let nibble = |index: usize| {
-                    Scalar::from_bits(dtype, u64::from(bytes[index / 2] >> (index % 2 * 4)))
+                let element = |lifted: u8| match dtype {
+                    DType::I4 => (lifted.cast_signed() >> (8 - bits)).cast_unsigned(),
+                    _ => lifted >> (8 - bits),
                 };
-                Tensor::collect(dtype, &shape, (0..count).map(nibble)).into()
+                let elements = |&byte: &u8| {
+                    (1..=8 / bits).map(move |index| element(byte << (8 - index * bits)))
+                };
+                Tensor::from_vec(
+                    dtype,
+                    &shape,
+                    bytes.iter().flat_map(elements).take(count).collect(),
+                )
+                .into()
             }
             _ => Constant::from_bytes(dtype, &shape, bytes)?,
         })

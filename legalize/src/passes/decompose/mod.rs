@@ -46,6 +46,9 @@ fn composite<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
             (compares || x.dtype().bits() > 32).then(|| x.first_maximum(axis))?
         }
         (Nn::Reduce { kind, axes }, &[x]) => reduce(x, *kind, axes),
+        (Nn::Map(Func::Dequantize), &[x, scale, zero_point]) if stays_packed(x, scale) => {
+            x.dequantize_packed(scale, zero_point)?
+        }
         (Nn::Map(Func::Dequantize), &[x, scale, zero_point]) => {
             let centred = x.cast(DType::I32) - zero_point.cast(DType::I32);
             scale.in_f32(|scale| centred.cast(scale.dtype()) * scale)
@@ -55,6 +58,15 @@ fn composite<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
         }
         _ => return None,
     })
+}
+
+/// Whether these are 4-bit weights, and enough of them to be worth the operators that unpack them.
+fn stays_packed(integers: Val, scale: Val) -> bool {
+    const LEAST_WEIGHTS: i64 = 1 << 10;
+    integers.is_constant()
+        && integers.dtype().bits() == 4
+        && Dim::from(LEAST_WEIGHTS).at_most(integers.len())
+        && scale.len().below(integers.len())
 }
 
 fn softmax(x: Val, axis: usize) -> Val {

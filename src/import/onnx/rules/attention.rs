@@ -3,6 +3,7 @@
 use tosalize_dialects::nn::{Func, Nn, Reduction};
 use tosalize_dialects::{DType, Dim, Result, bail, ensure};
 use tosalize_legalize::Val;
+use tosalize_legalize::formulas::{Attended, Attention, Masked};
 
 use crate::import::node::Node;
 use crate::import::rule::{Rule, many, one};
@@ -13,9 +14,7 @@ pub const RULES: &[Rule] =
 /// As `[batch, heads, sequence, size]`, from that or from `[batch, sequence, heads · size]`.
 fn by_head<'b>(n: &Node<'_, 'b>, x: Val<'b>, attribute: &str) -> Result<Val<'b>> {
     match x.rank() {
-        3 => n
-            .size(attribute, None)
-            .map(|heads| x.regroup(2..3, &[heads.into(), x.dim(2) / heads]).move_axis(2, 1)),
+        3 => Ok(x.split_heads(n.size(attribute, None)?)),
         4 => Ok(n.ignore(&[attribute])).map(|_| x),
         _ => bail!(Invalid, "{} must have 3 or 4 axes", x.ty()),
     }
@@ -23,44 +22,27 @@ fn by_head<'b>(n: &Node<'_, 'b>, x: Val<'b>, attribute: &str) -> Result<Val<'b>>
 
 /// Undoes [`by_head`] for the first input.
 fn like_input<'b>(n: &Node<'_, 'b>, y: Val<'b>) -> Val<'b> {
-    if n.x().rank() == 3 { y.move_axis(1, 2).merge(2..4) } else { y }.cast(n.x().dtype())
+    if n.x().rank() == 3 { y.join_heads() } else { y }.cast(n.x().dtype())
 }
 
 fn attention<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
-    let with_past = |index: usize| {
+    let with_past = |index: usize| -> Result<Val<'b>> {
         let new = by_head(n, n.input(index), "kv_num_heads")?;
-        Ok::<_, tosalize_dialects::Diagnostic>(
-            n.optional(index + 3).map_or(new, |past| n.builder.concat(&[past, new], 2)),
-        )
+        Ok(n.optional(index + 3).map_or(new, |past| n.builder.concat(&[past, new], 2)))
     };
-    let (query, keys, values) =
-        (by_head(n, n.x(), "q_num_heads")?.widened(), with_past(1)?, with_past(2)?);
-    // The query heads that share a key head count as more rows of one product.
-    let product = |a: Val<'b>, b: Val<'b>| {
-        let rows = a.regroup(1..3, &[b.dim(1), a.dim(1) / b.dim(1) * a.dim(2)]);
-        rows.matmul(b.cast(a.dtype())).regroup(1..3, &[a.dim(1), a.dim(2)])
-    };
-    let scale = n
-        .get::<f64>("scale")
-        .map_or(query.like_dim(query.dim(3)).rsqrt(), |scale| query.like(scale));
-    let scores = product(query * scale, keys.transposed());
-    let (bias, cap) = (attention_bias(n, scores), n.float("softcap", 0.0));
-    let capped = if cap > 0.0 { (scores / cap).tanh() * cap } else { scores };
-    let masked = capped + bias;
-    let sees_nothing = is_hidden(bias).with_rank(4).reduce(Reduction::Min, [3]);
-    let weights = match sees_nothing.is_known(|blind| blind.int() == 0) {
-        false if n.optional(3).or(n.optional(6)).is_some() => {
-            masked.softmax(3).except(sees_nothing, 0.0)
-        }
-        _ => masked.softmax(3),
-    };
+    let (query, keys, values) = (by_head(n, n.x(), "q_num_heads")?, with_past(1)?, with_past(2)?);
+    let (scale, softcap) = (n.get("scale"), n.float("softcap", 0.0));
+    let attention = Attention { scale, softcap, ..Attention::new(query, keys, values) };
+    let Attended { scaled, capped, masked, weights, result } = attention.apply(|scores| {
+        let bias = attention_bias(n, scores);
+        let blind_rows = is_hidden(bias).with_rank(4).reduce(Reduction::Min, [3]);
+        let may_be_blind = n.optional(3).or(n.optional(6)).is_some()
+            && !blind_rows.is_known(|blind| blind.int() == 0);
+        Masked { scores: scores + bias, blind_rows: may_be_blind.then_some(blind_rows) }
+    });
     let stage = n.ignore(&["softmax_precision"]).axis("qk_matmul_output_mode", 0, 4)?;
-    Ok(vec![
-        like_input(n, product(weights, values)),
-        keys,
-        values,
-        [scores, capped, masked, weights][stage].cast(n.x().dtype()),
-    ])
+    let scores = [scaled, capped, masked, weights][stage].cast(n.x().dtype());
+    Ok(vec![like_input(n, result), keys, values, scores])
 }
 
 /// Where a bias is −∞. What was made of conditions gives those back, which need no floats.
@@ -109,28 +91,18 @@ fn attention_bias<'b>(n: &Node<'_, 'b>, scores: Val<'b>) -> Val<'b> {
 }
 
 fn rotary_embedding<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let x = by_head(n, n.x(), "num_heads")?.widened();
+    let x = by_head(n, n.x(), "num_heads")?;
     let width = n
         .get::<usize>("rotary_embedding_dim")
         .filter(|&width| width > 0)
         .map_or(x.dim(3), Dim::from);
-    let [cos, sin] = [1, 2].map(|index| {
-        n.optional(3)
-            .map_or(n.input(index), |positions| n.input(index).gather(0, positions))
-            .widened()
-            .unsqueeze(1)
+    let angles = [1, 2].map(|index| {
+        n.optional(3).map_or(n.input(index), |positions| n.input(index).gather(0, positions))
     });
     ensure!(
-        cos.rank() == 4 && !cos.dim(3).differs(width / 2),
+        angles[0].rank() == 3 && n.builder.assuming(|g| g.equal(angles[0].dim(2) * 2, width)),
         "its caches do not have {} angles for each position",
         width / 2
     );
-    let (pairs, side) = if n.flag("interleaved", false) {
-        ([width / 2, 2.into()], 4)
-    } else {
-        ([2.into(), width / 2], 3)
-    };
-    let [a, b] = [0, 1].map(|index| x.section(3, 0, width).regroup(3..4, &pairs).pick(side, index));
-    let turned = n.builder.stack(&[a * cos - b * sin, a * sin + b * cos], side).merge(3..5);
-    Ok(like_input(n, n.builder.concat(&[turned, x.section(3, width, x.dim(3) - width)], 3)))
+    Ok(like_input(n, x.rotated(angles, n.flag("interleaved", false))))
 }

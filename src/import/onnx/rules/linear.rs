@@ -15,7 +15,7 @@ pub const RULES: &[Rule] = &[
     binary("MatMul", 1, |a, b| a.matmul(b)),
 ];
 
-fn gemm<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+pub fn gemm<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     let (alpha, beta) = (n.float("alpha", 1.0), n.ignore(&["broadcast"]).float("beta", 1.0));
     // A narrow float may be unable to hold a term until it is scaled.
     let held = |x: Val<'b>| if [alpha, beta] == [1.0; 2] { x } else { x.widened() };

@@ -8,6 +8,7 @@ mod elementwise;
 mod indexing;
 mod linear;
 mod microsoft;
+mod named_activations;
 mod normalization;
 mod pooling;
 mod quantization;
@@ -35,7 +36,12 @@ pub const RULES: &[&[Rule]] = &[
     elementwise::RULES,
     indexing::RULES,
     linear::RULES,
-    microsoft::RULES,
+    microsoft::attention::RULES,
+    microsoft::block_weights::RULES,
+    microsoft::fused::RULES,
+    microsoft::grouped_attention::RULES,
+    microsoft::norms::RULES,
+    microsoft::qlinear::RULES,
     normalization::RULES,
     pooling::RULES,
     quantization::RULES,

@@ -18,8 +18,8 @@ pub const RULES: &[Rule] = &[
     one("LpNormalization", 1, lp_norm),
     one("LRN", 1, local_response_norm),
     one("MeanVarianceNormalization", 9, mean_variance_norm),
-    one("RMSNormalization", 23, rms_norm),
-    one("SimplifiedLayerNormalization", 1, rms_norm).note("ONNX Runtime's RMSNormalization."),
+    one("RMSNormalization", 23, |n| Ok(rms_norm(n)?[0])),
+    many("SimplifiedLayerNormalization", 1, rms_norm).note("ONNX Runtime's RMSNormalization."),
 ];
 
 fn epsilon(n: &Node) -> f64 {
@@ -96,11 +96,12 @@ fn layer_norm<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
     ])
 }
 
-fn rms_norm<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let (x, scale) = (n.ignore(&["stash_type"]).x().widened(), n.input(1));
-    let normalized =
-        x * ((x * x).mean(n.axis("axis", -1, x.rank())?..x.rank()) + epsilon(n)).rsqrt();
-    shaped_like(x, scale.in_f32(|scale| normalized.cast(scale.dtype()) * scale))
+/// The second result is the inverse of the root mean square.
+fn rms_norm<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
+    let (x, scale) = (n.x().widened(), n.input(1));
+    let inverse = formulas::inverse_root_mean_square(x, n.axis("axis", -1, x.rank())?, epsilon(n));
+    let scaled = scale.in_f32(|scale| (x * inverse).cast(scale.dtype()) * scale);
+    Ok(vec![shaped_like(x, scaled)?, inverse.cast(dtype_or(n, "stash_type", DType::F32)?)])
 }
 
 fn lp_norm<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {

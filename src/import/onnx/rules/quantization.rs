@@ -14,7 +14,7 @@ use crate::import::rule::{Rule, many, one};
 pub const RULES: &[Rule] = &[
     one("ConvInteger", 10, conv_integer),
     one("DequantizeLinear", 10, dequantize_linear),
-    many("DynamicQuantizeLinear", 11, dynamic_quantize),
+    many("DynamicQuantizeLinear", 11, |n| Ok(Quantized::dynamically(n.x()).parts().into())),
     one("MatMulInteger", 10, matmul_integer),
     one("QLinearConv", 10, qlinear_conv),
     one("QLinearMatMul", 10, qlinear_matmul),
@@ -81,29 +81,77 @@ pub fn quantize_linear<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
 }
 
 pub fn dequantize_linear<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let (x, scale) = (n.x(), spread(n, n.input(1))?);
-    Ok(dequantize(x, scale.widened(), spread(n, zero_point(n, 2, x.dtype()))?).cast(dtype_or(
-        n,
-        "output_dtype",
-        scale.dtype(),
-    )?))
+    let (x, dtype) = (n.x(), dtype_or(n, "output_dtype", n.input(1).dtype())?);
+    if let Some(weights) = weights_in_blocks(n, dtype)? {
+        return Ok(weights.cast(dtype));
+    }
+    let (scale, zero) = (spread(n, n.input(1))?, spread(n, zero_point(n, 2, x.dtype()))?);
+    Ok(dequantize(x, scale.widened(), zero).cast(dtype))
 }
 
-fn dynamic_quantize<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
-    let extreme =
-        |kind: Reduction| n.x().flatten().reduce(kind, [0]).reshape(&[]).zip(kind.func(), 0.0);
-    let (least, most) = (extreme(Reduction::Min), extreme(Reduction::Max));
-    let scale = ((most - least) / 255.0).except(most.equal(least), 1.0);
-    let zero = (-least).quantize(scale, n.builder.scalar(DType::U8, 0));
-    Ok(vec![n.x().quantize(scale, zero), scale, zero])
+/// Narrow constants in several blocks, which no integer product can take, stay packed.
+fn weights_in_blocks<'b>(n: &Node<'_, 'b>, dtype: DType) -> Result<Option<Val<'b>>> {
+    let ([x, scale], block) = (n.inputs(), n.get::<usize>("block_size").unwrap_or(0));
+    if block < 2 || !x.is_constant() || scale.rank() != x.rank() || scale.len() == 1 {
+        return Ok(None);
+    }
+    let (axis, last) = (n.axis("axis", 1, x.rank())?, x.rank() - 1);
+    let (length, blocks) = (x.dim(axis), scale.dim(axis));
+    if blocks == 1 || blocks != length.div_ceil(block) {
+        return Ok(None);
+    }
+    let integers = x.move_axis(axis, last).with_length(last, blocks * block);
+    let scale = if scale.dtype() == dtype { scale } else { scale.widened() };
+    let [scale, zero] = [scale, zero_point(n, 2, x.dtype()).with_rank(x.rank())]
+        .map(|each| each.move_axis(axis, last).unsqueeze(last + 1));
+    let real =
+        integers.regroup(last..last + 1, &[blocks, block.into()]).dequantize_packed(scale, zero);
+    Ok(real.map(|real| real.merge(last..last + 2).section(last, 0, length).move_axis(last, axis)))
+}
+
+/// An operand of a product in integers. Its scale and zero point broadcast against the result.
+#[derive(Clone, Copy)]
+pub struct Quantized<'b> {
+    pub integers: Val<'b>,
+    pub scale: Val<'b>,
+    pub zero_point: Val<'b>,
+}
+
+impl<'b> Quantized<'b> {
+    /// As u8, with the range that it has in this run.
+    pub fn dynamically(x: Val<'b>) -> Quantized<'b> {
+        let extreme =
+            |kind: Reduction| x.flatten().reduce(kind, [0]).reshape(&[]).zip(kind.func(), 0.0);
+        let (least, most) = (extreme(Reduction::Min), extreme(Reduction::Max));
+        let scale = ((most - least) / 255.0).except(most.equal(least), 1.0);
+        let zero_point = (-least).quantize(scale, x.builder.scalar(DType::U8, 0));
+        Quantized { integers: x.quantize(scale, zero_point), scale, zero_point }
+    }
+
+    /// The inputs with these numbers. Vectors run along the axis that is `from_end` before the last.
+    pub fn of(n: &Node<'_, 'b>, [integers, scale, zero]: [usize; 3], from_end: usize) -> Self {
+        let integers = n.input(integers);
+        let [scale, zero_point] = [n.input(scale).widened(), zero_point(n, zero, integers.dtype())]
+            .map(|parameter| along(parameter, from_end));
+        Quantized { integers, scale, zero_point }
+    }
+
+    fn parts(self) -> [Val<'b>; 3] {
+        [self.integers, self.scale, self.zero_point]
+    }
+
+    /// The real product, whose terms are summed as integers.
+    pub fn matmul(self, other: Quantized<'b>) -> Val<'b> {
+        let sums =
+            self.integers.integer_matmul(other.integers, [self.zero_point, other.zero_point]);
+        sums.cast(self.scale.dtype()) * (self.scale * other.scale)
+    }
 }
 
 /// The real values of the input at `first`, whose scale and zero point follow it. Where they are
 /// vectors, they run along the axis that is `from_end` before the last.
 pub fn real<'b>(n: &Node<'_, 'b>, first: usize, from_end: usize) -> Val<'b> {
-    let x = n.input(first);
-    let [scale, zero] = [n.input(first + 1).widened(), zero_point(n, first + 2, x.dtype())]
-        .map(|parameter| along(parameter, from_end));
+    let [x, scale, zero] = Quantized::of(n, [first, first + 1, first + 2], from_end).parts();
     dequantize(x, scale, zero)
 }
 

@@ -1,25 +1,76 @@
 //! Recurrent layers. The inputs' part of every step is one product, ahead of the loop.
 
-use tosalize_dialects::{DType, Dim, Result, bail, ensure};
+use tosalize_dialects::{DType, Dim, Result, ensure};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::Turn;
 
+use super::named_activations::Activation;
+use super::quantization::Quantized;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, many};
 
 pub const RULES: &[Rule] = &[
-    many("GRU", 3, |n| layer(n, 1, &["Sigmoid", "Tanh"], gru)),
-    many("LSTM", 1, |n| layer(n, 2, &["Sigmoid", "Tanh", "Tanh"], lstm)),
+    many("GRU", 3, |n| layer(n, floats(n), 1, &["Sigmoid", "Tanh"], gru)),
+    many("LSTM", 1, |n| layer(n, floats(n), 2, LSTM_ACTIVATIONS, lstm)),
     many("RNN", 1, |n| {
-        layer(n, 1, &["Tanh"], |_, cell, x, state| vec![cell.gate(0, x + cell.recur(state[0]))])
+        layer(n, floats(n), 1, &["Tanh"], |_, cell, x, state| {
+            vec![cell.gate(0, x + cell.recur(state[0]))]
+        })
+    }),
+    many("com.microsoft.DynamicQuantizeLSTM", 1, |n| {
+        layer(n, integers(n), 2, LSTM_ACTIVATIONS, lstm)
     }),
 ];
+
+const LSTM_ACTIVATIONS: &[&str] = &["Sigmoid", "Tanh", "Tanh"];
+
+/// `[directions, depth, gates · hidden]`, or one direction of that.
+#[derive(Clone, Copy)]
+struct Weights<'b> {
+    matrix: Val<'b>,
+    /// The scales and zero points of integers, by direction and perhaps by column.
+    quantization: Option<[Val<'b>; 2]>,
+}
+
+/// Those for the input, and those for the hidden state.
+fn floats<'b>(n: &Node<'_, 'b>) -> [Weights<'b>; 2] {
+    [1, 2]
+        .map(|index| Weights { matrix: n.input(index).widened().transposed(), quantization: None })
+}
+
+fn integers<'b>(n: &Node<'_, 'b>) -> [Weights<'b>; 2] {
+    [(1, 8), (2, 10)].map(|(matrix, scale)| Weights {
+        matrix: n.input(matrix),
+        quantization: Some([n.input(scale), n.input(scale + 1)]),
+    })
+}
+
+impl<'b> Weights<'b> {
+    fn of_direction(self, direction: usize) -> Weights<'b> {
+        let pick = |all: Val<'b>| all.pick(0, direction);
+        Weights {
+            matrix: pick(self.matrix),
+            quantization: self.quantization.map(|both| both.map(pick)),
+        }
+    }
+
+    /// Beside integers, `x` is quantized too.
+    fn project(self, x: Val<'b>) -> Val<'b> {
+        match self.quantization {
+            Some([scale, zero_point]) => Quantized::dynamically(x).matmul(Quantized {
+                integers: self.matrix,
+                scale,
+                zero_point,
+            }),
+            None => x.matmul(self.matrix),
+        }
+    }
+}
 
 /// The weights and functions of one direction.
 struct Cell<'c, 'b> {
     direction: usize,
-    /// `[hidden, gates · hidden]`
-    recurrence: Val<'b>,
+    recurrence: Weights<'b>,
     recurrent_bias: Val<'b>,
     activations: &'c [Activation],
     clip: f64,
@@ -30,7 +81,7 @@ type Step = for<'b> fn(&Node<'_, 'b>, &Cell<'_, 'b>, Val<'b>, &[Val<'b>]) -> Vec
 
 impl<'b> Cell<'_, 'b> {
     fn recur(&self, hidden: Val<'b>) -> Val<'b> {
-        hidden.matmul(self.recurrence) + self.recurrent_bias
+        self.recurrence.project(hidden) + self.recurrent_bias
     }
 
     fn gate(&self, activation: usize, x: Val<'b>) -> Val<'b> {
@@ -40,7 +91,8 @@ impl<'b> Cell<'_, 'b> {
 
 fn gru<'b>(n: &Node<'_, 'b>, cell: &Cell<'_, 'b>, x: Val<'b>, state: &[Val<'b>]) -> Vec<Val<'b>> {
     let (hidden, [update, reset, new]) = (state[0], x.chunks(1));
-    let (weights, biases) = (cell.recurrence.chunks::<3>(1), cell.recurrent_bias.chunks::<3>(0));
+    let (weights, biases) =
+        (cell.recurrence.matrix.chunks::<3>(1), cell.recurrent_bias.chunks::<3>(0));
     let recur = |gate: usize, hidden: Val<'b>| hidden.matmul(weights[gate]) + biases[gate];
     let (update, reset) =
         (cell.gate(0, update + recur(0, hidden)), cell.gate(0, reset + recur(1, hidden)));
@@ -71,8 +123,8 @@ fn lstm<'b>(n: &Node<'_, 'b>, cell: &Cell<'_, 'b>, x: Val<'b>, state: &[Val<'b>]
 struct Layer<'l, 'n, 'b> {
     n: &'l Node<'n, 'b>,
     x: Val<'b>,
-    weights: Val<'b>,
-    recurrence: Val<'b>,
+    weights: Weights<'b>,
+    recurrence: Weights<'b>,
     /// How many steps each sequence of the batch has, if they differ.
     lengths: Option<Val<'b>>,
     batch_first: bool,
@@ -88,24 +140,25 @@ struct Results<'b> {
 
 fn layer<'b>(
     n: &Node<'_, 'b>,
+    [weights, recurrence]: [Weights<'b>; 2],
     state_count: usize,
     default_activations: &[&'static str],
     step: Step,
 ) -> Result<Vec<Val<'b>>> {
-    let [x, weights, recurrence] = n.ignore(&["output_sequence"]).inputs().map(Val::widened);
+    let x = n.ignore(&["output_sequence"]).x().widened();
     let is_backward = n.choice::<&[bool]>(
         "direction",
         &[("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])],
     )?;
     ensure!(
-        [x, weights, recurrence].iter().all(|x| x.rank() == 3)
-            && weights.dim(0) == is_backward.len() as i64,
+        [x, weights.matrix, recurrence.matrix].iter().all(|x| x.rank() == 3)
+            && weights.matrix.dim(0) == is_backward.len() as i64,
         "its input and weights do not have the shapes of its direction"
     );
     ensure!(
-        n.get::<i64>("hidden_size").is_none_or(|size| recurrence.dim(2) == size),
+        n.get::<i64>("hidden_size").is_none_or(|size| recurrence.matrix.dim(1) == size),
         "its hidden_size is not that of the weights {}",
-        recurrence.ty()
+        n.input(2).ty()
     );
     let batch_first = n.flag("layout", false);
     let lengths = n.optional(4).map(|lengths| lengths.cast(DType::I32));
@@ -149,7 +202,7 @@ impl<'b> Layer<'_, '_, 'b> {
     }
 
     fn initial_state(&self, direction: usize, index: usize) -> Result<Val<'b>> {
-        let shape = [self.x.dim(1), self.recurrence.dim(2)];
+        let shape = [self.x.dim(1), self.recurrence.matrix.dim(1)];
         let Some(given) = self.n.optional(5 + index) else { return Ok(self.zeros(&shape)) };
         let state = swapped_if(self.batch_first, given.widened()).pick(0, direction);
         // An export at a batch of one may have frozen that size in the state alone.
@@ -174,16 +227,16 @@ impl<'b> Layer<'_, '_, 'b> {
         let in_order = |x| if is_backward { self.reversed_in_time(x) } else { x };
         let [bias, recurrent_bias] = match n.optional(3) {
             Some(biases) => biases.widened().pick(0, direction).chunks(0),
-            None => [self.zeros(&[self.weights.dim(1)]); 2],
+            None => [self.zeros(&[self.weights.matrix.dim(2)]); 2],
         };
         let cell = Cell {
             direction,
-            recurrence: self.recurrence.pick(0, direction).transposed(),
+            recurrence: self.recurrence.of_direction(direction),
             recurrent_bias,
             activations,
             clip: n.float("clip", f32::INFINITY),
         };
-        let gates = in_order(self.x).matmul(self.weights.pick(0, direction).transposed()) + bias;
+        let gates = self.weights.of_direction(direction).project(in_order(self.x)) + bias;
         let initial = (0..self.state_count).map(|index| self.initial_state(direction, index));
         let initial = initial.collect::<Result<Vec<_>>>()?;
 
@@ -216,18 +269,6 @@ impl<'b> Layer<'_, '_, 'b> {
     }
 }
 
-struct Activation {
-    function: for<'b> fn(Val<'b>, f64, f64) -> Val<'b>,
-    alpha: f64,
-    beta: f64,
-}
-
-impl Activation {
-    fn apply<'b>(&self, x: Val<'b>) -> Val<'b> {
-        (self.function)(x, self.alpha, self.beta)
-    }
-}
-
 /// Each function takes the next alpha and beta only if it has such a parameter.
 fn activations(n: &Node, defaults: &[&'static str], directions: usize) -> Result<Vec<Activation>> {
     let names: Vec<&str> = n.get("activations").unwrap_or(defaults.repeat(directions));
@@ -239,26 +280,8 @@ fn activations(n: &Node, defaults: &[&'static str], directions: usize) -> Result
     let [mut alphas, mut betas] = ["activation_alpha", "activation_beta"]
         .map(|name| n.get::<Vec<f64>>(name).unwrap_or_default().into_iter());
     let activation = |name: &&str| {
-        let (function, alpha, beta): (for<'b> fn(Val<'b>, f64, f64) -> Val<'b>, _, _) = match name
-            .to_ascii_lowercase()
-            .as_str()
-        {
-            "relu" => (|x, _, _| x.relu(), None, None),
-            "tanh" => (|x, _, _| x.tanh(), None, None),
-            "sigmoid" => (|x, _, _| x.sigmoid(), None, None),
-            "softsign" => (|x, _, _| x.softsign(), None, None),
-            "softplus" => (|x, _, _| x.softplus(), None, None),
-            "leakyrelu" => (|x, alpha, _| x.leaky_relu(alpha), Some(0.01), None),
-            "thresholdedrelu" => (|x, alpha, _| x.greater(alpha).select(x, 0), Some(1.0), None),
-            "elu" => (|x, alpha, _| x.elu(alpha), Some(1.0), None),
-            "affine" => (|x, alpha, beta| x * alpha + beta, Some(1.0), Some(0.0)),
-            "scaledtanh" => (|x, alpha, beta| (x * beta).tanh() * alpha, Some(1.0), Some(1.0)),
-            "hardsigmoid" => (|x, alpha, beta| x.hard_sigmoid(alpha, beta), Some(0.2), Some(0.5)),
-            _ => bail!(Invalid, "{name:?} is not an activation that ONNX defines"),
-        };
-        let [alpha, beta] = [(alpha, &mut alphas), (beta, &mut betas)]
-            .map(|(default, given)| default.map_or(0.0, |default| given.next().unwrap_or(default)));
-        Ok(Activation { function, alpha, beta })
+        let given = [&mut alphas, &mut betas];
+        Activation::named(name, |parameter| given[parameter].next())
     };
     names.iter().map(activation).collect()
 }

@@ -197,7 +197,13 @@ pub fn with_scales<'b>(
 
 /// The real numbers that integers stand for, in f32.
 pub fn dequantized<'b>(q: Val<'b>, scales: &Scales) -> Val<'b> {
-    with_scales(q, scales, |q, [scale, zero_point]| q.dequantize(scale, zero_point.cast(q.dtype())))
+    with_scales(q, scales, |blocks, [scale, zero_point]| {
+        let zero_point = zero_point.cast(q.dtype());
+        // No integer product has a scale for each block, so such weights stay packed.
+        let packed =
+            (blocks.rank() > q.rank()).then(|| blocks.dequantize_packed(scale, zero_point));
+        packed.flatten().unwrap_or_else(|| blocks.dequantize(scale, zero_point))
+    })
 }
 
 /// Weights as floats of `dtype`, for an operator whose activations are floats.

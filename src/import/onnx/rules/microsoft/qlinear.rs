@@ -1,12 +1,14 @@
-//! The operators of the `com.microsoft` domain that ONNX Runtime's quantizer writes.
+//! The operators that ONNX Runtime's static quantizer writes.
 
 use tosalize_dialects::{Result, ensure};
 use tosalize_legalize::Val;
 
-use super::linear::general_product;
-use super::pooling::average_pool;
-use super::quantization::{dequantize_linear, quantize_linear, real, real_bias, requantized};
 use crate::import::node::{Node, axis_in};
+use crate::import::onnx::rules::linear::general_product;
+use crate::import::onnx::rules::pooling::average_pool;
+use crate::import::onnx::rules::quantization::{
+    dequantize_linear, quantize_linear, real, real_bias, requantized,
+};
 use crate::import::rule::{Rule, one};
 
 pub const RULES: &[Rule] = &[
