@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use tosalize_dialects::tosa::{Opcode, TosaOp};
-use tosalize_dialects::{Listed, Result, Tensor, Type, bail, problem};
+use tosalize_dialects::{Listed, Node, Op, Result, Tensor, Type, bail, problem};
 
 /// Computes a CUSTOM operator from its inputs and its `implementation_attrs`.
 pub type CustomKernel = Arc<dyn Fn(&[Tensor], &[u8]) -> Result<Vec<Tensor>> + Send + Sync>;
@@ -30,6 +30,11 @@ impl Context {
             (_, None) => {}
         }
         Ok(vec![])
+    }
+
+    /// Whether the node declares a variable that has a value already, and so does nothing.
+    pub(crate) fn has_declared(&self, node: &Node) -> bool {
+        matches!(&node.op, Op::Tosa(op) if op.code == Opcode::Variable && self.variables.contains_key(op.text("name")))
     }
 
     pub(crate) fn custom(

@@ -6,7 +6,7 @@ use super::check::{require, require_sizes};
 use super::fused::Nest;
 use super::memory::{ISOLATES_BUFFERS, Memory, Place};
 use super::movement::{Gather, StridedCopy};
-use super::product::{Attention, Pack, Product, Winograd};
+use super::product::{Attention, BlockProduct, InPlaceProduct, Pack, Product, Winograd};
 use super::simd::{Isa, Vector, Vectorized};
 use super::team::Team;
 use super::window::Window;
@@ -19,8 +19,10 @@ pub struct Kernel {
 
 pub enum KernelKind {
     Attention(Box<Attention>),
+    BlockProduct(Box<BlockProduct>),
     Copy(StridedCopy),
     Gather(Box<Gather>),
+    InPlaceProduct(Box<InPlaceProduct>),
     Loop(Nest),
     Pack(Pack),
     Product(Box<Product>),
@@ -52,7 +54,9 @@ impl KernelKind {
     fn reads(&self) -> Vec<&Place> {
         match self {
             KernelKind::Attention(attention) => attention.reads().collect(),
+            KernelKind::BlockProduct(product) => product.reads().collect(),
             KernelKind::Copy(copy) => vec![copy.input()],
+            KernelKind::InPlaceProduct(product) => product.reads().collect(),
             KernelKind::Gather(gather) => gather.reads().into(),
             KernelKind::Loop(nest) => nest.inputs().iter().collect(),
             KernelKind::Pack(pack) => vec![pack.input()],
@@ -65,7 +69,9 @@ impl KernelKind {
     fn output(&self) -> &Place {
         match self {
             KernelKind::Attention(attention) => attention.output(),
+            KernelKind::BlockProduct(product) => product.output(),
             KernelKind::Copy(copy) => copy.output(),
+            KernelKind::InPlaceProduct(product) => product.output(),
             KernelKind::Gather(gather) => gather.output(),
             KernelKind::Loop(nest) => nest.output(),
             KernelKind::Pack(pack) => pack.output(),
@@ -78,11 +84,13 @@ impl KernelKind {
     fn isa_of_panels(&self) -> Option<Isa> {
         match self {
             KernelKind::Attention(attention) => Some(attention.isa()),
+            KernelKind::BlockProduct(product) => Some(product.isa()),
             KernelKind::Pack(pack) => Some(pack.isa()),
             KernelKind::Product(product) => Some(product.isa()),
             KernelKind::Winograd(winograd) => Some(winograd.isa()),
             KernelKind::Copy(_)
             | KernelKind::Gather(_)
+            | KernelKind::InPlaceProduct(_)
             | KernelKind::Loop(_)
             | KernelKind::Window(_) => None,
         }
@@ -107,7 +115,9 @@ impl Vectorized for Admitted<'_> {
         unsafe {
             match kind {
                 KernelKind::Attention(attention) => attention.run::<V>(memory, team),
+                KernelKind::BlockProduct(product) => product.run::<V>(memory, team),
                 KernelKind::Copy(copy) => copy.run::<V>(memory, team),
+                KernelKind::InPlaceProduct(product) => product.run::<V>(memory, team),
                 KernelKind::Gather(gather) => gather.run::<V>(memory, team)?,
                 KernelKind::Loop(nest) => nest.run::<V>(memory, team),
                 KernelKind::Pack(pack) => pack.run::<V>(memory, team),

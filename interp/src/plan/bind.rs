@@ -9,7 +9,9 @@ use super::symbols::SymbolValues;
 use crate::kernels::fused::{Epilogue, Nest};
 use crate::kernels::memory::Place;
 use crate::kernels::movement::{Gather, StridedCopy};
-use crate::kernels::product::{Attention, Pack, PackedMatrices, Product, Winograd};
+use crate::kernels::product::{
+    Attention, BlockProduct, InPlaceProduct, Levels, Pack, PackedMatrices, Product, Winograd,
+};
 use crate::kernels::simd::Isa;
 use crate::kernels::slide::Slide;
 use crate::kernels::window::{Combine, Window};
@@ -122,6 +124,26 @@ impl Binder<'_> {
                         KernelKind::Winograd(Winograd::new(product, weights)?.into())
                     }
                 }
+            }
+            Some(Head::BlockProduct { input, bits, codes, scales, levels }) => {
+                let epilogue = Epilogue::new(program, output, true)?;
+                let [_, columns] = epilogue.matrix_shape();
+                let weights = [self.packed(codes, columns)?, self.packed(scales, columns)?];
+                let levels = match levels {
+                    &Levels::Shifted(zero_point) => Levels::Shifted(zero_point),
+                    Levels::ShiftedByBlock(all) => {
+                        Levels::ShiftedByBlock(self.packed(all, columns)?)
+                    }
+                    &Levels::Table(table) => Levels::Table(table),
+                };
+                let product =
+                    BlockProduct::new(self.place(input)?, *bits, weights, levels, epilogue)?;
+                KernelKind::BlockProduct(product.into())
+            }
+            Some(Head::InPlaceProduct { left, right }) => {
+                let epilogue = Epilogue::new(program, output, true)?;
+                let product = InPlaceProduct::new(self.place(left)?, self.place(right)?, epilogue)?;
+                KernelKind::InPlaceProduct(product.into())
             }
             Some(Head::Window { input, window, zero_point, combine }) => {
                 let input = self.place(input)?;

@@ -31,6 +31,7 @@ impl StepKind {
             StepKind::Pool => "pool",
             StepKind::Reduce => "reduce",
             StepKind::Reference => "reference",
+            StepKind::Scatter => "scatter",
             StepKind::TransposeConv2d => "transpose_conv2d",
         }
     }
@@ -110,7 +111,7 @@ impl Plan {
                 Callee::Conditional(first) | Callee::Loop(first, _) => {
                     joined(&self.regions[first..first + 2], "").lines().map(String::from).collect()
                 }
-                Callee::Reference(_) | Callee::JoinDigits(_) | Callee::RescaleWide(_) => vec![],
+                _ => vec![],
             },
             _ => vec![],
         }
@@ -149,6 +150,14 @@ fn loop_heading(fused: &Loop) -> String {
             let other: String = other.collect();
             format!("{} of {input}{window} by b{}{other}", extent(&sizes), weights.buffer)
         }
+        (Some(Head::BlockProduct { input, bits, codes, .. }), [.., columns]) => {
+            let sizes = extent(&[input.shape[0], input.shape[1], *columns]);
+            format!("{sizes} of {input} by the {bits}-bit codes of b{}", codes.buffer)
+        }
+        (Some(Head::InPlaceProduct { left, right }), _) => {
+            let sizes = extent(&[count(&left.shape[..2]), right.shape[1], right.shape[2]]);
+            format!("{sizes} of {left} by {right}")
+        }
         (Some(Head::Window { input, window, combine, .. }), _) => match combine {
             Combine::Weighted(weights) => format!("{input}{} by {weights}", slides(window)),
             Combine::Reduce(reducer) => {
@@ -171,6 +180,8 @@ fn call(call: &Call) -> String {
     let name = match &call.callee {
         Callee::JoinDigits(bits) => format!("join digits of {bits} bits"),
         Callee::RescaleWide(_) => "RESCALE".into(),
+        Callee::WriteRows => "write rows".into(),
+        Callee::UpdateCache => "update cache".into(),
         Callee::Conditional(_) => "COND_IF".into(),
         Callee::Loop(_, scattered) if scattered.is_empty() => "WHILE_LOOP".into(),
         Callee::Loop(_, scattered) => format!("WHILE_LOOP, {} scattered in place", scattered.len()),

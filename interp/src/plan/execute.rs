@@ -1,9 +1,11 @@
 //! Runs a plan.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tosalize_dialects::{Origin, Result, Tensor};
+use tosalize_dialects::tosa::Opcode;
+use tosalize_dialects::{Diagnostic, Origin, Result, Tensor};
 
 use super::bind::Action;
 use super::instance::Instance;
@@ -15,6 +17,7 @@ use crate::Context;
 use crate::kernels::memory::{Allocation, Memory, Place};
 use crate::kernels::team::Team;
 use crate::kernels::wide;
+use crate::reference::layout::scatter_into;
 use crate::reference::{self, Rules};
 
 /// How long one step of a run took.
@@ -67,13 +70,17 @@ impl Plan {
                 Some(instance) => instance,
                 None => Instance::new(&self.schedule, &self.weights, self.isa, run.symbols)?,
             };
-        let Instance { actions, temporaries, ranges, results, .. } = self.instance.insert(instance);
+        let Instance { actions, temporaries, ranges, results, caches, .. } =
+            self.instance.insert(instance);
         let (schedule, weights) = (&self.schedule, &self.weights);
 
+        let returned = vec![OnceCell::new(); ranges.len()];
         let mut memory = Memory::default();
         let temporaries = memory.push_mut(temporaries.as_mut());
         let prepared = memory.push(weights.prepared.as_ref());
-        let given = |buffer: usize| inputs.get(buffer).or(weights.constants[buffer].as_ref());
+        let given = |buffer: usize| {
+            inputs.get(buffer).or(weights.constants[buffer].as_ref()).or(returned[buffer].get())
+        };
         let mut wholes = Vec::with_capacity(ranges.len());
         for (buffer, result) in results.iter_mut().enumerate() {
             wholes.push(match (&schedule.buffers[buffer].storage, given(buffer)) {
@@ -89,6 +96,8 @@ impl Plan {
             let start = times.is_some().then(Instant::now);
             match action {
                 Action::Nothing => {}
+                Action::Call { callee: Callee::Reference(node), .. }
+                    if run.context.has_declared(node) => {}
                 Action::Kernel(kernel) => {
                     kernel
                         .run(&mut memory, run.team)
@@ -103,10 +112,28 @@ impl Plan {
                         }
                         _ => memory.read(place),
                     };
-                    let operands = operands.iter().map(operand).collect::<Result<_>>()?;
-                    let values = call(callee, operands, &mut self.regions, run)?;
+                    let operands: Vec<_> = operands.iter().map(operand).collect::<Result<_>>()?;
+                    let in_scatter =
+                        |problem: Diagnostic| problem.about(Opcode::Scatter).at(&step.origin);
+                    let values = match (callee, &operands[..]) {
+                        (Callee::WriteRows, [indices, updates]) => {
+                            scatter_into(memory.edit(&results[0])?, indices, updates)
+                                .map_err(in_scatter)?;
+                            vec![]
+                        }
+                        (Callee::UpdateCache, [data, indices, updates]) => {
+                            let cache = caches.entry(results[0].buffer()).or_default();
+                            vec![cache.scatter(data, indices, updates).map_err(in_scatter)?]
+                        }
+                        _ => call(callee, operands, &mut self.regions, run)?,
+                    };
                     for (place, value) in results.iter().zip(values) {
-                        memory.write(place, &value.cast(place.dtype()))?;
+                        let (buffer, value) = (place.buffer(), value.cast(place.dtype()));
+                        match schedule.buffers[buffer].storage {
+                            Storage::Returned => memory
+                                .replace(buffer, returned[buffer].get_or_init(|| value).bytes()),
+                            _ => memory.write(place, &value)?,
+                        }
                     }
                 }
             }
@@ -144,6 +171,7 @@ fn call(
         }
         &Callee::JoinDigits(bits) => Ok(vec![wide::join_digits(&operands, bits)]),
         &Callee::RescaleWide(to) => Ok(vec![wide::rescale(&operands, to)]),
+        Callee::WriteRows | Callee::UpdateCache => unreachable!("they need the run's memory"),
         &Callee::Conditional(first) => {
             let branch = usize::from(operands[0].get(0).int() == 0);
             regions[first + branch].execute(&operands[1..], run, None)

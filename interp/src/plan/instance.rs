@@ -1,11 +1,13 @@
 //! Makes a plan's kernels and lays its buffers out, once the symbols have values.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use tosalize_dialects::Result;
 
 use super::bind::{Action, Binder};
+use super::cache::Cache;
 use super::lifetimes::place_temporaries;
 use super::schedule::{Schedule, Storage};
 use super::symbols::SymbolValues;
@@ -22,6 +24,8 @@ pub struct Instance {
     pub ranges: Vec<Range<usize>>,
     /// By buffer. A result's allocation is used again once the caller has let go of it.
     pub results: Vec<Option<Arc<Allocation>>>,
+    /// By the buffer that each returns.
+    pub caches: HashMap<usize, Cache>,
 }
 
 impl Instance {
@@ -39,7 +43,7 @@ impl Instance {
         let mut ranges = vec![0..0; buffers.len()];
         let outputs = schedule.outputs.iter().map(|output| output.buffer);
         for buffer in schedule.steps.iter().flat_map(|step| step.work.buffers()).chain(outputs) {
-            if buffers[buffer].storage != Storage::Band {
+            if !matches!(buffers[buffer].storage, Storage::Band | Storage::Returned) {
                 ranges[buffer] =
                     offsets[buffer]..offsets[buffer] + symbols.bytes(&buffers[buffer])?;
             }
@@ -50,7 +54,7 @@ impl Instance {
             .iter()
             .map(|step| binder.action(&step.work).map_err(|e| e.at(&step.origin)));
         let (actions, temporaries) = (actions.collect::<Result<_>>()?, Allocation::new(length)?);
-        let results = vec![None; buffers.len()];
-        Ok(Instance { symbols: symbols.clone(), actions, temporaries, ranges, results })
+        let (results, caches) = (vec![None; buffers.len()], HashMap::new());
+        Ok(Instance { symbols: symbols.clone(), actions, temporaries, ranges, results, caches })
     }
 }

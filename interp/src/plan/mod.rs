@@ -6,6 +6,7 @@
 
 mod attention;
 mod bind;
+mod cache;
 mod display;
 mod execute;
 mod instance;

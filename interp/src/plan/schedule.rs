@@ -1,11 +1,12 @@
 //! What a plan consists of: buffers, and the steps that read and write them.
 //!
-//! Each element of a buffer is written once. Nothing here depends on the processor.
+//! Each element of a buffer is written once, but for bands and scatters. Nothing here depends on the processor.
 
 use tosalize_dialects::{Constant, DType, Dim, Guard, Node, Origin, Type};
 
 use super::symbolic_place::SymbolicPlace;
 use crate::kernels::fused::FusedProgram;
+use crate::kernels::product::Levels;
 use crate::kernels::window::Combine;
 
 #[derive(Default)]
@@ -33,8 +34,10 @@ pub enum Storage {
     Prepared,
     /// Exists from its first write to its last read.
     Temporary,
-    /// Exists within one step, a few rows at a time. It is the one kind that is written twice.
+    /// Exists within one step, a few rows at a time.
     Band,
+    /// The very tensor that a call returns, which is not copied. It lasts until the run ends.
+    Returned,
     /// Handed to the caller.
     Result,
 }
@@ -62,6 +65,7 @@ pub enum StepKind {
     Pool,
     Reduce,
     Reference,
+    Scatter,
     TransposeConv2d,
 }
 
@@ -104,6 +108,16 @@ pub enum Head {
         /// The weights again, for Winograd's algorithm.
         winograd: Option<SymbolicPlace>,
     },
+    /// A product of `[rows, depth]` with codes of this many bits. Its weights are in panels.
+    BlockProduct {
+        input: SymbolicPlace,
+        bits: u32,
+        codes: SymbolicPlace,
+        scales: SymbolicPlace,
+        levels: Levels<SymbolicPlace>,
+    },
+    /// A product of `[batch, rows, depth]` with `[batch, depth, columns]`, which is not packed.
+    InPlaceProduct { left: SymbolicPlace, right: SymbolicPlace },
     Window {
         input: SymbolicPlace,
         window: [SymbolicSlide; 2],
@@ -137,6 +151,11 @@ pub enum Callee {
     JoinDigits(u32),
     /// A RESCALE from i48 to this type.
     RescaleWide(DType),
+    /// Writes rows into its result, which an earlier step has filled. It takes a SCATTER's indices
+    /// and updates.
+    WriteRows,
+    /// A SCATTER whose result may come back as its operand in the next run.
+    UpdateCache,
     /// Its two regions are the plan's from this number on, as are those of a loop.
     Conditional(usize),
     Loop(usize, Vec<Scattered>),
@@ -168,6 +187,11 @@ impl Loop {
             Some(Head::Product { input, weights, winograd, .. }) => {
                 [input, weights].into_iter().chain(winograd).collect()
             }
+            Some(Head::BlockProduct { input, codes, scales, levels, .. }) => match levels {
+                Levels::ShiftedByBlock(zero_points) => vec![input, codes, scales, zero_points],
+                Levels::Shifted(_) | Levels::Table(_) => vec![input, codes, scales],
+            },
+            Some(Head::InPlaceProduct { left, right }) => vec![left, right],
             Some(Head::Window { input, combine: Combine::Weighted(weights), .. }) => {
                 vec![input, weights]
             }

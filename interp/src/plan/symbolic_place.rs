@@ -33,6 +33,11 @@ pub fn row_major(shape: &[Dim], innermost: Dim) -> Vec<Dim> {
     strides
 }
 
+/// The part of `whole` that is `shape` large and lies between the pads.
+pub fn interior(whole: SymbolicPlace, pads: &[[Dim; 2]], shape: &[Dim]) -> SymbolicPlace {
+    (0..shape.len()).fold(whole, |part, axis| part.sliced(axis, pads[axis][0], shape[axis], 1))
+}
+
 impl SymbolicPlace {
     pub fn dense(buffer: usize, dtype: DType, shape: &[Dim]) -> SymbolicPlace {
         let strides = row_major(shape, Dim::ONE);

@@ -60,6 +60,12 @@ impl<'a> Memory<'a> {
         Memory { buffers: parts.map(part).collect(), moved: None, borrows: PhantomData }
     }
 
+    /// Makes an existing buffer these read-only bytes.
+    pub fn replace(&mut self, buffer: usize, bytes: &'a [u8]) {
+        let start = bytes.as_ptr().cast_mut();
+        self.buffers.to_mut()[buffer] = Extent { start, length: bytes.len(), writable: false };
+    }
+
     /// The same buffers, but one of them starts at `start`. Nothing checks the places in that one.
     pub(in crate::kernels) fn with_start(&self, buffer: usize, start: *mut u8) -> Memory<'_> {
         Memory {
@@ -114,6 +120,12 @@ impl<'a> Memory<'a> {
             self.bytes_mut(place.buffer())[place.bytes()].copy_from_slice(tensor.bytes());
         }
         Ok(())
+    }
+
+    /// The bytes of a contiguous place, to change.
+    pub fn edit(&mut self, place: &Place) -> Result<&mut [u8]> {
+        require_sizes(self.is_writable(place) && place.view().is_contiguous())?;
+        Ok(&mut self.bytes_mut(place.buffer())[place.bytes()])
     }
 
     /// Runs `kernel` on copies of the buffers that it uses, and copies its output back. Each copy

@@ -1,7 +1,9 @@
-//! Convolutions and matrix products, which all end in one `microkernel` over packed `panels`.
+//! Convolutions and matrix products, most of which end in one `microkernel` over packed `panels`.
 
 mod attention;
+mod blocks;
 mod direct;
+mod in_place;
 mod microkernel;
 mod pack;
 mod panels;
@@ -10,7 +12,9 @@ mod transforms;
 mod winograd;
 
 pub use attention::Attention;
+pub use blocks::{BlockProduct, Levels};
 pub use direct::Product;
+pub use in_place::InPlaceProduct;
 pub use pack::Pack;
 pub use panels::PackedMatrices;
 pub use winograd::Winograd;

@@ -10,6 +10,8 @@ pub(crate) trait Vector: Copy {
     const LANES: usize;
     /// How many vectors wide a block of six rows can be, and still fit the registers.
     const PANEL: usize;
+    /// Whether [`Vector::lookup`] is a single instruction.
+    const HAS_FAST_LOOKUP: bool = false;
     type Mask: Copy;
 
     /// Compiles `work` for this instruction set. It, and all that it calls, must be inlined.
@@ -167,6 +169,13 @@ pub(crate) trait Vector: Copy {
         }
         // SAFETY: the array has at least `LANES` elements.
         unsafe { Self::load(lanes.as_ptr()) }
+    }
+
+    /// The entry that the low four bits of each lane name.
+    #[inline(always)]
+    fn lookup(self, table: &[f32; 16]) -> Self {
+        let indices = self.lanes();
+        Self::from_fn(|lane| table[indices[lane] as usize % 16].to_bits() as i32)
     }
 
     /// `self·2^exponent`, for a whole `exponent` from -252 to 254.

@@ -54,6 +54,7 @@ impl Avx512 {
 impl Vector for Avx512 {
     const LANES: usize = 16;
     const PANEL: usize = 4;
+    const HAS_FAST_LOOKUP: bool = true;
     type Mask = __mmask16;
 
     #[inline(always)]
@@ -121,6 +122,7 @@ impl Vector for Avx512 {
         shift_right(self, amounts: Self) -> Self = Self::of(_mm512_srav_epi32(self.bits(), amounts.bits()));
         int_to_float(self) -> Self = Self(_mm512_cvtepi32_ps(self.bits()));
         round_to_int(self) -> Self = Self::of(_mm512_cvtps_epi32(self.0));
+        lookup(self, table: &[f32; 16]) -> Self = Self(_mm512_permutexvar_ps(self.bits(), _mm512_loadu_ps(table.as_ptr())));
         dot_pairs(self, other: Self, total: Self) -> Self =
             total.int_add(Self::of(_mm512_madd_epi16(self.bits(), other.bits())));
         exchange(self, distance: usize) -> Self = Self(match distance {
@@ -258,6 +260,11 @@ impl Vector for Avx2 {
         shift_right(self, amounts: Self) -> Self = Self::of(_mm256_srav_epi32(self.bits(), amounts.bits()));
         int_to_float(self) -> Self = Self(_mm256_cvtepi32_ps(self.bits()));
         round_to_int(self) -> Self = Self::of(_mm256_cvtps_epi32(self.0));
+        lookup(self, table: &[f32; 16]) -> Self = {
+            let low = _mm256_permutevar8x32_ps(_mm256_loadu_ps(table.as_ptr()), self.bits());
+            let high = _mm256_permutevar8x32_ps(_mm256_loadu_ps(table[8..].as_ptr()), self.bits());
+            Self::select(self.shift_left(Self::int(28)), Self(high), Self(low))
+        };
         dot_pairs(self, other: Self, total: Self) -> Self =
             total.int_add(Self::of(_mm256_madd_epi16(self.bits(), other.bits())));
         exchange(self, distance: usize) -> Self = Self(match distance {

@@ -5,15 +5,10 @@ use tosalize_dialects::tosa::Opcode;
 use tosalize_dialects::{Dim, Node, NodeId, Op, Value};
 
 use super::state::Planner;
-use crate::plan::symbolic_place::SymbolicPlace;
+use crate::plan::symbolic_place::{SymbolicPlace, interior};
 
 /// How many operators ahead a producer looks for the place where its result will be needed.
 const LOOK_AHEAD: usize = 8;
-
-/// The part of `whole` that is `shape` large and lies between the pads.
-pub fn interior(whole: SymbolicPlace, pads: &[[Dim; 2]], shape: &[Dim]) -> SymbolicPlace {
-    (0..shape.len()).fold(whole, |part, axis| part.sliced(axis, pads[axis][0], shape[axis], 1))
-}
 
 impl<'g> Planner<'g> {
     /// Where writing a node's result spares a copy later, if anywhere.

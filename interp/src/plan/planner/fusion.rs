@@ -92,11 +92,19 @@ impl Group {
 }
 
 /// The groups of the live nodes that are not [`FusionRole::Unfused`], the last in the graph first.
-pub fn groups(graph: &Graph, is_live: impl Fn(NodeId) -> bool, fuse: bool) -> Vec<Group> {
+/// The values in `stored` are needed in memory, as the outputs are.
+pub fn groups(
+    graph: &Graph,
+    is_live: impl Fn(NodeId) -> bool,
+    stored: impl Iterator<Item = Value>,
+    fuse: bool,
+) -> Vec<Group> {
     let roles: Vec<_> = graph.nodes().map(|(_, node)| role(graph, node)).collect();
     let reduced = reduced_lengths(graph, &roles);
     let (mut groups, mut requests) = (Vec::<Group>::new(), vec![Request::None; roles.len()]);
-    graph.outputs.iter().for_each(|port| requests[port.value.node.index()] = Request::Stored);
+    for value in graph.outputs.iter().map(|port| port.value).chain(stored) {
+        requests[value.node.index()] = Request::Stored;
+    }
     for (id, node) in graph.nodes().rev().filter(|&(id, _)| is_live(id)) {
         let (role, reduced) = (roles[id.index()], reduced[id.index()]);
         let membership = match requests[id.index()] {

@@ -21,7 +21,7 @@ impl Planner<'_> {
             let id = match member.role {
                 FusionRole::Head => {
                     self.origin = graph.node(member.node).origin.clone();
-                    head.insert(self.head(graph.node(member.node), &mut program)).result
+                    head.insert(self.head(member.node, &mut program)).result
                 }
                 _ => self.member(member, &mut program, &ids),
             };

@@ -1,7 +1,7 @@
 //! Starts a fused program with its head: a convolution, a product, a pool or a reduction.
 
 use tosalize_dialects::tosa::Opcode;
-use tosalize_dialects::{Dim, Node, Op};
+use tosalize_dialects::{Dim, NodeId, Op};
 
 use super::elementwise::SymbolicProgram;
 use super::operator::{reducer, slides, zero_points};
@@ -21,7 +21,8 @@ pub struct HeadResult {
 
 impl Planner<'_> {
     /// Starts the program with a node whose role is that of a head.
-    pub(super) fn head(&mut self, node: &Node, program: &mut SymbolicProgram) -> HeadResult {
+    pub(super) fn head(&mut self, id: NodeId, program: &mut SymbolicProgram) -> HeadResult {
+        let node = self.graph.node(id);
         let Op::Tosa(op) = &node.op else { unreachable!("a head is a TOSA operator") };
         let (input, ty) = (self.place(node.operands[0]), &node.results[0]);
         let [input_zp, second_zp] = zero_points(self.graph, node).unwrap_or_default();
@@ -36,7 +37,7 @@ impl Planner<'_> {
         };
         let (kind, head) = match (op.code, reducer(op, input.dtype)) {
             (Opcode::MatMul, _) => {
-                (StepKind::MatMul, self.matmul(node, &input, [input_zp, second_zp]))
+                (StepKind::MatMul, self.matrix_product(id, &input, [input_zp, second_zp]))
             }
             (Opcode::Conv2d, _) => {
                 (StepKind::Conv2d, self.convolution(node, op, &input, [input_zp, second_zp]))

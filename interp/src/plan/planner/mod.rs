@@ -2,11 +2,12 @@
 //!
 //! The files build on one another in this order, and none calls a later one:
 //!
-//! 1. `operator`, `elementwise`, `fusion` and `consumers` only look at the graph.
+//! 1. `operator`, `elementwise`, `fusion`, `consumers`, `packed_weights` and `run_to_run` only look
+//!    at the graph.
 //! 2. `state` holds the [`Planner`]. `destinations`, `copies`, `loops` and `conversions` give it
 //!    ways to add steps.
-//! 3. `movement`, `products`, `windows`, `wide_products`, `argmax` and `resize` plan one family of
-//!    operators each.
+//! 3. `movement`, `scatters`, `products`, `matrix_products`, `windows`, `wide_products`, `argmax`
+//!    and `resize` plan one family of operators each.
 //! 4. `heads` and `groups` plan fused operators, and this file walks the graph.
 
 mod argmax;
@@ -19,10 +20,14 @@ mod fusion;
 mod groups;
 mod heads;
 mod loops;
+mod matrix_products;
 mod movement;
 mod operator;
+mod packed_weights;
 mod products;
 mod resize;
+mod run_to_run;
+mod scatters;
 mod state;
 mod wide_products;
 mod windows;
@@ -41,13 +46,18 @@ use state::Planner;
 pub fn schedule(graph: &Graph, fuse: bool) -> (Schedule, Vec<Cow<'_, Graph>>) {
     let uses = graph.uses();
     let mut planner = Planner::new(graph, &uses);
-    let mut groups = fusion::groups(graph, |id| uses.is_live(id), fuse);
+    if fuse {
+        planner.packed_weights = packed_weights::packed_weights(graph);
+    }
+    let is_needed = packed_weights::needed_nodes(graph, &planner.packed_weights);
+    let stored = planner.packed_weights.values().flat_map(|weights| weights.parts());
+    let mut groups = fusion::groups(graph, |id| is_needed[id.index()], stored, fuse);
     let mut is_grouped = vec![false; graph.node_count()];
     groups
         .iter()
         .flat_map(|group| &group.members)
         .for_each(|member| is_grouped[member.node.index()] = true);
-    for (id, node) in graph.nodes().filter(|&(id, _)| uses.is_live(id)) {
+    for (id, node) in graph.nodes().filter(|(id, _)| is_needed[id.index()]) {
         planner.origin = node.origin.clone();
         match groups.pop_if(|group| group.members[0].node == id) {
             Some(group) if group.only_reshapes() => {
@@ -78,6 +88,13 @@ impl<'g> Planner<'g> {
                 let callee = Callee::Loop(self.regions.len(), scattered);
                 self.regions.extend([Cow::Borrowed(&node.regions[0]), body]);
                 return self.call(id, StepKind::ControlFlow, callee);
+            }
+            Op::Tosa(op) if op.code == Opcode::Scatter && !node.results[0].is_empty() => {
+                return self.scatter(id);
+            }
+            Op::Tosa(op) if op.code == Opcode::VariableRead => {
+                let callee = Callee::Reference(node.clone().into());
+                return self.call_without_copying(id, StepKind::Reference, callee);
             }
             Op::Tosa(op) if op.code == Opcode::TransposeConv2d => {
                 self.transposed_convolution(node, op)

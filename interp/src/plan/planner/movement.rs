@@ -4,10 +4,9 @@
 use tosalize_dialects::tosa::{Opcode, TosaOp};
 use tosalize_dialects::{Dim, Node, NodeId};
 
-use super::destinations::interior;
 use super::state::Planner;
 use crate::plan::schedule::{StepKind, Work};
-use crate::plan::symbolic_place::SymbolicPlace;
+use crate::plan::symbolic_place::{SymbolicPlace, interior};
 
 impl Planner<'_> {
     /// The place of the node's result, unless it is not an operator of this kind.

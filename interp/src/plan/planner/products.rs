@@ -253,7 +253,7 @@ impl Planner<'_> {
         }
     }
 
-    fn pack(&mut self, filters: &SymbolicPlace) -> SymbolicPlace {
+    pub(super) fn pack(&mut self, filters: &SymbolicPlace) -> SymbolicPlace {
         if !self.packed.contains_key(filters) {
             let (batch, columns, depth) =
                 (filters.shape[0], filters.shape[1], count(&filters.shape[2..]));

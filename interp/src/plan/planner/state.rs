@@ -8,6 +8,8 @@ use tosalize_dialects::{
 };
 
 use super::consumers::{Consumer, consumers};
+use super::packed_weights::PackedWeights;
+use super::run_to_run::{lasting_results, varying_results};
 use crate::plan::schedule::{Buffer, Call, Callee, Schedule, Step, StepKind, Storage, Work};
 use crate::plan::symbolic_place::SymbolicPlace;
 
@@ -25,6 +27,11 @@ pub struct Planner<'g> {
     /// The converted and the packed copy of each operand, which is made once.
     pub converted: HashMap<(SymbolicPlace, OperandForm), SymbolicPlace>,
     pub packed: HashMap<SymbolicPlace, SymbolicPlace>,
+    /// By the node of the product that reads them.
+    pub packed_weights: HashMap<NodeId, PackedWeights>,
+    /// By node: whether its results may differ from run to run, and whether they outlast a run.
+    pub varies: Vec<bool>,
+    pub lasts: Vec<bool>,
 }
 
 /// The form in which a kernel needs an operand. Rows are always dense.
@@ -49,6 +56,9 @@ impl<'g> Planner<'g> {
             reserved: HashMap::new(),
             converted: HashMap::new(),
             packed: HashMap::new(),
+            packed_weights: HashMap::new(),
+            varies: varying_results(graph),
+            lasts: lasting_results(graph),
         };
         for port in &graph.inputs {
             let place = planner.buffer(graph.ty(port.value).clone(), Storage::Input);
