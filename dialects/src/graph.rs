@@ -62,6 +62,27 @@ impl Node {
     }
 
     #[inline]
+    /// The sizes that are not numbers, in its results, its attributes and its regions.
+    pub fn open_sizes(&self) -> Vec<Dim> {
+        let mut sizes: Vec<Dim> = match &self.op {
+            Op::Dims(dims)
+            | Op::Nn(Nn::Slice { start: dims, .. } | Nn::Tile { multiples: dims }) => dims.clone(),
+            Op::Nn(Nn::Pad { pads, .. }) => pads.concat(),
+            Op::Nn(
+                Nn::Conv { window, .. }
+                | Nn::ConvTranspose { window, .. }
+                | Nn::Pool { window, .. },
+            ) => window.iter().flat_map(|span| [span.before, span.after]).collect(),
+            _ => vec![],
+        };
+        sizes.extend(self.results.iter().flat_map(|ty| &ty.shape));
+        sizes.extend(
+            self.regions.iter().flat_map(Graph::nodes).flat_map(|(_, node)| node.open_sizes()),
+        );
+        sizes.retain(|size| size.int().is_none());
+        sizes
+    }
+
     pub fn constant(&self) -> Option<&Constant> {
         if let Op::Const(constant) = &self.op { Some(constant) } else { None }
     }

@@ -38,6 +38,9 @@ pub struct Settings {
     shapes: BTreeMap<String, Vec<usize>>,
     bind: Arrays,
     outputs: Vec<String>,
+    input_nodes: Vec<(String, Option<String>)>,
+    kv_cache: Option<usize>,
+    kv_cache_variables: bool,
     weights: Option<PathBuf>,
     signature: Option<String>,
     dynamic: bool,
@@ -96,6 +99,13 @@ impl Settings {
         let mut options = Options::default();
         (options.dims, options.shapes) = (self.dims, self.shapes);
         (options.bind, options.outputs) = (tensors(self.bind)?, self.outputs);
+        for (name, dtype) in self.input_nodes {
+            let named = |dtype: String| {
+                DType::from_name(&dtype).ok_or_else(|| unknown("element type", &dtype))
+            };
+            options.input_nodes.push((name, dtype.map(named).transpose()?));
+        }
+        (options.kv_cache, options.kv_cache_variables) = (self.kv_cache, self.kv_cache_variables);
         options.quantized_io = self.quantized_io;
         options.quantize = match (self.quantize.as_deref(), self.calibration) {
             (None, None) if self.feedback.is_empty() => None,

@@ -69,6 +69,9 @@ class Options(TypedDict, total=False):
     shapes: Mapping[str, Sequence[int]]
     bind: Arrays
     outputs: Sequence[str]
+    input_nodes: Sequence[str] | Mapping[str, str | None]
+    kv_cache: int | None
+    kv_cache_variables: bool
     weights: _Path | None
     signature: str | None
     dynamic: bool
@@ -272,6 +275,12 @@ def _source(model: _Model) -> bytes | str:
     return model.SerializeToString() if isinstance(model, _Message) else os.fspath(model)
 
 
+def _typed_names(names: Sequence[str] | Mapping[str, str | None]) -> list[tuple[str, str | None]]:
+    if isinstance(names, str):
+        raise TypeError("input_nodes= takes a list of names, not one name")
+    return list((names if isinstance(names, Mapping) else dict.fromkeys(names)).items())
+
+
 def _settings(options: Options, calibration: object) -> dict[str, object]:
     if unknown := sorted(options.keys() - Options.__optional_keys__):
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
@@ -280,6 +289,9 @@ def _settings(options: Options, calibration: object) -> dict[str, object]:
         "shapes": dict(options.get("shapes", {})),
         "bind": packed(options.get("bind", {})),
         "outputs": options.get("outputs", []),
+        "input_nodes": _typed_names(options.get("input_nodes", [])),
+        "kv_cache": options.get("kv_cache"),
+        "kv_cache_variables": options.get("kv_cache_variables", False),
         "weights": options.get("weights"),
         "signature": options.get("signature"),
         "dynamic": options.get("dynamic", False),

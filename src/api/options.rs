@@ -9,7 +9,7 @@ use tosalize_dialects::tosa::{self, Device, Feature, Level};
 
 use crate::api::quantize::Progress;
 use crate::import::{CustomRules, FrontEnd, ImportOptions};
-use crate::{Quantize, Tensors};
+use crate::{DType, Quantize, Tensors};
 
 /// How to legalize a model. Start from `Options::default()` and set fields.
 #[derive(Clone, Debug)]
@@ -26,6 +26,14 @@ pub struct Options {
     pub bind: Tensors,
     /// The tensors to compute, in place of the model's own outputs.
     pub outputs: Vec<String>,
+    /// Tensors that become inputs, so that what computes them is left out. Each has the element
+    /// type that the model gives it, unless one is named here.
+    pub input_nodes: Vec<(String, Option<DType>)>,
+    /// Gives a decoder a key-value cache for this many tokens. One static graph then serves every
+    /// step: it takes `position`, the number of tokens in the cache, and makes its own mask.
+    pub kv_cache: Option<usize>,
+    /// Whether the caches are TOSA variables, and not inputs and outputs.
+    pub kv_cache_variables: bool,
     /// An `.npz` archive with the variables of a OneFlow job. The default is `variables.npz` beside
     /// the job.
     pub weights: Option<PathBuf>,
@@ -61,6 +69,9 @@ impl Default for Options {
             sample_shapes: BTreeMap::new(),
             bind: Tensors::new(),
             outputs: vec![],
+            input_nodes: vec![],
+            kv_cache: None,
+            kv_cache_variables: false,
             weights: None,
             signature: None,
             dynamic: false,
@@ -97,6 +108,9 @@ impl Options {
             samples: self.io_layout.channels_last(),
             bind: self.bind.iter().map(|(key, tensor)| (name(key), tensor.0.clone())).collect(),
             outputs: self.outputs.iter().map(name).collect(),
+            input_nodes: self.input_nodes.iter().map(|(key, dtype)| (name(key), *dtype)).collect(),
+            kv_cache: self.kv_cache,
+            kv_cache_variables: self.kv_cache_variables,
             follows_quantizers: self.has_integer_ports(),
             dynamic: self.dynamic,
             takes_default_sizes: self.takes_default_sizes || !self.dynamic,

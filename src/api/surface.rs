@@ -21,6 +21,11 @@ impl Surface {
             Setting::Shapes => ("Options::shapes", "shapes=", "--shape"),
             Setting::Bind => ("Options::bind", "bind=", "--bind"),
             Setting::Outputs => ("Options::outputs", "outputs=", "--output-node"),
+            Setting::InputNodes => ("Options::input_nodes", "input_nodes=", "--input-node"),
+            Setting::KvCache => ("Options::kv_cache", "kv_cache=", "--kv-cache"),
+            Setting::KvCacheVariables => {
+                ("Options::kv_cache_variables", "kv_cache_variables=", "--kv-cache-variables")
+            }
             Setting::Weights => ("Options::weights", "weights=", "--weights"),
             Setting::Signature => ("Options::signature", "signature=", "--signature"),
             Setting::Dynamic => ("Options::dynamic", "dynamic=True", "--dynamic"),

@@ -15,6 +15,12 @@ use crate::{Feature, Graph, IoLayout, Options, Port, Quantization, Tensor, Tenso
 
 impl Subject<'_> {
     pub(super) fn second_opinion(&self, graph: &Graph, inputs: &Tensors) -> Result<Tensors> {
+        if self.options.kv_cache.is_some() {
+            return Err(problem!(
+                Unsupported,
+                "a graph with a cache has other inputs than the model"
+            ));
+        }
         let names: Vec<_> = graph.outputs().iter().map(|port| port.name.clone()).collect();
         let outputs = tract::run(self.model, &self.source_inputs(graph, inputs), &names)?;
         let converted = graph.outputs().iter().map(|port| {

@@ -1,12 +1,13 @@
 //! The flags that several commands share, and the library options that they stand for.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use crate::{
-    Activations, Calibration, Feature, Format, Graph, IoLayout, Level, Npu, Options, Quantize,
-    RunOptions, Target, Tensor, Tensors,
+    Activations, Calibration, DType, Feature, Format, Graph, IoLayout, Level, Npu, Options,
+    Quantize, RunOptions, Target, Tensor, Tensors,
 };
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -32,6 +33,15 @@ pub struct ModelArgs {
     /// Compute this tensor in place of the model's outputs
     #[arg(long, value_name = "NAME", help_heading = "Model")]
     output_node: Vec<String>,
+    /// Make this tensor an input, and leave out what computes it. TYPE is as in f32 or i64
+    #[arg(long, value_name = "NAME[=TYPE]", value_parser = input_node, help_heading = "Model")]
+    input_node: Vec<(String, Option<DType>)>,
+    /// Give a decoder a cache for N tokens, so that one static graph serves every step
+    #[arg(long, value_name = "N", help_heading = "Model")]
+    kv_cache: Option<usize>,
+    /// Keep that cache in TOSA variables, in place of inputs and outputs
+    #[arg(long, requires = "kv_cache", help_heading = "Model")]
+    kv_cache_variables: bool,
     /// The variables of a OneFlow job [default: variables.npz beside it]
     #[arg(long, value_name = "FILE.npz", help_heading = "Model")]
     weights: Option<PathBuf>,
@@ -125,6 +135,9 @@ impl ModelArgs {
             shapes: once_each("--shape", &self.shape)?,
             bind: load_each("--bind", &self.bind)?,
             outputs: self.output_node.clone(),
+            input_nodes: self.input_node.clone(),
+            kv_cache: self.kv_cache,
+            kv_cache_variables: self.kv_cache_variables,
             weights: self.weights.clone(),
             signature: self.signature.clone(),
             dynamic: self.dynamic,
@@ -265,6 +278,13 @@ fn feature(profiles: bool) -> impl Fn(&str) -> Result<Feature, String> + Clone {
 fn dim(text: &str) -> Result<(String, usize), String> {
     let (name, value) = text.rsplit_once('=').ok_or("write it as NAME=N")?;
     Ok((name.into(), size(value)?))
+}
+
+/// A name may hold `=` too, so only the name of a type is split off.
+fn input_node(text: &str) -> Result<(String, Option<DType>), Infallible> {
+    let typed =
+        text.rsplit_once('=').and_then(|(name, dtype)| Some((name, DType::from_name(dtype)?)));
+    Ok(typed.map_or((text.into(), None), |(name, dtype)| (name.into(), Some(dtype))))
 }
 
 fn two_names(text: &str) -> Result<(String, String), &'static str> {

@@ -282,6 +282,9 @@ fn refuse_import_options(options: &Options) -> Result<()> {
         (Setting::Dims, !options.dims.is_empty()),
         (Setting::Bind, !options.bind.is_empty()),
         (Setting::Outputs, !options.outputs.is_empty()),
+        (Setting::InputNodes, !options.input_nodes.is_empty()),
+        (Setting::KvCache, options.kv_cache.is_some()),
+        (Setting::KvCacheVariables, options.kv_cache_variables),
         (Setting::Weights, options.weights.is_some()),
         (Setting::Signature, options.signature.is_some()),
     ])

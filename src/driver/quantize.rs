@@ -1,5 +1,7 @@
 //! From a float model and samples of its inputs to a quantized `nn` graph.
 
+use std::collections::BTreeMap;
+
 use tosalize_dialects::{
     Diagnostic, Graph as Ir, Listed, Note, Origin, Setting, Tensor, abridged, problem,
 };
@@ -48,7 +50,14 @@ pub fn quantized(model: &Model, options: &Options, quantize: &Quantize) -> Outco
             Activations::Int16 => Width::Wide,
         },
         has_integer_ports: options.has_integer_ports(),
-        feedback: quantize.feedback.clone().into_iter().collect(),
+        feedback: interface
+            .feedback
+            .iter()
+            .cloned()
+            .chain(quantize.feedback.clone())
+            .collect::<BTreeMap<_, _>>()
+            .into_iter()
+            .collect(),
         states: interface.states.clone(),
         settings: settings(&interface, options),
     };

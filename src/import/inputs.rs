@@ -1,54 +1,225 @@
-//! Gives the model's inputs their sizes or their values, from the options.
-//!
-//! Bound values and whole shapes come first, then named sizes, and then the shapes of sample
-//! tensors. A named size that one input fixes is fixed for the others too.
+//! Declares a graph's inputs: the model's own, those at which it is cut, and those of a cache.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use rustc_hash::FxHashSet;
-use tosalize_dialects::nn::{ChannelsLast, Layout, inverse, permuted};
+use rustc_hash::{FxHashMap, FxHashSet};
 use tosalize_dialects::{
-    Assignment, DType, Diagnostic, Dim, Listed, Origin, Result, Setting, Tensor, Type, abridged,
-    bail, problem, remedy,
+    Assignment, DType, Diagnostic, Dim, DimForm, Graph, Op, Origin, Result, Setting, Tensor, Type,
+    problem, remedy,
 };
-use tosalize_legalize::Val;
+use tosalize_legalize::{Builder, Val};
 
-use super::model::{DeclaredSize, Input, SourceModel};
+use super::cuts::Cut;
+use super::input_sizes::{InputSizes, unknown_names};
+use super::kv_cache::{Decoder, StepShape};
+use super::model::{Input, SourceModel};
 use super::options::ImportOptions;
 use super::scope::Scope;
 
-/// Sets the inputs that are `needed`. The answer is the problem of sizes that must not stay open.
-pub fn declare<'s>(
-    model: &'s SourceModel,
-    options: &ImportOptions,
-    needed: &FxHashSet<&str>,
-    scope: &mut Scope<'s, '_>,
-) -> Result<Option<Diagnostic>, Vec<Diagnostic>> {
-    let b = scope.importer.builder;
-    let sizes = InputSizes::new(model, options)?;
-    let defaults: FxHashSet<_> = model.main.constants.iter().map(|(name, _)| name).collect();
-    let (mut seen, mut open) = (FxHashSet::default(), vec![]);
-    for (name, input) in model.main.inputs.iter().zip(&model.inputs) {
-        let keeps_default =
-            defaults.contains(name) && sizes.given(name).is_none() && sizes.sample(name).is_none();
-        if !needed.contains(name.as_str()) || keeps_default || !seen.insert(name) {
-            continue;
-        }
-        b.set_origin(&Origin::new(name, "input"));
-        let value = input.dtype.clone().and_then(|dtype| match options.bind.get(name) {
-            Some(tensor) => Ok(b.constant(converted(tensor, dtype)?)),
-            None => {
-                let ty = Type::new(dtype, sizes.shape(name, input)?);
-                if !options.dynamic && ty.sizes().is_none() {
-                    sizes.check_sample(name, &ty)?;
-                }
-                open.extend(sizes.assignments_for(name, input, &ty));
-                Ok(as_port(b.input(name, ty)))
-            }
-        });
-        scope.set(name, b.or_poison(value).into());
+pub struct Inputs<'a, 'm> {
+    options: &'a ImportOptions,
+    model: &'m SourceModel,
+    cuts: &'a [Cut<'m>],
+    decoder: Option<&'a Decoder<'m>>,
+    sizes: InputSizes<'a>,
+    /// The open sizes that a decoder's step settles.
+    settled: FxHashMap<&'static str, Dim>,
+}
+
+/// An input whose sizes must not stay open, if the graph needs it.
+pub struct OpenInput {
+    name: String,
+    /// What would fix its sizes, or what is wrong with the sample that should have.
+    remedy: Result<Vec<Assignment>>,
+}
+
+fn declarations<'a>(model: &'a SourceModel, cuts: &'a [Cut]) -> Vec<(&'a String, &'a Input)> {
+    let cuts = cuts.iter().map(|cut| (cut.name, &cut.input));
+    model.main.inputs.iter().zip(&model.inputs).chain(cuts).collect()
+}
+
+impl<'a, 'm: 'a> Inputs<'a, 'm> {
+    pub fn new(
+        model: &'m SourceModel,
+        cuts: &'a [Cut<'m>],
+        options: &'a ImportOptions,
+        decoder: Option<&'a Decoder<'m>>,
+    ) -> Inputs<'a, 'm> {
+        let sizes = InputSizes::new(&declarations(model, cuts), model.layout, options);
+        let mut inputs =
+            Inputs { options, model, cuts, decoder, sizes, settled: FxHashMap::default() };
+        // A step has one token of one sequence, unless an option says otherwise.
+        let step = inputs.token_shape().and_then(Result::ok).unwrap_or_default();
+        inputs.settled.extend(
+            step.iter().take(2).flat_map(|size| size.symbols()).map(|symbol| (symbol, Dim::ONE)),
+        );
+        inputs
     }
-    Ok((!options.dynamic).then(|| unbound(open)).flatten())
+
+    /// The options that name an input or a size which the model does not have.
+    pub fn unknown_names(&self) -> Vec<Diagnostic> {
+        unknown_names(&declarations(self.model, self.cuts), self.options)
+    }
+
+    fn shape(&self, name: &str, input: &Input) -> Result<Vec<Dim>> {
+        let settled = |size: Dim| size.substitute(&|symbol| self.settled.get(symbol).copied());
+        Ok(self.sizes.shape(name, input)?.into_iter().map(settled).collect())
+    }
+
+    fn token_shape(&self) -> Option<Result<Vec<Dim>>> {
+        let (tokens, mut inputs) =
+            (self.decoder?.tokens, self.model.main.inputs.iter().zip(&self.model.inputs));
+        inputs.find(|(name, _)| *name == tokens).map(|(name, input)| self.shape(name, input))
+    }
+
+    /// With its decoder, if there is one.
+    pub fn step(&self) -> Result<Option<(&'a Decoder<'m>, StepShape)>> {
+        let step = |(decoder, shape): (&'a Decoder<'m>, Result<Vec<Dim>>)| {
+            let shape =
+                shape.map_err(|problem| problem.at(&Origin::new(decoder.tokens, "input")))?;
+            Ok((decoder, decoder.step_shape(&shape)?))
+        };
+        self.decoder.zip(self.token_shape()).map(step).transpose()
+    }
+
+    /// Settles the sizes that a decoder's graph needs to be one number, as a head's size is where only
+    /// the weights tell it. The answer is whether there are any.
+    pub fn settle_from(&mut self, graph: &Graph) -> bool {
+        let (known, equations) =
+            (self.settled.len(), graph.guards.iter().filter(|guard| !guard.or_less));
+        for sides in
+            equations.filter(|_| self.decoder.is_some()).map(|guard| [guard.left, guard.right])
+        {
+            if let [DimForm::Symbol(symbol), DimForm::Int(value)]
+            | [DimForm::Int(value), DimForm::Symbol(symbol)] = sides.map(Dim::form)
+                && graph
+                    .inputs
+                    .iter()
+                    .any(|port| graph.ty(port.value).shape.contains(&Dim::symbol(symbol)))
+            {
+                self.settled.insert(symbol, value.into());
+            }
+        }
+        self.settled.len() > known
+    }
+
+    /// Sets the inputs that are `needed`, and gives those whose sizes are left open.
+    pub fn declare<'s>(
+        &self,
+        needed: &FxHashSet<&str>,
+        scope: &mut Scope<'s, '_>,
+    ) -> Result<Vec<OpenInput>>
+    where
+        'm: 's,
+    {
+        let (b, step) = (scope.importer.builder, self.step()?);
+        let defaults: FxHashSet<_> =
+            self.model.main.constants.iter().map(|(name, _)| name).collect();
+        let own = self
+            .model
+            .main
+            .inputs
+            .iter()
+            .zip(&self.model.inputs)
+            .map(|(name, input)| (name, input, None));
+        let (mut seen, mut open) = (FxHashSet::default(), vec![]);
+        for (name, input, cut) in
+            own.chain(self.cuts.iter().map(|cut| (cut.name, &cut.input, Some(cut))))
+        {
+            let keeps_default = cut.is_none()
+                && defaults.contains(name)
+                && self.sizes.given(name).or_else(|| self.sizes.sample(name)).is_none();
+            if keeps_default || !seen.insert(name) {
+                continue;
+            }
+            if needed.contains(name.as_str()) {
+                b.set_origin(&Origin::new(name, "input"));
+                if cut.is_some_and(|cut| cut.is_guessed) {
+                    b.note("nothing tells its element type, so f32 is taken for the input");
+                }
+                scope.set(name, b.or_poison(self.value(b, name, input, step, &mut open)).into());
+            }
+            if let Some(decoder) = self.decoder.filter(|decoder| decoder.tokens == name) {
+                decoder.declare_position(b);
+            }
+        }
+        Ok(open)
+    }
+
+    fn value<'b>(
+        &self,
+        b: &'b Builder,
+        name: &str,
+        input: &Input,
+        step: Option<(&Decoder, StepShape)>,
+        open: &mut Vec<OpenInput>,
+    ) -> Result<Val<'b>> {
+        let dtype = input.dtype.clone()?;
+        if let Some(tensor) = self.options.bind.get(name) {
+            return Ok(b.constant(converted(tensor, dtype)?));
+        }
+        let ty = Type::new(dtype, self.shape(name, input)?);
+        let (value, port) = match step.filter(|(decoder, _)| decoder.supplies(name)) {
+            Some((decoder, step)) => decoder.supply(b, name, ty, step)?,
+            None => (as_port(b.input(name, ty.clone())), Some(ty)),
+        };
+        let may_stay_open = self.options.dynamic && step.is_none();
+        if let Some(ty) = port.filter(|ty| !may_stay_open && ty.sizes().is_none()) {
+            let remedy = self
+                .sizes
+                .check_sample(name, &ty)
+                .map(|()| self.sizes.assignments_for(name, input, &ty));
+            open.push(OpenInput { name: name.into(), remedy });
+        }
+        Ok(value)
+    }
+}
+
+/// Drops the open inputs of which the graph needs neither the values nor a size, as are those that
+/// only a branch reads which is not taken.
+pub fn drop_unread(mut graph: Graph, open: &mut Vec<OpenInput>) -> Graph {
+    if open.is_empty() {
+        return graph;
+    }
+    let uses = graph.uses();
+    let live = graph.nodes().filter(|(id, _)| uses.is_live(*id));
+    let (inputs, others): (Vec<_>, Vec<_>) = live.partition(|(_, node)| node.op == Op::Input);
+    let symbols = |sizes: Vec<Dim>| sizes.into_iter().flat_map(Dim::symbols);
+    let guarded = graph.guards.iter().flat_map(|guard| symbols(vec![guard.left, guard.right]));
+    let mut lacking: FxHashSet<_> =
+        others.iter().flat_map(|(_, node)| symbols(node.open_sizes())).chain(guarded).collect();
+    inputs
+        .iter()
+        .flat_map(|(_, node)| symbols(node.open_sizes()))
+        .for_each(|given| _ = lacking.remove(given));
+    let is_needed = |name: &String| {
+        let port = graph.inputs.iter().find(|port| port.name == *name);
+        port.is_none_or(|port| {
+            uses.is_live(port.value.node)
+                || symbols(graph.producer(port.value).open_sizes()).any(|own| lacking.contains(own))
+        })
+    };
+    let unread: FxHashSet<_> =
+        open.extract_if(.., |input| !is_needed(&input.name)).map(|input| input.name).collect();
+    graph.inputs.retain(|port| !unread.contains(&port.name));
+    graph.pruned()
+}
+
+/// What is wrong with the samples of these inputs, or else how to fix all their sizes.
+pub fn refusals(open: Vec<OpenInput>) -> Vec<Diagnostic> {
+    let (mut assignments, mut problems, mut seen) = (vec![], vec![], FxHashSet::default());
+    for OpenInput { name, remedy } in open {
+        match remedy {
+            Ok(more) => {
+                assignments.extend(more.into_iter().filter(|each| seen.insert(each.clone())))
+            }
+            Err(problem) => problems.push(problem.at(&Origin::new(&name, "input"))),
+        }
+    }
+    let or_not = ", with a number for each N; or keep them open with ";
+    let unbound = (!assignments.is_empty()).then(|| {
+        problem!(NotStatic, "the model leaves sizes open, and TOSA 1.0 shapes are static")
+            .remedy(remedy!["add ", assignments, or_not, Setting::Dynamic])
+    });
+    unbound.into_iter().chain(problems).collect()
 }
 
 pub fn as_port(value: Val) -> Val {
@@ -59,227 +230,6 @@ pub fn as_port(value: Val) -> Val {
         }
         _ => value,
     }
-}
-
-struct InputSizes<'a> {
-    options: &'a ImportOptions,
-    /// Which samples have their channels last where the model has them first.
-    samples_permuted: ChannelsLast,
-    named: BTreeMap<&'a str, usize>,
-    /// The names that the model gives to its inputs' sizes.
-    names: BTreeSet<&'a str>,
-}
-
-impl<'a> InputSizes<'a> {
-    fn new(
-        model: &'a SourceModel,
-        options: &'a ImportOptions,
-    ) -> Result<InputSizes<'a>, Vec<Diagnostic>> {
-        let named = options.dims.iter().map(|(name, &size)| (name.as_str(), size)).collect();
-        let mut sizes = InputSizes {
-            options,
-            samples_permuted: if model.layout == Layout::Nchw {
-                options.samples
-            } else {
-                ChannelsLast::None
-            },
-            named,
-            names: size_names(model).collect(),
-        };
-        let inputs = || model.main.inputs.iter().zip(&model.inputs);
-        for (name, input) in inputs()
-            .filter(|(name, _)| {
-                options.shapes.contains_key(*name) || options.bind.contains_key(*name)
-            })
-            .chain(inputs())
-        {
-            let shape = sizes.given(name).or_else(|| sizes.sample(name)).unwrap_or_default();
-            for (size, value) in input
-                .shape
-                .iter()
-                .filter(|declared| declared.len() == shape.len())
-                .flatten()
-                .zip(shape.clone())
-            {
-                if let DeclaredSize::Named(symbol) = size {
-                    sizes.named.entry(symbol).or_insert(value);
-                }
-            }
-        }
-        let problems = unknown_names(model, options);
-        if problems.is_empty() { Ok(sizes) } else { Err(problems) }
-    }
-
-    fn given(&self, name: &str) -> Option<Vec<usize>> {
-        self.options
-            .bind
-            .get(name)
-            .map(|tensor| tensor.shape().to_vec())
-            .or_else(|| self.options.shapes.get(name).cloned())
-    }
-
-    fn sample_shape(&self, name: &str) -> Option<&Vec<usize>> {
-        let samples = &self.options.sample_shapes;
-        samples.get(name).or(samples.get(""))
-    }
-
-    fn sample(&self, name: &str) -> Option<Vec<usize>> {
-        let shape = self.sample_shape(name)?;
-        Some(permuted(shape, &inverse(&self.samples_permuted.order(shape.len()))))
-    }
-
-    fn shape(&self, name: &str, input: &Input) -> Result<Vec<Dim>> {
-        let numbers = |shape: Vec<usize>| shape.into_iter().map(Dim::from).collect();
-        let Some(declared) = &input.shape else {
-            let unknown = || {
-                let example = Assignment::Shape(name.into(), [1, 2, 3].map(Some).into());
-                problem!(NotStatic, "the model does not give its shape").remedy(remedy![
-                    "add ",
-                    example,
-                    ", with its sizes"
-                ])
-            };
-            return self.given(name).or_else(|| self.sample(name)).map(numbers).ok_or_else(unknown);
-        };
-        if let Some(given) = self.given(name) {
-            let agrees = |(size, &value): (&DeclaredSize, &usize)| {
-                self.fixed(size).is_none_or(|fixed| fixed == value)
-            };
-            if given.len() != declared.len() || !declared.iter().zip(&given).all(agrees) {
-                let wanted: Vec<_> = declared
-                    .iter()
-                    .map(|size| self.fixed(size).map_or("?".into(), |size| size.to_string()))
-                    .collect();
-                bail!(
-                    Argument,
-                    "the shape given, {}, does not fit its shape {}",
-                    Listed(&given),
-                    Listed(&wanted)
-                );
-            }
-            return Ok(numbers(given));
-        }
-        // Exporters give one name to sizes that differ, so an input's own sample comes first.
-        let sample = self.sample(name).filter(|sample| sample.len() == declared.len());
-        let dim = |(axis, size): (usize, &DeclaredSize)| match (
-            self.fixed(size).or(sample.as_ref().map(|sample| sample[axis])),
-            size,
-        ) {
-            (Some(size), _) => size.into(),
-            (None, DeclaredSize::Named(symbol)) => {
-                self.value_of(symbol).unwrap_or(Dim::symbol(symbol))
-            }
-            (None, &DeclaredSize::Default(size)) if self.options.takes_default_sizes => size.into(),
-            (None, _) => Dim::symbol(&format!("{name}[{axis}]")),
-        };
-        Ok(declared.iter().enumerate().map(dim).collect())
-    }
-
-    /// The number that a name is given, or that it works out to.
-    fn value_of(&self, name: &str) -> Option<Dim> {
-        let given = |name: &str| self.named.get(name).map(|&size| Dim::from(size));
-        given(name).or_else(|| as_expression(name)?.substitute(&given).size().map(Dim::from))
-    }
-
-    /// Sizes stay open despite sample tensors only if the input's own is missing or unfit.
-    fn check_sample(&self, name: &str, ty: &Type) -> Result<()> {
-        let samples = &self.options.sample_shapes;
-        match self.sample_shape(name) {
-            None if samples.is_empty() => Ok(()),
-            None => Err(missing_input(samples.keys())),
-            Some(shape) => Err(problem!(
-                Argument,
-                "it is {ty}, of rank {}, and the tensor given has the shape {}",
-                ty.rank(),
-                Listed(shape)
-            )
-            .remedy("reshape the tensor")),
-        }
-    }
-
-    /// What would fix an input's sizes.
-    fn assignments_for(&self, name: &str, input: &Input, ty: &Type) -> Vec<Assignment> {
-        let sizes = input.shape.iter().flatten().zip(&ty.shape);
-        let open = sizes.filter(|(_, dim)| dim.int().is_none()).map(|(size, _)| match size {
-            DeclaredSize::Named(name) => Some(self.names_to_give(name)),
-            DeclaredSize::Fixed(_) | DeclaredSize::Open | DeclaredSize::Default(_) => None,
-        });
-        match open.collect::<Option<Vec<_>>>() {
-            Some(names) => {
-                names.concat().into_iter().map(|name| Assignment::Dim(name.into())).collect()
-            }
-            None => vec![Assignment::Shape(
-                name.into(),
-                ty.shape.iter().map(|size| size.int()).collect(),
-            )],
-        }
-    }
-
-    /// The open sizes that a name is made of, if they are sizes of the model, and else itself.
-    fn names_to_give<'n>(&self, name: &'n str) -> Vec<&'n str> {
-        let mut parts = as_expression(name).map(Dim::symbols).unwrap_or_default();
-        parts.retain(|part| !self.named.contains_key(part));
-        let are_sizes = !parts.is_empty() && parts.iter().all(|part| self.names.contains(part));
-        if are_sizes { parts } else { vec![name] }
-    }
-
-    fn fixed(&self, size: &DeclaredSize) -> Option<usize> {
-        match size {
-            DeclaredSize::Fixed(size) => Some(*size),
-            DeclaredSize::Named(symbol) => self.options.dims.get(symbol).copied(),
-            DeclaredSize::Open | DeclaredSize::Default(_) => None,
-        }
-    }
-}
-
-fn size_names(model: &SourceModel) -> impl Iterator<Item = &str> {
-    let sizes = model.inputs.iter().flat_map(|input| input.shape.iter().flatten());
-    sizes.filter_map(
-        |size| if let DeclaredSize::Named(name) = size { Some(name.as_str()) } else { None },
-    )
-}
-
-/// Exporters name a size by how it follows from others, as in `past + length` or `(height + 1)//2`.
-fn as_expression(name: &str) -> Option<Dim> {
-    name.replace("//", "/").parse().ok()
-}
-
-pub fn missing_input<'n>(given: impl Iterator<Item = &'n String>) -> Diagnostic {
-    let names = abridged(given.map(|name| format!("{name:?}")));
-    problem!(Argument, "it is missing from the tensors given, [{names}]").remedy(remedy![
-        "put it among those of ",
-        Setting::Inputs,
-        ", or add ",
-        Assignment::Input
-    ])
-}
-
-fn unknown_names(model: &SourceModel, options: &ImportOptions) -> Vec<Diagnostic> {
-    let mut sizes: BTreeSet<_> = size_names(model).collect();
-    // A name such as `batch-size` only looks like an expression.
-    let sums = size_names(model).filter(|name| name.contains('+')).filter_map(as_expression);
-    sums.flat_map(Dim::symbols).for_each(|part| _ = sizes.insert(part));
-    let inputs = model.main.inputs.iter().map(String::as_str).collect();
-    let unknown = |setting: Setting, what: &str, known: &BTreeSet<&str>, name: &str| {
-        let remedy = match abridged(known.iter().map(|name| format!("{name:?}"))) {
-            none if none.is_empty() => format!("leave it out: the model has no {what}s"),
-            some => format!("the model's {what}s are {some}"),
-        };
-        (!known.contains(name)).then(|| {
-            problem!(Argument, "the model has no {what} {name:?}")
-                .in_setting(setting)
-                .remedy(remedy)
-        })
-    };
-    let dims =
-        options.dims.keys().filter_map(|name| unknown(Setting::Dims, "named size", &sizes, name));
-    let shapes =
-        options.shapes.keys().filter_map(|name| unknown(Setting::Shapes, "input", &inputs, name));
-    dims.chain(shapes)
-        .chain(
-            options.bind.keys().filter_map(|name| unknown(Setting::Bind, "input", &inputs, name)),
-        )
-        .collect()
 }
 
 /// NumPy's default types are wider than most models', so any value that the type holds will do.
@@ -297,14 +247,4 @@ fn converted(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
         }
         None => Ok(tensor.cast(dtype)),
     }
-}
-
-fn unbound(mut assignments: Vec<Assignment>) -> Option<Diagnostic> {
-    let mut seen = FxHashSet::default();
-    assignments.retain(|assignment| seen.insert(assignment.clone()));
-    (!assignments.is_empty()).then(|| {
-        let or_not = ", with a number for each N; or keep them open with ";
-        problem!(NotStatic, "the model leaves sizes open, and TOSA 1.0 shapes are static")
-            .remedy(remedy!["add ", assignments, or_not, Setting::Dynamic])
-    })
 }

@@ -3,8 +3,11 @@
 
 mod attributes;
 mod calls;
+mod cuts;
 mod front_end;
+mod input_sizes;
 mod inputs;
+mod kv_cache;
 mod model;
 mod node;
 mod oneflow;
@@ -23,7 +26,7 @@ mod tensorflow;
 mod tflite;
 
 pub use front_end::{FrontEnd, Mark, ModelFile, Reader};
-pub use inputs::missing_input;
+pub use input_sizes::missing_input;
 pub use model::{Attribute, Body, DeclaredSize, Input, Record, SourceModel};
 pub use node::Node;
 pub use options::{CustomRules, ImportOptions};
@@ -31,8 +34,11 @@ use std::collections::BTreeMap;
 use tosalize_dialects::nn::Layout;
 use tosalize_dialects::{Diagnostic, ErrorKind, Graph, Origin, Setting, problem, remedy};
 use tosalize_legalize::passes::{Quantization, State};
-use tosalize_legalize::{Builder, Building};
+use tosalize_legalize::{Builder, Building, Outcome, Val};
 
+use self::inputs::{Inputs, OpenInput};
+use self::kv_cache::Decoder;
+use self::order::Order;
 use self::scope::{Importer, Scope};
 
 pub const FRONT_ENDS: &[FrontEnd] =
@@ -47,13 +53,15 @@ pub struct Interface {
     pub quantization: BTreeMap<String, Quantization>,
     /// Their ports come after the model's own.
     pub states: Vec<State>,
+    /// The outputs that the caller feeds back, each with its input.
+    pub feedback: Vec<(String, String)>,
     pub has_exact_integers: bool,
 }
 
 impl Interface {
     pub fn plain(layout: Layout) -> Interface {
-        let (quantization, states) = Default::default();
-        Interface { layout, quantization, states, has_exact_integers: false }
+        let (quantization, states, feedback) = Default::default();
+        Interface { layout, quantization, states, feedback, has_exact_integers: false }
     }
 }
 
@@ -63,65 +71,164 @@ pub fn import(
     front_end: &FrontEnd,
     model: &SourceModel,
     options: &ImportOptions,
-) -> Result<(Graph, Interface), Vec<Diagnostic>> {
-    let outputs = if options.outputs.is_empty() { &model.main.outputs } else { &options.outputs };
-    let mut problems = unknown_outputs(model, &options.outputs);
-    if outputs.is_empty() {
-        problems.push(
-            problem!(Invalid, "the graph has no outputs")
-                .remedy(remedy!["name some with ", Setting::Outputs]),
-        );
-    }
-    problems.extend(model.check_functions().err());
+) -> Outcome<(Graph, Interface)> {
+    let one = |problem| vec![problem];
+    check_request(model, options)?;
+    let decoder = Decoder::of(model, options).map_err(one)?;
+    let outputs = Outputs::of(front_end, model, options, decoder.as_ref());
+    let cuts = cuts::cuts(front_end, model, options);
+    let mut inputs = Inputs::new(model, &cuts, options, decoder.as_ref());
+    let given = cuts.iter().map(|cut| cut.name.as_str()).collect();
+    let needed = || states::needed(model, &outputs.sources, &given).map_err(one);
+    let (order, states) = needed()?;
+    let problems = inputs.unknown_names();
     if !problems.is_empty() {
         return Err(problems);
     }
-    let names = outputs;
-    let source = |name: &String| match options.follows_quantizers && !options.outputs.is_empty() {
-        true => quantized_form(front_end, &model.main, name).unwrap_or(name).clone(),
-        false => name.clone(),
+
+    let walk = |inputs: &Inputs, order| {
+        build(front_end, model, options, inputs, &outputs, (order, &states))
     };
-    let outputs = &names.iter().map(source).collect::<Vec<_>>();
-    let (order, states) = states::needed(model, outputs).map_err(|problem| vec![problem])?;
-    let builder = Builder::new(Building::Optimizing, options.target);
-    builder.reserve(order.nodes.len() + order.sources.len());
-    let importer = Importer::new(&builder, model, front_end.rules, &options.custom_rules);
-    let mut scope = Scope::outermost(&importer);
-    let unbound = inputs::declare(model, options, &order.sources, &mut scope)?;
-    let declared = states::declare(&states, &mut scope);
-    scope.run(&model.main, outputs, order);
-    for (name, source) in names.iter().zip(outputs) {
-        builder.set_origin(&Origin::new(name, "output"));
-        builder.output(name, inputs::as_port(builder.or_poison(scope.get(source).tensor())));
+    let mut built = walk(&inputs, order)?;
+    if !built.open.is_empty() && inputs.settle_from(&built.graph) {
+        built = walk(&inputs, needed()?.0)?;
     }
-    states::finish(&states, &scope);
-    drop(scope);
+    let Built { mut graph, states: declared, open } = built;
+    if !open.is_empty() {
+        return Err(inputs::refusals(open));
+    }
+
+    let own_inputs = model.main.inputs.iter().chain(cuts.iter().map(|cut| cut.name));
     let own_ports =
-        model.main.inputs.iter().map(|name| (name, name)).chain(names.iter().zip(outputs));
+        own_inputs.map(|name| (name, name)).chain(outputs.names.iter().zip(&outputs.sources));
     let state_ports = states
         .iter()
         .flat_map(|state| [&state.name, &state.next_name].map(|port| (port, &state.name)));
     let quantization = own_ports
         .chain(state_ports)
         .filter_map(|(port, tensor)| Some((port.clone(), declared_quantization(model, tensor)?)));
-    let interface = Interface {
-        layout: model.layout,
+    let mut interface = Interface {
         quantization: quantization.collect(),
         states: declared,
         has_exact_integers: model.has_exact_integers,
+        ..Interface::plain(model.layout)
     };
-    match (builder.finish(), unbound) {
-        (outcome, None) => outcome.map(|graph| (graph, interface)),
-        (outcome, Some(unbound)) => {
+    if let Some((decoder, step)) = inputs.step().map_err(one)? {
+        let variables;
+        (graph, variables) = decoder.finish(graph, step, options.target)?;
+        let is_fed_back =
+            |(output, _): &(String, String)| variables.is_empty() && outputs.names.contains(output);
+        interface.feedback = decoder.feedback().filter(is_fed_back).collect();
+        interface.states.extend(variables);
+    }
+    Ok((graph, interface))
+}
+
+fn check_request(model: &SourceModel, options: &ImportOptions) -> Outcome<()> {
+    let outputs = options.outputs.iter().map(|name| (name, Setting::Outputs));
+    let inputs = options.input_nodes.iter().map(|(name, _)| (name, Setting::InputNodes));
+    let mut problems: Vec<_> = outputs
+        .chain(inputs)
+        .filter_map(|(name, setting)| unknown_tensor(model, name, setting))
+        .collect();
+    if options.outputs.is_empty() && model.main.outputs.is_empty() {
+        problems.push(
+            problem!(Invalid, "the graph has no outputs")
+                .remedy(remedy!["name some with ", Setting::Outputs]),
+        );
+    }
+    problems.extend(model.check_functions().err());
+    if problems.is_empty() { Ok(()) } else { Err(problems) }
+}
+
+/// The names of the graph's outputs, and the tensor that each stands for.
+struct Outputs {
+    names: Vec<String>,
+    sources: Vec<String>,
+}
+
+impl Outputs {
+    fn of(
+        front_end: &FrontEnd,
+        model: &SourceModel,
+        options: &ImportOptions,
+        decoder: Option<&Decoder>,
+    ) -> Outputs {
+        let are_chosen = !options.outputs.is_empty();
+        let mut names = if are_chosen { &options.outputs } else { &model.main.outputs }.clone();
+        let kept = decoder.into_iter().flat_map(Decoder::kept_outputs);
+        names.extend(kept.filter(|name| are_chosen && !options.outputs.contains(name)).cloned());
+        let source = |name: &String| match options.follows_quantizers && are_chosen {
+            true => quantized_form(front_end, &model.main, name).unwrap_or(name).clone(),
+            false => name.clone(),
+        };
+        Outputs { sources: names.iter().map(source).collect(), names }
+    }
+}
+
+/// A graph whose inputs may still have sizes that must not stay open.
+struct Built {
+    graph: Graph,
+    states: Vec<State>,
+    open: Vec<OpenInput>,
+}
+
+fn build<'m>(
+    front_end: &FrontEnd,
+    model: &'m SourceModel,
+    options: &ImportOptions,
+    inputs: &Inputs<'_, 'm>,
+    outputs: &'m Outputs,
+    (order, states): (Order<'m>, &[&'m model::State]),
+) -> Outcome<Built> {
+    let builder = Builder::new(Building::Optimizing, options.target);
+    builder.reserve(order.nodes.len() + order.sources.len());
+    let importer = Importer::new(&builder, model, front_end.rules, &options.custom_rules);
+    let mut scope = Scope::outermost(&importer);
+    let mut open = inputs.declare(&order.sources, &mut scope).map_err(|problem| vec![problem])?;
+    let declared = states::declare(states, &mut scope);
+    scope.run(&model.main, &outputs.sources, order);
+    let value = |name: &String, source: &String| {
+        builder.set_origin(&Origin::new(name, "output"));
+        inputs::as_port(builder.or_poison(scope.get(source).tensor()))
+    };
+    let values: Vec<_> = outputs
+        .names
+        .iter()
+        .zip(&outputs.sources)
+        .map(|(name, source)| value(name, source))
+        .collect();
+    let may_drop = options.outputs.is_empty() && values.iter().any(|value| !value.is_empty());
+    for (name, &value) in outputs.names.iter().zip(&values) {
+        builder.set_origin(&Origin::new(name, "output"));
+        match may_drop && is_placeholder(&model.main, name, value) {
+            true => builder.note("the branch that is taken leaves it empty, and TOSA has no empty tensors, so the graph has no output"),
+            false => builder.output(name, value),
+        }
+    }
+    states::finish(states, &scope);
+    drop(scope);
+    match builder.finish() {
+        Ok(graph) => {
+            Ok(Built { graph: inputs::drop_unread(graph, &mut open), states: declared, open })
+        }
+        Err(problems) if open.is_empty() => Err(problems),
+        Err(problems) => {
             // Giving the sizes cures these too.
             let follows = |problem: &Diagnostic| {
                 problem.kind == ErrorKind::NotStatic
                     && problem.remedy.as_ref().is_some_and(|remedy| remedy.names(Setting::Dims))
             };
-            let others = outcome.err().into_iter().flatten().filter(|problem| !follows(problem));
-            Err([unbound].into_iter().chain(others).collect())
+            let others = problems.into_iter().filter(|problem| !follows(problem));
+            Err(inputs::refusals(open).into_iter().chain(others).collect())
         }
     }
+}
+
+/// Whether an output is an empty result of a conditional, as those are that only its other branch has.
+fn is_placeholder(body: &Body, name: &String, value: Val) -> bool {
+    let gives_it = |node: &Record| node.subgraphs().count() == 2 && node.outputs.contains(name);
+    value.is_empty() && body.nodes.iter().any(gives_it)
 }
 
 fn declared_quantization(model: &SourceModel, tensor: &str) -> Option<Quantization> {
@@ -139,18 +246,15 @@ fn quantized_form<'m>(front_end: &FrontEnd, body: &'m Body, tensor: &String) -> 
     reader.outputs.first().filter(|_| quantizes && readers.next().is_none())
 }
 
-fn unknown_outputs(model: &SourceModel, wanted: &[String]) -> Vec<Diagnostic> {
-    let unknown =
-        wanted.iter().filter(|&name| !model.main.defined().any(|defined| defined == name));
-    let problem = |name: &String| {
-        let problem =
-            problem!(Argument, "the model has no tensor {name:?}").in_setting(Setting::Outputs);
-        match model.main.nodes.iter().find(|node| node.name == *name) {
-            Some(node) => {
-                problem.remedy(format!("that is a node, whose results are {:?}", node.outputs))
-            }
-            None => problem.remedy("`tosalize inspect --shapes` lists the tensors"),
+fn unknown_tensor(model: &SourceModel, name: &String, setting: Setting) -> Option<Diagnostic> {
+    if model.main.defined().any(|defined| defined == name) {
+        return None;
+    }
+    let problem = problem!(Argument, "the model has no tensor {name:?}").in_setting(setting);
+    Some(match model.main.nodes.iter().find(|node| node.name == *name) {
+        Some(node) => {
+            problem.remedy(format!("that is a node, whose results are {:?}", node.outputs))
         }
-    };
-    unknown.map(problem).collect()
+        None => problem.remedy("`tosalize inspect --shapes` lists the tensors"),
+    })
 }

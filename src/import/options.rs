@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tosalize_dialects::nn::ChannelsLast;
 use tosalize_dialects::tosa::Target;
-use tosalize_dialects::{Result, Tensor};
+use tosalize_dialects::{DType, Result, Tensor};
 use tosalize_legalize::Val;
 
 use super::node::Node;
@@ -24,6 +24,10 @@ pub struct ImportOptions {
     pub outputs: Vec<String>,
     /// Whether one of `outputs` that the model goes on to quantize stands for those integers.
     pub follows_quantizers: bool,
+    /// The tensors that become inputs, with the element types that the user gives them.
+    pub input_nodes: Vec<(String, Option<DType>)>,
+    pub kv_cache: Option<usize>,
+    pub kv_cache_variables: bool,
     pub dynamic: bool,
     /// Whether an open size for which the file has a default takes that.
     pub takes_default_sizes: bool,

@@ -1,8 +1,9 @@
 //! The rows of a front end's table of operators.
 
-use tosalize_dialects::{Diagnostic, ErrorKind, Remedy, Result, remedy};
+use tosalize_dialects::{Diagnostic, ErrorKind, Remedy, Result, Setting, Type, remedy};
 use tosalize_legalize::Val;
 
+use super::model::Record;
 use super::node::{Item, Node};
 
 pub type Unary = for<'b> fn(Val<'b>) -> Val<'b>;
@@ -10,6 +11,7 @@ pub type Binary = for<'b> fn(Val<'b>, Val<'b>) -> Val<'b>;
 pub type One = for<'n, 'b> fn(&Node<'n, 'b>) -> Result<Val<'b>>;
 pub type Many = for<'n, 'b> fn(&Node<'n, 'b>) -> Result<Vec<Val<'b>>>;
 pub type Items = for<'n, 'b> fn(&Node<'n, 'b>) -> Result<Vec<Item<'b>>>;
+pub type ResultType = for<'n, 'b> fn(&Node<'n, 'b>) -> Result<Type>;
 
 /// What an operator means, from a version of its operator set until the next rule's.
 pub struct Rule {
@@ -20,6 +22,8 @@ pub struct Rule {
     pub note: &'static str,
     /// Whether the result is the first input, quantized.
     pub quantizes: bool,
+    /// The type of a random result, which can be an input.
+    pub random_type: Option<ResultType>,
 }
 
 #[derive(Clone, Copy)]
@@ -36,7 +40,7 @@ pub enum Meaning {
 }
 
 const fn rule(operator: &'static str, since: i64, meaning: Meaning) -> Rule {
-    Rule { operator, since, meaning, note: "", quantizes: false }
+    Rule { operator, since, meaning, note: "", quantizes: false, random_type: None }
 }
 
 pub const fn unary(operator: &'static str, since: i64, function: Unary) -> Rule {
@@ -67,6 +71,11 @@ pub const fn merging(operator: &'static str, function: Items) -> Rule {
 
 pub const fn refused(operator: &'static str, cause: &'static str) -> Rule {
     rule(operator, 0, Meaning::Refused).note(cause)
+}
+
+pub const fn random(operator: &'static str, result: ResultType) -> Rule {
+    let cause = "its result is random, and TOSA has no random numbers";
+    Rule { random_type: Some(result), ..refused(operator, cause) }
 }
 
 /// The rows of a framework whose operators have no versions.
@@ -120,6 +129,19 @@ impl Rule {
         Rule { quantizes: true, ..self }
     }
 
+    /// For a node whose meaning is [`Meaning::Refused`].
+    pub fn refusal(&self, record: &Record) -> Diagnostic {
+        match (self.random_type, record.outputs.first()) {
+            (Some(_), Some(result)) => cannot(self.note).remedy(remedy![
+                format!("draw the numbers outside TOSA, and make {result:?} an input with "),
+                Setting::InputNodes,
+                ", or ",
+                Remedy::cut_graph()
+            ]),
+            _ => cannot(self.note),
+        }
+    }
+
     pub fn apply<'b>(&self, node: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
         let single = |value| Ok(vec![Item::Tensor(value)]);
         match self.meaning {
@@ -128,7 +150,7 @@ impl Rule {
             Meaning::One(function) => single(function(node)?),
             Meaning::Many(function) => Ok(Item::all(function(node)?)),
             Meaning::Items(function) | Meaning::Merging(function) => function(node),
-            Meaning::Refused => Err(cannot(self.note)),
+            Meaning::Refused => Err(self.refusal(node.record)),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tosalize_dialects::{Origin, Result, bail, problem};
+use tosalize_dialects::{Origin, Result, Type, bail, problem};
 use tosalize_legalize::Builder;
 
 use super::model::{Attribute, Body, Function, MOST_DEPTH, MOST_NODES, Record, SourceModel};
@@ -66,7 +66,7 @@ impl<'m, 'b> Importer<'m, 'b> {
             .get(operator.as_str())
             .ok_or_else(|| cannot(format!("the operator {operator:?} is not supported")))?;
         match rules.iter().filter(|rule| rule.since <= *version).max_by_key(|rule| rule.since) {
-            Some(rule) if matches!(rule.meaning, Meaning::Refused) => Err(cannot(rule.note)),
+            Some(rule) if matches!(rule.meaning, Meaning::Refused) => Err(rule.refusal(record)),
             Some(rule) => Ok(rule),
             None => Err(problem!(
                 Unsupported,
@@ -124,9 +124,33 @@ impl<'s, 'b> Scope<'s, 'b> {
             // What only a branch that is not taken reads must not be refused.
             let not_taken = self.tensors_not_taken(body, &order);
             not_taken.iter().for_each(|name| self.set(name, Item::NotTaken));
-            order = order::needed(body, outputs, &not_taken).unwrap_or(order);
+            let known = not_taken.union(&order.sources).copied().collect();
+            order = order::needed(body, outputs, &known).unwrap_or(order);
         }
         self.import_all(body, &order);
+    }
+
+    /// Imports these nodes, of which the last gives `tensor`, or else the constant of that name. The
+    /// answer is the tensor's type if it is random.
+    pub fn run_on_trial(
+        &mut self,
+        body: &'s Body,
+        tensor: &'s str,
+        nodes: Vec<usize>,
+    ) -> Option<Type> {
+        let last = nodes.last().map(|&index| &body.nodes[index]);
+        let constants: FxHashSet<_> =
+            body.constants.iter().map(|(name, _)| name.as_str()).collect();
+        let read = nodes.iter().flat_map(|&index| body.nodes[index].reads()).map(String::as_str);
+        let sources = read.chain([tensor]).filter(|name| constants.contains(name)).collect();
+        self.import_all(body, &Order { nodes, sources });
+        let record = last?;
+        let type_of = self.importer.rules.get(record.operator.as_str())?[0].random_type?;
+        let inputs: Vec<_> = record.inputs.iter().map(|name| self.get(name)).collect();
+        let is_known = !inputs.iter().any(Item::is_poison);
+        is_known.then(|| {
+            type_of(&Node::new(self, record, &record.name, inputs, self.attributes(record))).ok()
+        })?
     }
 
     fn tensors_not_taken(&self, body: &'s Body, order: &Order) -> FxHashSet<&'s str> {
@@ -165,7 +189,11 @@ impl<'s, 'b> Scope<'s, 'b> {
                 self.import(record, &origin).unwrap_or_else(|problem| vec![b.fail(problem).into()]);
             let mut results = results.into_iter().filter(|_| !b.has_failed());
             for name in &record.outputs {
-                self.set(name, results.next().unwrap_or(b.poison().into()));
+                let result = results.next().unwrap_or(b.poison().into());
+                // The graph may be cut at one of a node's results, and need another.
+                if record.outputs.len() == 1 || !order.sources.contains(name.as_str()) {
+                    self.set(name, result);
+                }
             }
         }
     }

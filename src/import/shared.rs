@@ -7,7 +7,6 @@ use tosalize_legalize::formulas::{self, SliceEntry};
 
 use super::node::{Node, axis_in};
 
-pub const RANDOM: &str = "its result is random, and TOSA has no random numbers";
 pub const SHAPE: &str = "the shape of its result depends on the data, and TOSA's shapes cannot";
 
 /// With the constants of its paper.

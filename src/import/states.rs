@@ -11,17 +11,19 @@ use super::scope::Scope;
 const SHARED: &str = "another signature uses these variables too, and its graph has its own copy; \
     for a target without the extension variable they are ports, which the caller can pass on";
 
-/// The nodes that the outputs need, in this run or in a later one, and the states among what those read.
+/// The nodes that the outputs need, in this run or in a later one, and the states among what those
+/// read. The tensors in `given` need not be computed.
 pub fn needed<'m>(
     model: &'m SourceModel,
     outputs: &'m [String],
+    given: &FxHashSet<&str>,
 ) -> Result<(Order<'m>, Vec<&'m State>)> {
     /// A state may feed another. After this many rounds all are kept, so that the time stays linear.
     const MOST_ROUNDS: usize = 8;
     let mut states: Vec<&State> = vec![];
     for round in 1.. {
         let wanted = outputs.iter().chain(states.iter().map(|state| &state.last));
-        let order = order::needed(&model.main, wanted, &FxHashSet::default())?;
+        let order = order::needed(&model.main, wanted, given)?;
         let is_read = |state: &&State| {
             state.is_shared || round >= MOST_ROUNDS || order.sources.contains(&*state.name)
         };

@@ -1,5 +1,6 @@
 //! Attention, and what a decoder does around it. Tensors are `[batch, heads, sequence, size]`.
 
+use tosalize_dialects::nn::{Func, Nn};
 use tosalize_dialects::{Dim, problem};
 
 use crate::Val;
@@ -75,7 +76,39 @@ fn softmax_with_sinks<'b>(scores: Val<'b>, sinks: Val<'b>) -> Val<'b> {
     scores.builder.concat(&[sinks, scores], 3).softmax(3).section(3, 1, scores.dim(3))
 }
 
+/// The heads that `x` repeats, if it is `[batch, heads · times, ..]` made of `[batch, heads, ..]`.
+fn unrepeated(x: Val) -> Option<Val> {
+    let (_, tiled) = x.produced_by(|op| matches!(op, Nn::Reshape { .. }))?;
+    let (_, single) = tiled[0].produced_by(|op| matches!(op, Nn::Tile { .. }))?;
+    let (heads, times) = (single[0].dim(1), tiled[0].dim(2));
+    let [before, after] =
+        [Dim::ONE, times].map(|times| [x.dim(0), heads, times, x.dim(2), x.dim(3)]);
+    (x.rank() == 4 && single[0].has_shape(&before) && tiled[0].has_shape(&after))
+        .then(|| single[0].squeeze(&[2]))
+}
+
 impl<'b> Val<'b> {
+    /// As [`Val::matmul`] on floats. Where an exporter has scaled the keys, or has repeated their
+    /// heads or the values', this reads them as they were, which spares a copy of a cache.
+    pub fn matmul_in_place(self, right: Val<'b>) -> Val<'b> {
+        let (mut left, mut right) = (self, right);
+        if let Some((_, factors)) = right.produced_by(|op| *op == Nn::Map(Func::Mul))
+            && factors[1].len() == 1
+            && factors[1].is_known(|factor| factor.float().abs() <= 1.0)
+        {
+            (left, right) = (left * factors[1], factors[0]);
+        }
+        let transposed = right.produced_by(|op| *op == Nn::Transpose { perm: vec![0, 1, 3, 2] });
+        let heads = match transposed {
+            Some((_, keys)) => unrepeated(keys[0]).map(Val::transposed),
+            None => unrepeated(right),
+        };
+        match heads.filter(|_| left.dim(1) == right.dim(1)) {
+            Some(heads) => grouped_product(left, heads),
+            None => left.matmul(right),
+        }
+    }
+
     /// From `[batch, sequence, heads · size]`.
     pub fn split_heads(self, heads: usize) -> Val<'b> {
         if self.rank() != 3 {

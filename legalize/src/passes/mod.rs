@@ -2,6 +2,7 @@
 //! guarantees, and whether it changes rounding.
 
 mod batch_norm;
+mod bounded;
 mod decompose;
 mod fit_device;
 mod fit_integers;
@@ -22,6 +23,7 @@ mod wide_integers;
 mod widen;
 
 pub use batch_norm::decompose_batch_norm;
+pub use bounded::{BoundedSize, pad_to_bound};
 pub use decompose::decompose;
 pub use fit_device::fit_device;
 pub use fit_integers::fit_integers;

@@ -92,7 +92,7 @@ fn matmul<'b>(a: &Pending<'b>, b: &Pending<'b>, accumulation: Accumulation) -> P
     let ((cost, straight), (swapped_cost, reversed)) = (plan_product(a, b), plan_product(&bt, &at));
     let [first, second] = accumulation.zero_points;
     // Weights belong on the right, where every compiler looks for them.
-    match swapped_cost < cost && !b.is_constant() {
+    match swapped_cost < cost && !b.is_constant() && !b.is_stored_operand() {
         false => product(straight, accumulation),
         true => product(reversed, Accumulation { zero_points: [second, first], ..accumulation })
             .transposed(&swapped),

@@ -1,7 +1,7 @@
 //! A tensor whose transposes and reshapes have been put off.
 
 use smallvec::{SmallVec, smallvec};
-use tosalize_dialects::nn::{inverse, permuted};
+use tosalize_dialects::nn::{Func, Nn, inverse, permuted};
 use tosalize_dialects::{Dim, Few};
 
 use crate::Val;
@@ -39,6 +39,21 @@ impl<'b> Pending<'b> {
 
     pub fn is_constant(&self) -> bool {
         self.physical.is_weight()
+    }
+
+    /// Whether it is weights that are unpacked at run time, or a cache that rows are written into.
+    pub fn is_stored_operand(&self) -> bool {
+        const MOST_STEPS: usize = 12;
+        let source = |x: &Val<'b>| match x.produced_by(|_| true)? {
+            (Nn::Gather { .. }, operands) if operands[0].is_constant() => Some(operands[1]),
+            (
+                Nn::Reshape { .. } | Nn::Slice { .. } | Nn::Pad { .. } | Nn::Map(Func::Cast { .. } | Func::Sub | Func::Mul),
+                operands,
+            ) => Some(operands[0]),
+            _ => None,
+        };
+        let mut sources = std::iter::successors(Some(self.physical), source).take(MOST_STEPS);
+        sources.any(|x| x.produced_by(|op| matches!(op, Nn::Unpack { .. } | Nn::Scatter)).is_some())
     }
 
     /// Whether nothing is put off.

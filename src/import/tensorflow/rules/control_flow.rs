@@ -7,8 +7,8 @@ use super::super::tensors;
 use crate::import::calls::{call, case, conditional, while_loop};
 use crate::import::node::{Item, Node, way_to_fix};
 use crate::import::rule::unversioned::{items, one};
-use crate::import::rule::{Rule, merging, refused};
-use crate::import::shared::{RANDOM, SHAPE};
+use crate::import::rule::{Rule, merging, random, refused};
+use crate::import::shared::SHAPE;
 
 const KEEP_CONTROL_FLOW: &str = "keep If and While: freeze the graph with lower_control_flow=False, or give tensorflowjs_converter --control_flow_v2=True";
 const CYCLE: &str = "it is part of a loop made of Switch and Merge; freeze the graph with lower_control_flow=False, or give tensorflowjs_converter --control_flow_v2=True, to keep that as While";
@@ -44,8 +44,8 @@ pub const RULES: &[Rule] = &[
     refused("NextIteration", CYCLE),
     refused("NonMaxSuppressionV3", SHAPE),
     refused("NonMaxSuppressionV5", SHAPE),
-    refused("RandomStandardNormal", RANDOM),
-    refused("RandomUniform", RANDOM),
+    random("RandomStandardNormal", random_floats),
+    random("RandomUniform", random_floats),
     refused("ReadVariableOp", VARIABLE),
     refused("Unique", SHAPE),
     refused("VarHandleOp", VARIABLE),
@@ -136,4 +136,8 @@ fn set_item<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
         false => list.dim(0),
     };
     Ok(list.with_length(0, length).scatter_nd(index, item, None))
+}
+
+fn random_floats(n: &Node) -> Result<Type> {
+    Ok(Type::new(super::dtype_or(n, "dtype", DType::F32)?, n.dims(0)?))
 }

@@ -1,17 +1,20 @@
 //! Operators that have no TOSA form, and those that belong to other runtimes.
 
-use tosalize_dialects::{Diagnostic, problem};
+use tosalize_dialects::{DType, Diagnostic, Type, problem};
 
-use crate::import::rule::{Rule, refused};
-use crate::import::shared::{RANDOM, SHAPE};
+use crate::import::rule::{Rule, random, refused};
+use crate::import::shared::SHAPE;
 
 const STRINGS: &str = "it works on strings, which TOSA has no type for";
 
 pub const RULES: &[Rule] = &[
     refused("HASHTABLE_FIND", STRINGS),
-    refused("MULTINOMIAL", RANDOM),
-    refused("RANDOM_STANDARD_NORMAL", RANDOM),
-    refused("RANDOM_UNIFORM", RANDOM),
+    random("MULTINOMIAL", |n| {
+        let declared = n.record.outputs.first().and_then(|name| n.declared(name)?.dtype);
+        Ok(Type::new(declared.unwrap_or(DType::I64), [n.x().dim(0), n.dim(1)?]))
+    }),
+    random("RANDOM_STANDARD_NORMAL", |n| Ok(Type::new(DType::F32, n.dims(0)?))),
+    random("RANDOM_UNIFORM", |n| Ok(Type::new(DType::F32, n.dims(0)?))),
     refused("SKIP_GRAM", STRINGS),
     refused("UNIQUE", SHAPE),
 ];
