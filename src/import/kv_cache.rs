@@ -4,7 +4,7 @@
 //! mask and the positions that go with that. That length then becomes a bounded size. So nothing
 //! here depends on how an exporter writes attention, windows or positions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use tosalize_dialects::tosa::{Feature, Target};
 use tosalize_dialects::{
@@ -177,9 +177,13 @@ impl<'m> Decoder<'m> {
         if !self.in_variables {
             return Ok((graph, vec![]));
         }
+        // One constant for all the caches is written once.
+        let mut zeros = HashMap::new();
         let state = |port: &Port| {
             let (cache, ty) = (self.caches.get(port.name.as_str())?, graph.ty(port.value));
-            let initial = Constant::splat(ty.dtype, &ty.sizes()?, Scalar::Int(0));
+            let shape = ty.sizes()?;
+            let splat = || Constant::splat(ty.dtype, &shape, Scalar::Int(0));
+            let initial = zeros.entry((ty.dtype, shape.clone())).or_insert_with(splat).clone();
             Some(State {
                 input: port.name.clone(),
                 output: cache.output.clone(),

@@ -72,6 +72,7 @@ struct Frame {
     /// What [`Val::with_rank`] has made of each value.
     ranked: FxHashMap<(Value, usize), Value>,
     singles: FxHashMap<(DType, usize, u64), Value>,
+    iotas: FxHashMap<Dim, Value>,
     /// The input that stands for each value of the frame around this one.
     captures: FxHashMap<Value, Value>,
 }
@@ -272,7 +273,14 @@ impl Builder {
 
     /// `0, 1, 2, ...` in i32.
     pub fn iota(&self, length: impl Into<Dim>) -> Val<'_> {
-        self.apply(Nn::Iota { length: length.into() }, &[])
+        // Long constants are never compared, and what is computed from two would not merge either.
+        let length = length.into();
+        if let Some(known) = self.in_frame(|frame| frame.iotas.get(&length).copied()) {
+            return self.val(known);
+        }
+        let made = self.apply(Nn::Iota { length }, &[]);
+        self.in_frame(|frame| frame.iotas.extend(made.slot.map(|slot| (length, slot.value))));
+        made
     }
 
     /// Inserts an operator that has one result.

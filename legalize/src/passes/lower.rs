@@ -172,6 +172,7 @@ fn node<'b>(site: &Site<'_, 'b>, copies: &FxHashMap<NodeId, TableCopy>) -> Optio
     match &site.node.op {
         Op::Const(constant) => match copies.get(&site.id) {
             Some(copy) => Some(emitter.read_from_table(copy)),
+            None if constant.len() <= MOST_REPEATED || initializes_variable(site) => None,
             None => emitter.tiled(constant),
         },
         &Op::Nn(Nn::Unpack { bits }) => Some(emitter.unpacked(site.operands[0], bits)),
@@ -189,6 +190,12 @@ fn node<'b>(site: &Site<'_, 'b>, copies: &FxHashMap<NodeId, TableCopy>) -> Optio
         }
         _ => None,
     }
+}
+
+/// A file holds an initial value only as a constant.
+fn initializes_variable(site: &Site) -> bool {
+    let mut readers = site.graph.consumers(site.id).map(|reader| &site.graph.node(reader).op);
+    readers.any(|op| matches!(op, Op::Tosa(op) if op.code == Opcode::Variable))
 }
 
 fn ints(values: impl IntoIterator<Item = impl Into<Dim>>) -> Attr {
@@ -230,9 +237,7 @@ impl<'b> Emitter<'_, 'b> {
     }
 
     fn tiled(&self, constant: &Constant) -> Option<Val<'b>> {
-        let compact = (constant.len() > MOST_REPEATED)
-            .then(|| constant.unbroadcast())
-            .filter(|c| c.len() < constant.len())?;
+        let compact = Some(constant.unbroadcast()).filter(|c| c.len() < constant.len())?;
         let multiples: Vec<Dim> = constant
             .shape()
             .iter()

@@ -4,6 +4,7 @@
 //! a placeholder for each byte vector. Offsets point forward, so the vectors can then be streamed
 //! after the built part, once the placeholders hold their positions.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 use flatbuffers::{
@@ -75,16 +76,24 @@ impl Placement {
         let (mut head, start) = builder.flat.collapse();
         head.drain(..start);
         let (mut blobs, mut length) = (vec![], head.len());
+        // Variables that start with the same constant share its bytes.
+        let mut starts = HashMap::new();
         builder.blobs.sort_by_key(|blob| !blob.is_vector);
         for blob in builder.blobs {
             let field = head.len() - blob.placeholder;
             let prefix = if blob.is_vector { LENGTH_BYTES } else { 0 };
-            let start = (length + prefix).next_multiple_of(ALIGNMENT);
+            let next = (length + prefix).next_multiple_of(ALIGNMENT);
+            let start = match data::encoded_length(&blob.data) > ALWAYS_INLINE_BYTES {
+                true => *starts.entry((blob.data.clone(), blob.is_vector)).or_insert(next),
+                false => next,
+            };
             let (value, size) =
                 if blob.is_vector { (start - prefix - field, 4) } else { (start, 8) };
             head[field..field + size].copy_from_slice(&(value as u64).to_le_bytes()[..size]);
-            length = start.saturating_add(data::encoded_length(&blob.data));
-            blobs.push((start, blob));
+            if start == next {
+                length = start.saturating_add(data::encoded_length(&blob.data));
+                blobs.push((start, blob));
+            }
         }
         Placement { head, blobs, length }
     }

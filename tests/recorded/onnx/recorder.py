@@ -42,6 +42,13 @@ def evaluator(model: onnx.ModelProto, inputs: dict[str, Array]) -> tuple[str, Se
     return f"the evaluator of onnx {onnx.__version__}", list(outputs)
 
 
+def with_float_outputs(model: onnx.ModelProto, inputs: dict[str, Array]) -> tuple[str, Sequence[Any]]:
+    """onnxruntime, for an operator of which it cannot infer that each result is f32."""
+    for port in model.graph.output:
+        port.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    return runtime(model, inputs)
+
+
 def like(twin: Case) -> Engine:
     """For a form that neither engine runs: the outputs of a model that means the same."""
     return lambda _model, _inputs: (f"{twin.source} on {twin.name}", list(twin.outputs.values()))

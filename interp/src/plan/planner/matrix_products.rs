@@ -57,21 +57,9 @@ impl Planner<'_> {
             Levels::ShiftedByBlock(zero_points) => Levels::ShiftedByBlock(by_block(zero_points)),
             Levels::Table(table) => Levels::Table(table),
         };
-        let codes = self.codes_in_panels(weights.bytes, columns);
-        Head::BlockProduct { input, bits: weights.bits, codes, scales, levels }
-    }
-
-    fn codes_in_panels(&mut self, bytes: Value, columns: Dim) -> SymbolicPlace {
-        let bytes = self.place(bytes);
+        let bytes = self.place(weights.bytes);
         let bytes = self.reshaped(&bytes, &[Dim::ONE, columns, count(&bytes.shape) / columns]);
-        if !self.packed.contains_key(&bytes) {
-            // Lanes are read from all of a buffer, since the bytes of a file need not be aligned.
-            let aligned = self.dense_copy(&bytes).buffer;
-            let lanes =
-                SymbolicPlace::dense(aligned, DType::I32, &[Dim::ONE, columns, bytes.shape[2] / 4]);
-            let panels = self.pack(&lanes);
-            self.packed.insert(bytes.clone(), panels);
-        }
-        self.packed[&bytes].clone()
+        let bytes = if bytes.has_dense_rows() { bytes } else { self.dense_copy(&bytes) };
+        Head::BlockProduct { input, bits: weights.bits, codes: self.pack(&bytes), scales, levels }
     }
 }

@@ -47,7 +47,10 @@ impl<'b> Pending<'b> {
         let source = |x: &Val<'b>| match x.produced_by(|_| true)? {
             (Nn::Gather { .. }, operands) if operands[0].is_constant() => Some(operands[1]),
             (
-                Nn::Reshape { .. } | Nn::Slice { .. } | Nn::Pad { .. } | Nn::Map(Func::Cast { .. } | Func::Sub | Func::Mul),
+                Nn::Reshape { .. }
+                | Nn::Slice { .. }
+                | Nn::Pad { .. }
+                | Nn::Map(Func::Cast { .. } | Func::Sub | Func::Mul),
                 operands,
             ) => Some(operands[0]),
             _ => None,
