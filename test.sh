@@ -13,5 +13,5 @@ outside=$(mktemp -d)
 trap 'rm -rf "$outside"' EXIT
 maturin build --locked --profile dev --strip --manifest-path python/Cargo.toml --out "$outside"
 pip install --quiet --force-reinstall --no-deps "$outside"/*.whl
-cp python/tests/*.py "$outside"
+cp python/tests/*.py examples/generate.py tests/decoders/*_llama.onnx "$outside"
 (cd "$outside" && pytest)

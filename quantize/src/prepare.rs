@@ -4,7 +4,6 @@
 use tosalize_dialects::nn::{ChannelsLast, Func, Nn, Reduction};
 use tosalize_dialects::tosa::Feature;
 use tosalize_dialects::{DType, Graph};
-use tosalize_interp::fold::evaluate;
 use tosalize_legalize::passes::rebuild::{Rewrite, Site, rebuild, rebuild_retyped};
 use tosalize_legalize::{Outcome, Settings, Val, passes};
 
@@ -56,8 +55,7 @@ fn is_quantized(mut x: Val) -> bool {
 /// Weights in blocks become their real numbers, since TOSA's products have a scale for each channel.
 fn with_unpacked_weights<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
     let op = site.op().filter(|op| matches!(op, Nn::Unpack { .. }))?;
-    let codes = evaluate(op, &[site.operands[0].constant()?.tensor()], &site.node.results[0])?;
-    Some(site.builder.or_poison(codes.map(|codes| site.builder.constant(codes))))
+    Some(site.operands[0].then(op.clone()).unpacked_now())
 }
 
 /// Quantized weights beside a float activation stand for their real numbers.

@@ -47,7 +47,8 @@ def case(
             graph.input.append(helper.make_tensor_value_info(name, dtype, value.shape))
     results = (name for node in graph.node for name in node.output)
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in results if name[:1] == "y")
-    opsets = [helper.make_opsetid("", opset)]
+    others = sorted({node.domain for node in graph.node} - {""})
+    opsets = [helper.make_opsetid("", opset), *(helper.make_opsetid(name, 1) for name in others)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), inputs
 
 

@@ -1,5 +1,6 @@
 //! Tests the plan against the reference kernels, on every instruction set that the machine has.
 
+mod caches;
 mod case;
 mod comparison;
 mod elementwise;
@@ -7,6 +8,7 @@ mod gather;
 mod generated;
 mod generator;
 mod loop_state;
+mod packed_weights;
 mod precision;
 mod products;
 mod random_graphs;

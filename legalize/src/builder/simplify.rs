@@ -3,7 +3,7 @@
 //! This is also where empty tensors and broadcasting are dealt with: no operator is left with an
 //! empty operand, and an elementwise one has operands of equal rank.
 
-use tosalize_dialects::nn::{Func, Nn, Reduction, permuted};
+use tosalize_dialects::nn::{Func, Nn, permuted};
 use tosalize_dialects::{DType, Dim, Few, Scalar, Type, problem};
 
 use super::{Builder, Val};
@@ -59,24 +59,11 @@ pub fn simplify<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) ->
         Nn::Rescale { .. } if x.dtype() == DType::I48 => rescale_before_moving(op, operands),
         &Nn::Reverse { axis } if x.dim(axis) == 1 => Some(x),
         Nn::Reduce { axes, .. } if axes.is_empty() => Some(x),
-        // A mask of ones adds up to its length.
-        Nn::Reduce { kind: Reduction::Sum, axes } if is_symbolic_splat(x) => {
-            let single = unbroadcast(x);
-            Some((single * x.like_dim(x.count(axes.iter().copied()))).broadcast_to(&ty.shape))
-        }
         Nn::Reduce { kind, axes } if axes.iter().any(|&axis| x.dim(axis) == 1) => {
             Some(x.reduce(*kind, axes.iter().copied().filter(|&axis| x.dim(axis) != 1)))
         }
         _ => None,
     }
-}
-
-/// Whether this is one known integer, broadcast to a size that is open.
-fn is_symbolic_splat(x: Val) -> bool {
-    matches!(x.dtype(), DType::I32 | DType::I64)
-        && x.len().int().is_none()
-        && unbroadcast(x).len() == 1
-        && unbroadcast(x).is_constant()
 }
 
 /// TOSA cannot even move an i48 tensor, so it is rescaled where it is made, and the result is moved.

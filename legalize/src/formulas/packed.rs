@@ -4,7 +4,9 @@
 //! bytes: a change to that formula needs one in its `packed_weights`.
 
 use tosalize_dialects::nn::{Nn, inverse};
+use tosalize_dialects::tosa::Feature;
 use tosalize_dialects::{Constant, DType, Dim, Tensor};
+use tosalize_interp::fold::evaluate;
 
 use crate::Val;
 
@@ -47,9 +49,12 @@ impl<'b> Packed<'b> {
         Some(Packed { bytes, bits, length: length.into(), offset: offset.into() })
     }
 
-    /// In i8, or in i32 at 8 bits.
+    /// In i8, or in i32 at 8 bits. Only a target with integers can unpack them in a run.
     pub fn codes(self) -> Val<'b> {
-        let codes = self.bytes.cast(DType::I8).then(Nn::Unpack { bits: self.bits });
+        let mut codes = self.bytes.cast(DType::I8).then(Nn::Unpack { bits: self.bits });
+        if !codes.builder.target().has(Feature::ProInt) {
+            codes = codes.unpacked_now();
+        }
         codes.section(codes.rank().saturating_sub(1), 0, self.length)
     }
 
@@ -65,6 +70,15 @@ impl<'b> Packed<'b> {
 }
 
 impl<'b> Val<'b> {
+    /// As a constant, if these are the codes of constant bytes.
+    pub fn unpacked_now(self) -> Val<'b> {
+        let codes =
+            self.produced_by(|op| matches!(op, Nn::Unpack { .. })).and_then(|(op, bytes)| {
+                evaluate(&op, &[bytes[0].constant()?.tensor()], &self.ty())?.ok()
+            });
+        codes.map_or(self, |codes| self.builder.constant(codes))
+    }
+
     /// `(self − zero) · scale` in the type of the scales. The last axis is one block, along which
     /// the scales and the zero points have size one.
     pub fn scaled_in_blocks(self, scales: Val<'b>, zero_points: Val<'b>) -> Val<'b> {

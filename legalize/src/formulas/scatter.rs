@@ -2,7 +2,7 @@
 //! combined first. Without a reduction the last one wins, as in the frameworks' CPU kernels.
 
 use rustc_hash::FxHashSet;
-use tosalize_dialects::nn::{Nn, Reduction};
+use tosalize_dialects::nn::{Func, Nn, Reduction};
 use tosalize_dialects::{DType, Dim, Listed, problem};
 
 use crate::Val;
@@ -63,6 +63,12 @@ impl<'b> Val<'b> {
                 "the updates are {found}, and must have the shape {wanted}"
             ));
         }
+        if combine.is_none()
+            && updates.dtype() == self.dtype()
+            && lists_every_position(indices, self)
+        {
+            return updates;
+        }
         let data = data.merge(1..data.rank().max(1)).unsqueeze(0);
         let updates = updates.reshape(&[Dim::ONE, index.len(), data.dim(2)]);
         data.scatter_rows(index.flatten().unsqueeze(0), updates, combine).reshape(&self.shape())
@@ -116,6 +122,44 @@ impl<'b> Val<'b> {
         let old = || self.take_batched(1, 1, distinct_indices);
         let rows = combine.map_or(updates, |kind| old().zip(kind.func(), updates));
         self.scatter_distinct(distinct_indices, rows)
+    }
+}
+
+/// Whether the coordinates are those of all the elements of `data` in order, as PyTorch writes an
+/// assignment to a slice that turns out to be everything.
+fn lists_every_position(coordinates: Val, data: Val) -> bool {
+    let rank = data.rank();
+    let joined = coordinates.produced_by(|op| *op == Nn::Concat { axis: rank });
+    let is_position = |(axis, part): (usize, &Val)| {
+        let grid = part.squeeze(&[rank]);
+        grid.has_shape(&data.shape()) && counts_along(grid, axis)
+    };
+    joined.is_some_and(|(_, parts)| {
+        parts.len() == rank
+            && coordinates.dim(rank) == rank as i64
+            && parts.iter().enumerate().all(is_position)
+    })
+}
+
+/// Whether each element is its own position along the axis.
+fn counts_along(x: Val, axis: usize) -> bool {
+    let is_line = x.len() == x.dim(axis);
+    if let Some(values) = x.constant().map(|all| all.unbroadcast()) {
+        let is_line = x.dim(axis) == values.len() as i64 && values.shape()[axis] == values.len();
+        return is_line && values.tensor().ints().into_iter().eq(0..values.len() as i64);
+    }
+    match x.produced_by(|_| true) {
+        Some((Nn::Iota { .. }, _)) => true,
+        Some((Nn::Tile { multiples }, inner)) => {
+            multiples[axis] == 1 && counts_along(inner[0], axis)
+        }
+        Some((Nn::Map(Func::Cast { to: DType::I64 }), inner)) => {
+            inner[0].dtype() == DType::I32 && counts_along(inner[0], axis)
+        }
+        Some((Nn::Reshape { .. }, inner)) => {
+            is_line && inner[0].rank() == 1 && counts_along(inner[0], 0)
+        }
+        _ => false,
     }
 }
 

@@ -268,7 +268,7 @@ impl<'b> Emitter<'_, 'b> {
         self.reshaped(table, &self.result.shape)
     }
 
-    /// Each code is shifted to the top of its element and back, which both profiles can do.
+    /// Each code is shifted to the top of its element and back.
     fn unpacked(&self, bytes: Val<'b>, bits: u32) -> Val<'b> {
         let (dtype, mut column) =
             (self.result.dtype, self.reshaped(bytes, &[bytes.len(), Dim::ONE]));

@@ -23,8 +23,9 @@ const LENGTH_BYTES: usize = 4;
 const ALWAYS_INLINE_BYTES: usize = 2048;
 /// With its result's tensor.
 const USUAL_OPERATOR_BYTES: usize = 160;
-/// Sharing a longer name could exceed what our reader allows.
+/// Sharing a longer name, or data among more tensors, could exceed what our reader allows.
 const MOST_SHARED_BYTES: usize = 1024;
+const MOST_SHARERS: usize = 32;
 
 /// Past `most_bytes`, tensors have an `offset` and a `size` in place of `data`.
 pub fn write(document: &Document, most_bytes: usize, out: &mut dyn Write) -> io::Result<()> {
@@ -83,10 +84,15 @@ impl Placement {
             let field = head.len() - blob.placeholder;
             let prefix = if blob.is_vector { LENGTH_BYTES } else { 0 };
             let next = (length + prefix).next_multiple_of(ALIGNMENT);
-            let start = match data::encoded_length(&blob.data) > ALWAYS_INLINE_BYTES {
-                true => *starts.entry((blob.data.clone(), blob.is_vector)).or_insert(next),
-                false => next,
-            };
+            let mut start = next;
+            if data::encoded_length(&blob.data) > ALWAYS_INLINE_BYTES {
+                let (first, sharers) =
+                    starts.entry((blob.data.clone(), blob.is_vector)).or_insert((next, 0));
+                if *sharers == MOST_SHARERS {
+                    (*first, *sharers) = (next, 0);
+                }
+                (start, *sharers) = (*first, *sharers + 1);
+            }
             let (value, size) =
                 if blob.is_vector { (start - prefix - field, 4) } else { (start, 8) };
             head[field..field + size].copy_from_slice(&(value as u64).to_le_bytes()[..size]);

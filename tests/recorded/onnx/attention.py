@@ -47,7 +47,9 @@ def projected() -> Iterator[Case]:
     yield attention(i32([[0], [1]]))
     yield attention(ints(2, 3, 3, low=0, high=1), None, small(1, 2, 3, 3), mask_filter_value=-3.0)
     padded = i32([[1] * 5, [0, 0, 0, 1, 1]])
-    yield attention(padded, small(2, 2, 2, 2, 2), results=2, unidirectional=1, mask_filter_value=-9.0)
+    yield attention(
+        padded, small(2, 2, 2, 2, 2), results=2, unidirectional=1, mask_filter_value=-9.0
+    )
 
     # No kernel for the CPU rotates, but one for GPUs does so as RotaryEmbedding does.
     x, matrix, bias = small(1, 3, 4), small(4, 24), small(24)
@@ -68,7 +70,9 @@ def projected() -> Iterator[Case]:
     yield fused("QAttention", *quantized, 0.01, num_heads=2)
     by_column = [Const(positive(12) / 200), None, u8(121), i8(ints(12))]
     past = small(2, 2, 2, 1, 2)
-    yield fused("QAttention", *quantized, *by_column, past, num_heads=2, unidirectional=1, results=2)
+    yield fused(
+        "QAttention", *quantized, *by_column, past, num_heads=2, unidirectional=1, results=2
+    )
 
 
 def multi_head() -> Iterator[Case]:
@@ -93,7 +97,10 @@ def multi_head() -> Iterator[Case]:
     yield attention(query, np.stack(parts[1:], axis=3), by=like(twin))
 
     # A buffer of five with three entries, some of which are another beam's.
-    buffers, beams = [small(2, 2, 5, 2), small(2, 2, 5, 2)], i32([[[1, 0, 1, 0, 0], [0, 0, 1, 0, 0]]])
+    buffers, beams = (
+        [small(2, 2, 5, 2), small(2, 2, 5, 2)],
+        i32([[[1, 0, 1, 0, 0], [0, 0, 1, 0, 0]]]),
+    )
     new = [small(2, 1, 4) for _ in range(3)]
     chosen = [np.stack([x[beams[0, :, at], :, at] for at in range(3)], axis=2) for x in buffers]
     twin = attention(*new, None, None, None, *chosen, results=3)
@@ -152,12 +159,16 @@ def grouped() -> Iterator[Case]:
         all, keys, values = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>(
             q, k, v, pk, pv, last, total, "", "", "", "", "", "", "", "", "", counts)
         first = Constant<value_int = 0>() y = Gather<axis = 1>(all, first)""",
-        **dict(zip(["q", "k", "v", "pk", "pv", "last"], map(np.asarray, step + cache), strict=False)),
+        **dict(
+            zip(["q", "k", "v", "pk", "pv", "last"], map(np.asarray, step + cache), strict=False)
+        ),
         counts=i32([1, 2]),
     )
     # A layer that reads another's cache has no keys of its own.
     shared: list[Operand] = [small(2, 1, 16), small(2, 0, 8), small(2, 0, 8)]
-    yield fused("GroupQueryAttention", *shared, *cache[:2], i32([3, 3]), cache[3], results=3, **heads)
+    yield fused(
+        "GroupQueryAttention", *shared, *cache[:2], i32([3, 3]), cache[3], results=3, **heads
+    )
 
     for bits, kind, scale in [(8, "PER_TENSOR", f32([0.007])), (4, "PER_CHANNEL", positive(8) / 9)]:
         stored = [ints(1, 1, 2, 8, low=-127, high=127, dtype=np.int8) for _ in range(2)]
@@ -166,7 +177,12 @@ def grouped() -> Iterator[Case]:
             "GroupQueryAttention",
             *(small(1, 1, 16), small(1, 1, 8), small(1, 1, 8), *stored, i32([2]), Const(i32(3))),
             *(*[None] * 5, scale, scale * 2),
-            **{"k_quant_type": kind, "v_quant_type": kind, "kv_cache_bit_width": bits, "results": 3},
+            **{
+                "k_quant_type": kind,
+                "v_quant_type": kind,
+                "kv_cache_bit_width": bits,
+                "results": 3,
+            },
             **heads,
         )
 

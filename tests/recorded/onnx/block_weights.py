@@ -23,9 +23,7 @@ def scales(*shape: int, dtype: type = np.float32) -> Const:
     return Const(floats(*shape, low=-0.02, high=0.03, dtype=dtype))
 
 
-def nbits(
-    bits: int, depth: int, *extras: Operand, rows: int = 1, dtype: type = np.float32
-) -> Case:
+def nbits(bits: int, depth: int, *extras: Operand, rows: int = 1, dtype: type = np.float32) -> Case:
     """Three columns, in blocks of 16."""
     blocks = -(-depth // 16)
     x, codes = floats(rows, depth, dtype=dtype), Const(unsigned(3, blocks, 2 * bits))
@@ -71,7 +69,9 @@ def embeddings() -> Iterator[Case]:
             yield fused(gather, table, picked, scales(2, 3), zeros, **axes)
     table = Const(ints(3, 19, low=-8, high=7).astype(int4))
     yield fused(gather, table, indices, scales(3, 2, dtype=np.float16), block_size=16)
-    yield fused(gather, Const(floats(3, 5).astype(float8_e4m3fn)), indices, scales(1, 1), block_size=0)
+    yield fused(
+        gather, Const(floats(3, 5).astype(float8_e4m3fn)), indices, scales(1, 1), block_size=0
+    )
 
 
 def standard() -> Iterator[Case]:
@@ -80,4 +80,6 @@ def standard() -> Iterator[Case]:
         for axis, blocks in enumerate([(3, 5), (7, 2)]):
             integers, zeros = (ints(*shape, low=low, high=high) for shape in [(7, 5), blocks])
             operands = [Const(integers.astype(dtype)), scales(*blocks), Const(zeros.astype(dtype))]
-            yield node("DequantizeLinear", *operands, axis=axis, block_size=3, opset=25, by=evaluator)
+            yield node(
+                "DequantizeLinear", *operands, axis=axis, block_size=3, opset=25, by=evaluator
+            )

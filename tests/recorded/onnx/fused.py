@@ -49,7 +49,9 @@ def norms() -> Iterator[Case]:
     yield fused(embed, tokens, segments, words, places, parts, gamma, beta, mask, results=3)
     yield fused(embed, tokens, None, words, places, None, gamma, beta, results=2, epsilon=0.5)
     for positions in [i32([[4, 0, 2]]), i32([[4, 0, 2], [1, 1, 3]])]:
-        yield fused(embed, tokens, None, words, places, None, gamma, beta, None, positions, results=2)
+        yield fused(
+            embed, tokens, None, words, places, None, gamma, beta, None, positions, results=2
+        )
     tables = [Const(unsigned(*shape)) for shape in shapes]
     scales, zeros = [0.01, 0.02, 0.03, 0.015, 0.005], [u8(zero) for zero in (9, 99, 200, 7, 128)]
     yield fused(f"Q{embed}", tokens, segments, *tables, mask, *scales, *zeros, results=2)

@@ -42,7 +42,9 @@ def evaluator(model: onnx.ModelProto, inputs: dict[str, Array]) -> tuple[str, Se
     return f"the evaluator of onnx {onnx.__version__}", list(outputs)
 
 
-def with_float_outputs(model: onnx.ModelProto, inputs: dict[str, Array]) -> tuple[str, Sequence[Any]]:
+def with_float_outputs(
+    model: onnx.ModelProto, inputs: dict[str, Array]
+) -> tuple[str, Sequence[Any]]:
     """onnxruntime, for an operator of which it cannot infer that each result is f32."""
     for port in model.graph.output:
         port.type.tensor_type.elem_type = onnx.TensorProto.FLOAT

@@ -19,8 +19,14 @@ impl Pack {
     pub fn new(from: Place, to: PackedMatrices) -> Result<Pack> {
         let [matrices, depth, columns] = to.shape();
         let is_bytes = from.dtype() == DType::I8;
-        require_sizes(from.sizes()? == [matrices, if is_bytes { 4 * depth } else { depth }, columns])?;
-        let fits = if is_bytes { from.matrix_strides()[0] == 1 } else { from.dtype() == to.place().dtype() };
+        require_sizes(
+            from.sizes()? == [matrices, if is_bytes { 4 * depth } else { depth }, columns],
+        )?;
+        let fits = if is_bytes {
+            from.matrix_strides()[0] == 1
+        } else {
+            from.dtype() == to.place().dtype()
+        };
         require(fits, "one element type on both sides of a copy")?;
         Ok(Pack { from, to })
     }
@@ -54,7 +60,11 @@ impl Pack {
                 let start = scratch.band.reserve(columns.len() * depth).cast::<u8>();
                 for column in 0..columns.len() {
                     // SAFETY: a column is `4 * depth` dense bytes, and the scratch has room for each.
-                    unsafe { from.at(0, 0, column, 1).start.copy_to(start.add(column * 4 * depth), 4 * depth) };
+                    unsafe {
+                        from.at(0, 0, column, 1)
+                            .start
+                            .copy_to(start.add(column * 4 * depth), 4 * depth)
+                    };
                 }
                 from = Matrix { start, strides: [1, depth as isize] };
             }

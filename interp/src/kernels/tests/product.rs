@@ -4,7 +4,9 @@ use tosalize_dialects::Result;
 use super::operands::{SIZES, assert_refused, dense, floats, loading, slide, storing, strided};
 use crate::kernels::fused::Nest;
 use crate::kernels::memory::Place;
-use crate::kernels::product::{Attention, Pack, PackedMatrices, Product, Winograd};
+use crate::kernels::product::{
+    Attention, BlockProduct, InPlaceProduct, Levels, Pack, PackedMatrices, Product, Winograd,
+};
 use crate::kernels::simd::{Isa, MOST_LANES};
 use crate::kernels::slide::Slide;
 use crate::kernels::{Kernel, KernelKind};
@@ -177,4 +179,34 @@ fn panels_run_only_on_the_instruction_set_that_they_were_made_for() {
             }
         }
     }
+}
+
+#[test]
+fn packed_weights_need_a_lane_for_all_their_codes_and_a_scale_for_each_block() {
+    let product = |depth: usize, bits: u32, blocks: usize, levels: Levels<PackedMatrices>| {
+        let weights = [packed([1, 4, 5]), packed([1, blocks, 5])];
+        BlockProduct::new(
+            floats(0, &[3, depth]),
+            bits,
+            weights,
+            levels,
+            storing(floats(1, &[3, 5])),
+        )
+    };
+    assert!(product(32, 4, 2, Levels::ShiftedByBlock(packed([1, 2, 5]))).is_ok());
+    assert_refused(product(32, 4, 2, Levels::ShiftedByBlock(packed([1, 1, 5]))), SIZES);
+    assert_refused(product(31, 4, 2, Levels::Shifted(8.0)), SIZES);
+    assert_refused(product(32, 4, 3, Levels::Shifted(8.0)), SIZES);
+    assert_refused(product(128, 1, 2, Levels::Shifted(8.0)), "2, 4 or 8 bits");
+    assert_refused(product(16, 8, 2, Levels::Table([0.0; 16])), "2, 4 or 8 bits");
+}
+
+#[test]
+fn a_product_in_place_needs_dense_rows_or_columns() {
+    let product =
+        |right| InPlaceProduct::new(floats(0, &[2, 3, 4]), right, storing(floats(1, &[6, 5])));
+    assert!(product(strided(2, 0, &[2, 4, 5], &[20, 1, 4])).is_ok());
+    assert_refused(product(strided(2, 0, &[2, 4, 5], &[1, 10, 2])), "dense rows or columns");
+    assert_refused(product(floats(2, &[1, 4, 5])), SIZES);
+    assert_refused(product(floats(2, &[2, 4, 6])), SIZES);
 }

@@ -259,7 +259,11 @@ impl Planner<'_> {
             let (batch, columns, depth) =
                 (filters.shape[0], filters.shape[1], count(&filters.shape[2..]));
             let from = self.reshaped(filters, &[batch, columns, depth]).transposed(&[0, 2, 1]);
-            let (dtype, depth) = if filters.dtype == DType::I8 { (DType::I32, depth / 4) } else { (filters.dtype, depth) };
+            let (dtype, depth) = if filters.dtype == DType::I8 {
+                (DType::I32, depth / 4)
+            } else {
+                (filters.dtype, depth)
+            };
             let to = self.fresh(dtype, &[batch, depth, columns.div_ceil(MOST_LANES) * MOST_LANES]);
             self.step(StepKind::Pack, Work::Pack { from, to: to.clone() });
             self.packed.insert(filters.clone(), to);

@@ -135,8 +135,9 @@ fn padded<'b>(sizes: &Sizes<'_, 'b>, node: &Node, operands: &[Padded<'b>]) -> Va
         Nn::Map(Func::Div | Func::Rem) if x.value.dtype().is_integer() => {
             values[1] = sizes.filled(&operands[1], all_axes(&operands[1]), Scalar::Int(1));
         }
-        Nn::Scatter if !operands[1].is_padded() => {}
+        Nn::Scatter if operands[1].is_padded() => return sizes.scatter(x, &operands[1], values[2]),
         Nn::Map(_)
+        | Nn::Scatter
         | Nn::Transpose { .. }
         | Nn::BatchNorm { .. }
         | Nn::Rescale { .. }

@@ -130,6 +130,19 @@ impl<'b> Sizes<'_, 'b> {
         all
     }
 
+    /// Each update in the padding is written to a spare row of its own.
+    pub fn scatter(&self, data: &Padded<'b>, indices: &Padded<'b>, updates: Val<'b>) -> Val<'b> {
+        let (rows, given) = (data.value.dim(1), indices.value);
+        let is_real =
+            (0..2).map(|axis| given.positions(axis).less(self.value(indices.shape[axis])));
+        let spare = given.positions(1) + given.like_dim(rows);
+        let targets = is_real.fold(given, |targets, is_real| is_real.select(targets, spare));
+        self.builder()
+            .concat(&[data.value, updates], 1)
+            .scatter_distinct(targets, updates)
+            .section(1, 0, rows)
+    }
+
     pub fn reverse(&self, x: &Padded<'b>, axis: usize) -> Val<'b> {
         match x.shape[axis] {
             length if is_open(length) => {

@@ -1,6 +1,6 @@
 //! Reductions, orders, running totals and losses.
 
-use tosalize_dialects::nn::Reduction;
+use tosalize_dialects::nn::{Nn, Reduction};
 use tosalize_dialects::{DType, Result, ensure};
 use tosalize_legalize::Val;
 
@@ -26,7 +26,7 @@ pub const RULES: &[Rule] = &[
     one("ReduceMean", 1, |n| reduce(n, Val::mean)),
     one("ReduceMin", 1, |n| reduce(n, |x, axes| x.reduce(Reduction::Min, axes))),
     one("ReduceProd", 1, |n| reduce(n, |x, axes| x.reduce(Reduction::Product, axes))),
-    one("ReduceSum", 1, |n| reduce(n, Val::sum)),
+    one("ReduceSum", 1, |n| reduce(n, sum)),
     one("ReduceSumSquare", 1, |n| reduce(n, |x, axes| x.in_f32(|x| (x * x).sum(axes)))),
     one("Softmax", 1, |n| along_rows(n, Val::softmax)),
     many("SoftmaxCrossEntropyLoss", 12, cross_entropy),
@@ -44,6 +44,20 @@ fn reduce<'b>(n: &Node<'_, 'b>, formula: fn(Val<'b>, Vec<usize>) -> Val<'b>) -> 
         .filter(|axes| !axes.is_empty())
         .unwrap_or_else(|| (0..x.rank()).filter(|_| !keeps_all).collect());
     Ok(keep_or_drop(n, formula(x, axes.clone()), &axes))
+}
+
+/// A mask of ones adds up to its length, which is how some decoders learn where a step is.
+fn sum(x: Val, axes: Vec<usize>) -> Val {
+    let total = x.sum(axes.clone());
+    match x.produced_by(|op| matches!(op, Nn::Tile { .. })) {
+        Some((_, one))
+            if matches!(x.dtype(), DType::I32 | DType::I64)
+                && one[0].is_known(|value| value.int() == 1) =>
+        {
+            x.like_dim(x.count(axes)).broadcast_to(&total.shape())
+        }
+        _ => total,
+    }
 }
 
 fn keep_or_drop<'b>(n: &Node<'_, 'b>, reduced: Val<'b>, axes: &[usize]) -> Val<'b> {

@@ -232,7 +232,9 @@ fn rotary_embedding<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
         all => all,
     };
     // The kernels read a table in rows of as many angles as they need, however wide it is.
-    let rows = |table: Val<'b>| table.flatten().section(0, 0, table.dim(0) * pairs).reshape(&[table.dim(0), pairs]);
+    let rows = |table: Val<'b>| {
+        table.flatten().section(0, 0, table.dim(0) * pairs).reshape(&[table.dim(0), pairs])
+    };
     let angles = [cos, sin].map(|table| rows(table).take(0, positions));
     let turned = x.rotated(angles, n.flag("interleaved", false));
     Ok(if input.rank() == 4 { turned } else { turned.join_heads() })
