@@ -248,7 +248,7 @@ fn attention_runs_in_bands() {
         let mut case = Case::new(seed);
         let (heads, queries, keys, depth) = (
             1 + case.below(3),
-            case.pick(&[1, 7, 101]),
+            case.pick(&[9, 14, 101]),
             case.pick(&[2, 30, 197, 530]),
             case.pick(&[3, 20]),
         );

@@ -27,7 +27,7 @@ impl Pack {
         } else {
             from.dtype() == to.place().dtype()
         };
-        require(fits, "one element type on both sides of a copy")?;
+        require(fits, "one element type on both sides, or bytes with dense columns")?;
         Ok(Pack { from, to })
     }
 

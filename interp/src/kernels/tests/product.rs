@@ -1,4 +1,4 @@
-use tosalize_dialects::DType::I8;
+use tosalize_dialects::DType::{I8, I16};
 use tosalize_dialects::Result;
 
 use super::operands::{SIZES, assert_refused, dense, floats, loading, slide, storing, strided};
@@ -63,7 +63,9 @@ fn packing_needs_the_shape_of_its_panels() {
     for shape in [[3, 3, 5], [2, 4, 5], [2, 3, 4]] {
         assert_refused(pack(floats(0, &shape)), SIZES);
     }
-    assert_refused(pack(dense(0, I8, &[2, 3, 5])), "one element type");
+    assert_refused(pack(dense(0, I8, &[2, 3, 5])), SIZES);
+    assert_refused(pack(dense(0, I8, &[2, 12, 5])), "bytes with dense columns");
+    assert_refused(pack(dense(0, I16, &[2, 3, 5])), "one element type");
 }
 
 #[test]
