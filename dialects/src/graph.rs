@@ -61,13 +61,13 @@ impl Node {
         Node { op, operands, results, regions: vec![], origin: Origin::default() }
     }
 
-    #[inline]
     /// The sizes that are not numbers, in its results, its attributes and its regions.
     pub fn open_sizes(&self) -> Vec<Dim> {
         let mut sizes: Vec<Dim> = match &self.op {
             Op::Dims(dims)
             | Op::Nn(Nn::Slice { start: dims, .. } | Nn::Tile { multiples: dims }) => dims.clone(),
             Op::Nn(Nn::Pad { pads, .. }) => pads.concat(),
+            &Op::Nn(Nn::DefineSize { size }) => vec![size],
             Op::Nn(
                 Nn::Conv { window, .. }
                 | Nn::ConvTranspose { window, .. }
@@ -83,6 +83,7 @@ impl Node {
         sizes
     }
 
+    #[inline]
     pub fn constant(&self) -> Option<&Constant> {
         if let Op::Const(constant) = &self.op { Some(constant) } else { None }
     }
@@ -90,7 +91,7 @@ impl Node {
     /// Whether the node matters even if nothing reads its results.
     pub fn has_effect(&self) -> bool {
         match &self.op {
-            Op::OverflowCheck { .. } => true,
+            Op::OverflowCheck { .. } | Op::Nn(Nn::DefineSize { .. }) => true,
             Op::Tosa(op) if op.code.has_effect() => true,
             _ => self.regions.iter().any(|region| region.nodes().any(|(_, n)| n.has_effect())),
         }

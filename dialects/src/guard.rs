@@ -55,3 +55,9 @@ impl Guards {
         left.is_defined() && right.is_defined()
     }
 }
+
+impl Guard {
+    pub fn is_on_bounded_size(&self) -> bool {
+        self.left.is_bounded() || self.right.is_bounded()
+    }
+}

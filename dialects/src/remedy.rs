@@ -11,6 +11,7 @@ pub enum Setting {
     InputNodes,
     KvCache,
     KvCacheVariables,
+    PadOutputs,
     Weights,
     Signature,
     Dynamic,

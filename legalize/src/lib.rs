@@ -6,7 +6,7 @@ pub mod formulas;
 mod interface;
 pub mod passes;
 
-pub use builder::{Builder, Building, Dependencies, IntoVal, Val};
+pub use builder::{Builder, Building, Dependencies, IntoVal, Val, Windows};
 use interface::Interface;
 use passes::Pass;
 use tosalize_dialects::nn::ChannelsLast;
@@ -64,8 +64,10 @@ pub fn legalize_observed(
     settings: &Settings,
     observe: &mut dyn FnMut(&str, &Graph) -> Outcome<()>,
 ) -> Outcome<Graph> {
-    // The passes keep to the target's version. TOSA operators that were there before need not.
-    let target = match graph.any_node(&|node| matches!(node.op, Op::Tosa(_))) {
+    // The passes keep to the target's version, but for i64. TOSA operators that were there before need not.
+    let target = match settings.target.has(Feature::Int64)
+        || graph.any_node(&|node| matches!(node.op, Op::Tosa(_)))
+    {
         true => Target { version: Version::V1_1Draft, ..settings.target },
         false => settings.target,
     };

@@ -41,6 +41,7 @@ pub struct Settings {
     input_nodes: Vec<(String, Option<String>)>,
     kv_cache: Option<usize>,
     kv_cache_variables: bool,
+    pad_outputs: bool,
     weights: Option<PathBuf>,
     signature: Option<String>,
     dynamic: bool,
@@ -106,6 +107,7 @@ impl Settings {
             options.input_nodes.push((name, dtype.map(named).transpose()?));
         }
         (options.kv_cache, options.kv_cache_variables) = (self.kv_cache, self.kv_cache_variables);
+        options.pad_outputs = self.pad_outputs;
         options.quantized_io = self.quantized_io;
         options.quantize = match (self.quantize.as_deref(), self.calibration) {
             (None, None) if self.feedback.is_empty() => None,

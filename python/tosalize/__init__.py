@@ -72,6 +72,7 @@ class Options(TypedDict, total=False):
     input_nodes: Sequence[str] | Mapping[str, str | None]
     kv_cache: int | None
     kv_cache_variables: bool
+    pad_outputs: bool
     weights: _Path | None
     signature: str | None
     dynamic: bool
@@ -292,6 +293,7 @@ def _settings(options: Options, calibration: object) -> dict[str, object]:
         "input_nodes": _typed_names(options.get("input_nodes", [])),
         "kv_cache": options.get("kv_cache"),
         "kv_cache_variables": options.get("kv_cache_variables", False),
+        "pad_outputs": options.get("pad_outputs", False),
         "weights": options.get("weights"),
         "signature": options.get("signature"),
         "dynamic": options.get("dynamic", False),

@@ -13,7 +13,7 @@ pub fn prepare(source: &Graph, settings: &Settings) -> Outcome<Graph> {
     // Both branches of a conditional are computed, so that their tensors can be seen.
     let target = settings.target.without(Feature::ControlFlow);
     let settings = &Settings { channels_last: ChannelsLast::None, target, ..*settings };
-    let graph = rebuild_retyped(source, settings, single_precision, &in_single_precision)?;
+    let graph = rebuild_retyped(source, settings, &single_precision, &in_single_precision)?;
     let graph = rebuild(&graph, settings, &with_unpacked_weights)?;
     let mut graph = rebuild(&graph, settings, &with_real_weights)?;
     for pass in [

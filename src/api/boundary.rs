@@ -51,7 +51,7 @@ pub fn notes(graph: &Graph, given: &Tensors) -> impl Iterator<Item = String> {
 
 pub fn outputs(graph: &Graph, computed: Vec<Tensor>) -> Tensors {
     let output = |(port, tensor): (&Port, Tensor)| {
-        let tensor = with_same_bits(&tensor, port.dtype.narrowed()).cast(port.dtype);
+        let tensor = with_same_bits(&tensor, port.held_dtype()).cast(port.dtype);
         (port.name.clone(), crate::Tensor(tensor))
     };
     graph.outputs().iter().zip(computed).map(output).collect()
@@ -69,8 +69,9 @@ fn input(port: &Port, given: &Tensor, is_from_tosa: bool) -> Result<Tensor> {
             Tensor::collect(wanted, given.shape(), given.scalars())
         }
         (DType::F64, DType::F32) => narrowed(given, wanted)?,
-        _ if found == wanted || found == stored_as(wanted) => narrowed(given, wanted.narrowed())?,
+        _ if found == wanted || found == stored_as(wanted) => narrowed(given, port.held_dtype())?,
         // The data of the model that the file was made from.
+        _ if is_from_tosa && found.signed() == wanted => given.clone(),
         _ if is_from_tosa && found.narrowed().signed() == wanted => {
             narrowed(given, found.narrowed())?
         }

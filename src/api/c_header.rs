@@ -71,19 +71,21 @@ pub fn header(
     Ok(text + "\n#endif\n")
 }
 
-/// As the graph holds it: with the same bits if it is unsigned, and in 32 bits if it has 64.
+/// As the graph holds it: with the same bits if it is unsigned, and narrowed if it is.
 fn stored(tensor: &Dense, port: &Port) -> Dense {
-    tensor.cast(port.dtype.narrowed())
+    tensor.cast(port.held_dtype())
 }
 
 fn c_type(port: &Port) -> Result<&'static str> {
-    Ok(match port.dtype.narrowed() {
+    Ok(match port.held_dtype() {
         DType::I8 => "int8_t",
         DType::Bool | DType::U8 => "uint8_t",
         DType::I16 => "int16_t",
         DType::U16 => "uint16_t",
         DType::I32 => "int32_t",
         DType::U32 => "uint32_t",
+        DType::I64 => "int64_t",
+        DType::U64 => "uint64_t",
         DType::F32 => "float",
         _ => return Err(problem!(Unsupported, "C has no type for {port}")),
     })

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use tosalize_dialects::tosa::{Target as TosaTarget, sizes};
 use tosalize_dialects::verify::verify_tosa;
-use tosalize_dialects::{Graph as Ir, Note, Op, Origin, Result, abridged, problem};
+use tosalize_dialects::{DType, Graph as Ir, Node, Note, Op, Origin, Result, abridged, problem};
 use tosalize_legalize::passes;
 use tosalize_quantize::Accuracy;
 
@@ -194,7 +194,8 @@ impl Graph {
         };
         let [inputs, outputs] =
             [&ir.inputs, &ir.outputs].map(|side| side.iter().map(port).collect::<Vec<_>>());
-        let is_draft = options.dynamic || sizes::is_dynamic(&ir);
+        let has_i64 = |node: &Node| node.results.iter().any(|ty| ty.dtype == DType::I64);
+        let is_draft = options.dynamic || sizes::is_dynamic(&ir) || ir.any_node(&has_i64);
         Graph {
             plain: Arc::default(),
             path: path.into(),
@@ -264,10 +265,18 @@ impl Graph {
 }
 
 fn narrowing_note<'p>(ports: impl Iterator<Item = &'p Port>) -> Option<String> {
-    let narrowed = ports.filter(|port| port.dtype.narrowed() != port.dtype);
-    let names =
-        abridged(narrowed.map(|p| format!("{:?} is {} for {}", p.name, p.tosa_dtype, p.dtype)));
-    (!names.is_empty()).then(|| format!("TOSA 1.0 has no 64-bit types, so in the graph {names}"))
+    let narrowed: Vec<_> = ports.filter(|port| port.held_dtype() != port.dtype).collect();
+    let names = abridged(
+        narrowed.iter().map(|p| format!("{:?} is {} for {}", p.name, p.tosa_dtype, p.dtype)),
+    );
+    let has_integers = narrowed.iter().any(|port| port.dtype.is_integer());
+    let way_out = if has_integers {
+        "; the extension int64 of the 1.1 draft keeps integers as they are"
+    } else {
+        ""
+    };
+    (!names.is_empty())
+        .then(|| format!("TOSA 1.0 has no 64-bit types, so in the graph {names}{way_out}"))
 }
 
 /// Each distinct message once, with the nodes that it is about.

@@ -31,9 +31,14 @@ pub struct Options {
     pub input_nodes: Vec<(String, Option<DType>)>,
     /// Gives a decoder a key-value cache for this many tokens. One static graph then serves every
     /// step: it takes `position`, the number of tokens in the cache, and makes its own mask.
+    /// The part of a cache that holds no token yet must hold finite numbers, such as zeros.
     pub kv_cache: Option<usize>,
     /// Whether the caches are TOSA variables, and not inputs and outputs.
     pub kv_cache_variables: bool,
+    /// Whether an output whose length depends on the data is padded with zeros to the greatest length
+    /// that it can have. The output `NAME_count` is added after the model's own, with the real length
+    /// of each such axis in i32.
+    pub pad_outputs: bool,
     /// An `.npz` archive with the variables of a OneFlow job. The default is `variables.npz` beside
     /// the job.
     pub weights: Option<PathBuf>,
@@ -72,6 +77,7 @@ impl Default for Options {
             input_nodes: vec![],
             kv_cache: None,
             kv_cache_variables: false,
+            pad_outputs: false,
             weights: None,
             signature: None,
             dynamic: false,
@@ -89,6 +95,11 @@ impl Default for Options {
 }
 
 impl Options {
+    /// `inspect` keeps sizes open too, but takes the defaults that a file has for them.
+    pub(crate) fn asks_for_dynamic(&self) -> bool {
+        self.dynamic && !self.takes_default_sizes
+    }
+
     /// Takes the sizes that are left open from these inputs, unless they are to stay open.
     pub(crate) fn sample(&mut self, inputs: &Tensors) {
         let shapes = inputs.iter().map(|(name, tensor)| (name.clone(), tensor.shape().into()));
@@ -111,6 +122,8 @@ impl Options {
             input_nodes: self.input_nodes.iter().map(|(key, dtype)| (name(key), *dtype)).collect(),
             kv_cache: self.kv_cache,
             kv_cache_variables: self.kv_cache_variables,
+            pad_outputs: self.pad_outputs,
+            asks_for_dynamic: self.asks_for_dynamic(),
             follows_quantizers: self.has_integer_ports(),
             dynamic: self.dynamic,
             takes_default_sizes: self.takes_default_sizes || !self.dynamic,
@@ -216,8 +229,12 @@ impl Default for Target {
 
 impl Target {
     /// The target at level 8K with just these features, and with both profiles if none is named.
+    /// [`Feature::Int64`] alone is added to the default target.
     pub fn with_only(features: impl IntoIterator<Item = Feature>) -> Target {
         let mut features = BTreeSet::from_iter(features);
+        if features.iter().eq(&[Feature::Int64]) {
+            features.extend(Target::default().features);
+        }
         if !features.iter().any(|feature| feature.is_profile()) {
             features.extend([Feature::ProInt, Feature::ProFp]);
         }
@@ -233,7 +250,13 @@ impl Target {
 
     /// What a graph is judged against. The features decide which parts of the draft it may use.
     pub(crate) fn for_verifying(&self) -> tosa::Target {
-        tosa::Target { version: tosa::Version::V1_1Draft, ..self.for_lowering() }
+        let target = tosa::Target { version: tosa::Version::V1_1Draft, ..self.for_lowering() };
+        // The default is not to make i64, but it takes a file that has it.
+        if self.features == Target::default().features {
+            target.with(Feature::Int64)
+        } else {
+            target
+        }
     }
 
     /// Even a dynamic graph is lowered to TOSA 1.0, which it is again once its sizes are fixed.

@@ -78,3 +78,10 @@ impl PartialEq<usize> for Size {
         self.fixed() == Some(*other)
     }
 }
+
+impl Port {
+    /// The source's type, in the width that the graph has.
+    pub(crate) fn held_dtype(&self) -> DType {
+        if self.tosa_dtype == DType::I64 { self.dtype } else { self.dtype.narrowed() }
+    }
+}

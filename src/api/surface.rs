@@ -23,6 +23,7 @@ impl Surface {
             Setting::Outputs => ("Options::outputs", "outputs=", "--output-node"),
             Setting::InputNodes => ("Options::input_nodes", "input_nodes=", "--input-node"),
             Setting::KvCache => ("Options::kv_cache", "kv_cache=", "--kv-cache"),
+            Setting::PadOutputs => ("Options::pad_outputs", "pad_outputs=", "--pad-outputs"),
             Setting::KvCacheVariables => {
                 ("Options::kv_cache_variables", "kv_cache_variables=", "--kv-cache-variables")
             }

@@ -9,21 +9,34 @@ use tosalize_dialects::nn::inverse;
 use tosalize_dialects::strided::View;
 use tosalize_dialects::{DType, Diagnostic, Result, Tensor as Dense, bail, problem};
 
+use super::padding::padded_like;
 use super::{Subject, tract};
+use crate::import::PaddedOutput;
 use crate::inspect::outline::Outline;
 use crate::{Feature, Graph, IoLayout, Options, Port, Quantization, Tensor, Tensors};
 
 impl Subject<'_> {
-    pub(super) fn second_opinion(&self, graph: &Graph, inputs: &Tensors) -> Result<Tensors> {
+    pub(super) fn second_opinion(
+        &self,
+        graph: &Graph,
+        inputs: &Tensors,
+        padded: &[PaddedOutput],
+    ) -> Result<Tensors> {
         if self.options.kv_cache.is_some() {
             return Err(problem!(
                 Unsupported,
                 "a graph with a cache has other inputs than the model"
             ));
         }
-        let names: Vec<_> = graph.outputs().iter().map(|port| port.name.clone()).collect();
+        let own = || {
+            graph
+                .outputs()
+                .iter()
+                .filter(|port| padded.iter().all(|output| output.count != port.name))
+        };
+        let names: Vec<_> = own().map(|port| port.name.clone()).collect();
         let outputs = tract::run(self.model, &self.source_inputs(graph, inputs), &names)?;
-        let converted = graph.outputs().iter().map(|port| {
+        let converted = own().map(|port| {
             let tensor = self.permuted(outputs[&port.name].clone(), <[usize]>::to_vec);
             let quantized = |stored: Quantization, x: f64| {
                 (x / f64::from(stored.scale)).round() + f64::from(stored.zero_point)
@@ -84,11 +97,14 @@ impl Subject<'_> {
         (options.io_layout, options.dump_passes) = (IoLayout::Source, None);
         // A tensor within the model is a float one.
         (options.quantized_io, options.target.npu) = (false, None);
+        options.pad_outputs = true;
         options.target.features.insert(Feature::ProFp);
         options.sample(inputs);
-        let (graph, tolerance) = self.legalized(&options).ok()?;
+        let (graph, tolerance, padded) = self.legalized(&options).ok()?;
         let found = graph.run(inputs, &self.check.run).ok()?;
-        tolerance.compare(name, &found.get(name)?.0, &expected.0).err()
+        let expected =
+            padded_like([(name.into(), expected.clone())].into(), &found, &padded, &options);
+        tolerance.compare(name, &found.get(name)?.0, &expected[name].0).err()
     }
 
     /// The inputs as the source model takes them, the frozen ones included.

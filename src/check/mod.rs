@@ -1,6 +1,7 @@
 //! Compares a legalized graph with an opinion that owes nothing to tosalize.
 
 mod divergence;
+mod padding;
 mod quantized;
 pub mod sample;
 mod tolerance;
@@ -21,6 +22,7 @@ use tosalize_dialects::{Diagnostic, Result, Setting, problem, remedy};
 
 use crate::api::boundary;
 use crate::driver::{self, Imported};
+use crate::import::PaddedOutput;
 use crate::{Error, Graph, Model, Options, RunOptions, Tensor, Tensors};
 use tolerance::Tolerance;
 
@@ -119,7 +121,8 @@ struct Subject<'s> {
 
 impl Subject<'_> {
     fn compare(&self) -> Result<CheckReport, Error> {
-        let (graph, tolerance) = self.legalized(self.options).map_err(|all| self.error(all))?;
+        let (graph, tolerance, padded) =
+            self.legalized(self.options).map_err(|all| self.error(all))?;
         if graph.outputs().is_empty() {
             let problem = problem!(Invalid, "nothing was checked, as the graph has no outputs");
             return Err(self.error([problem]));
@@ -127,7 +130,7 @@ impl Subject<'_> {
         let (inputs, found) = self.run(&graph)?;
         let expected = match &self.check.expected {
             Some(expected) => expected.clone(),
-            None => self.second_opinion(&graph, &inputs).map_err(|problem| {
+            None => self.second_opinion(&graph, &inputs, &padded).map_err(|problem| {
                 let problem =
                     problem.about("nothing was checked, as no other engine runs the model");
                 self.error([problem.remedy(remedy![
@@ -138,6 +141,7 @@ impl Subject<'_> {
                 ])])
             })?,
         };
+        let expected = padding::padded_like(expected, &found, &padded, self.options);
         let (mut agreements, mut problems, mut differing) = (vec![], vec![], vec![]);
         for output in graph.outputs().iter().map(|port| port.name.clone()) {
             let wanted = expected.get(&output).ok_or_else(|| {
@@ -180,10 +184,14 @@ impl Subject<'_> {
         Err(self.error(problems))
     }
 
-    fn legalized(&self, options: &Options) -> Result<(Graph, Tolerance), Vec<Diagnostic>> {
+    fn legalized(
+        &self,
+        options: &Options,
+    ) -> Result<(Graph, Tolerance, Vec<PaddedOutput>), Vec<Diagnostic>> {
         let imported = driver::import(self.model, options)?;
         let tolerance = Tolerance::new(imported.graph(), self.check);
-        Ok(((self.lower)(imported, options)?, tolerance))
+        let padded = imported.padded_outputs().to_vec();
+        Ok(((self.lower)(imported, options)?, tolerance, padded))
     }
 
     fn makes_up_inputs(&self) -> bool {

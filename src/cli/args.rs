@@ -36,12 +36,15 @@ pub struct ModelArgs {
     /// Make this tensor an input, and leave out what computes it. TYPE is as in f32 or i64
     #[arg(long, value_name = "NAME[=TYPE]", value_parser = input_node, help_heading = "Model")]
     input_node: Vec<(String, Option<DType>)>,
-    /// Give a decoder a cache for N tokens, so that one static graph serves every step
+    /// Give a decoder a cache for N tokens, so that one static graph serves every step. Start it with zeros
     #[arg(long, value_name = "N", help_heading = "Model")]
     kv_cache: Option<usize>,
     /// Keep that cache in TOSA variables, in place of inputs and outputs
     #[arg(long, requires = "kv_cache", help_heading = "Model")]
     kv_cache_variables: bool,
+    /// Pad each output whose length depends on the data with zeros, and add the output NAME_count
+    #[arg(long, help_heading = "Model")]
+    pad_outputs: bool,
     /// The variables of a OneFlow job [default: variables.npz beside it]
     #[arg(long, value_name = "FILE.npz", help_heading = "Model")]
     weights: Option<PathBuf>,
@@ -138,6 +141,7 @@ impl ModelArgs {
             input_nodes: self.input_node.clone(),
             kv_cache: self.kv_cache,
             kv_cache_variables: self.kv_cache_variables,
+            pad_outputs: self.pad_outputs,
             weights: self.weights.clone(),
             signature: self.signature.clone(),
             dynamic: self.dynamic,

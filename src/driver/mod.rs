@@ -18,7 +18,7 @@ use tosalize_legalize::{Outcome, Settings, passes};
 use self::detect::Contents;
 use crate::api::boundary::SourceTypes;
 use crate::formats::{FileVersion, WRITE_AS_RELEASED};
-use crate::import::{Interface, SourceModel};
+use crate::import::{Interface, PaddedOutput, SourceModel};
 use crate::io::files;
 use crate::{Error, Graph, IoLayout, Model, Options, Problem, Target, VerifyReport};
 
@@ -127,6 +127,10 @@ impl Imported {
     pub fn graph(&self) -> &Ir {
         let (Imported::Nn(graph, _) | Imported::Tosa(graph, _)) = self;
         graph
+    }
+
+    pub fn padded_outputs(&self) -> &[PaddedOutput] {
+        if let Imported::Nn(_, interface) = self { &interface.padded_outputs } else { &[] }
     }
 
     pub fn state_count(&self) -> usize {
@@ -285,6 +289,7 @@ fn refuse_import_options(options: &Options) -> Result<()> {
         (Setting::InputNodes, !options.input_nodes.is_empty()),
         (Setting::KvCache, options.kv_cache.is_some()),
         (Setting::KvCacheVariables, options.kv_cache_variables),
+        (Setting::PadOutputs, options.pad_outputs),
         (Setting::Weights, options.weights.is_some()),
         (Setting::Signature, options.signature.is_some()),
     ])

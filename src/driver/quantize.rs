@@ -33,7 +33,7 @@ pub fn quantized(model: &Model, options: &Options, quantize: &Quantize) -> Outco
                 .remedy("leave one of the two options out"),
         ])
     };
-    if options.dynamic && !options.takes_default_sizes {
+    if options.asks_for_dynamic() {
         return refusal("a quantized graph has fixed sizes, so it cannot be dynamic");
     }
     if !options.optimize {

@@ -199,41 +199,44 @@ pub fn unknown_operator(name: &str) -> Diagnostic {
     }
 }
 
-/// The schema's element types. The number of each is its position plus one.
-const DTYPES: [(&str, DType); 12] = [
-    ("BOOL", DType::Bool),
-    ("INT4", DType::I4),
-    ("INT8", DType::I8),
-    ("INT16", DType::I16),
-    ("INT32", DType::I32),
-    ("INT48", DType::I48),
-    ("FP32", DType::F32),
-    ("FP16", DType::F16),
-    ("BF16", DType::BF16),
-    ("SHAPE", DType::Shape),
-    ("FP8E4M3", DType::F8E4M3),
-    ("FP8E5M2", DType::F8E5M2),
+/// The schema's element types. The number of each is its position plus one. Those after the
+/// twelfth are the 1.1 draft's.
+const DTYPES: [(&str, Option<DType>); 18] = [
+    ("BOOL", Some(DType::Bool)),
+    ("INT4", Some(DType::I4)),
+    ("INT8", Some(DType::I8)),
+    ("INT16", Some(DType::I16)),
+    ("INT32", Some(DType::I32)),
+    ("INT48", Some(DType::I48)),
+    ("FP32", Some(DType::F32)),
+    ("FP16", Some(DType::F16)),
+    ("BF16", Some(DType::BF16)),
+    ("SHAPE", Some(DType::Shape)),
+    ("FP8E4M3", Some(DType::F8E4M3)),
+    ("FP8E5M2", Some(DType::F8E5M2)),
+    ("FP6E2M3", None),
+    ("FP6E3M2", None),
+    ("FP4E2M1", None),
+    ("FP8UE8M0", None),
+    ("INT64", Some(DType::I64)),
+    ("MXINT8", None),
 ];
 
-/// The types that follow those in the schema of the 1.1 draft.
-const DRAFT_DTYPES: [&str; 6] = ["FP6E2M3", "FP6E3M2", "FP4E2M1", "FP8UE8M0", "INT64", "MXINT8"];
-
 pub fn dtype_names() -> impl Iterator<Item = &'static str> {
-    DTYPES.iter().map(|row| row.0).chain(DRAFT_DTYPES)
+    DTYPES.iter().map(|row| row.0)
 }
 
 pub fn dtype(number: u32) -> Result<DType> {
-    let index = (number as usize).wrapping_sub(1);
-    match (DTYPES.get(index), dtype_names().nth(index)) {
-        (Some(row), _) => Ok(row.1),
-        (None, Some(name)) => bail!(Unsupported, "the type {name} is not in TOSA 1.0"),
-        (None, None) => bail!(Invalid, "the element type is missing or unknown ({number})"),
+    match DTYPES.get((number as usize).wrapping_sub(1)) {
+        Some(&(_, Some(dtype))) => Ok(dtype),
+        Some((name, None)) => bail!(Unsupported, "the type {name} is not in TOSA 1.0"),
+        None => bail!(Invalid, "the element type is missing or unknown ({number})"),
     }
 }
 
 /// The schema's number and name of a type that the verifier has let through.
 pub fn stored_dtype(dtype: DType) -> (u32, &'static str) {
-    let found = (1..).zip(DTYPES).find(|(_, row)| row.1 == dtype);
+    let found = (1..).zip(DTYPES).find(|(_, row)| row.1 == Some(dtype));
     found.map_or((0, "UNKNOWN"), |(number, row)| (number, row.0))
 }
 

@@ -1,7 +1,7 @@
 //! Finds the types of the tensors that are to be inputs, though the model computes them.
 
-use rustc_hash::FxHashSet;
-use tosalize_dialects::{DType, Dim, Type};
+use rustc_hash::{FxHashMap, FxHashSet};
+use tosalize_dialects::{DType, Diagnostic, Dim, Setting, Type, problem};
 use tosalize_legalize::{Builder, Building};
 
 use super::front_end::FrontEnd;
@@ -67,6 +67,19 @@ pub fn cuts<'m>(
     }
     cuts.sort_by_key(|&(index, _)| index);
     cuts.into_iter().map(|(_, cut)| cut).collect()
+}
+
+/// A tensor that is given two element types, or an input of the model that is given another.
+pub fn clashing_type(model: &SourceModel, options: &ImportOptions) -> Option<Diagnostic> {
+    let own = model.main.inputs.iter().zip(&model.inputs);
+    let mut types: FxHashMap<_, _> =
+        own.filter_map(|(name, input)| Some((name, input.dtype.clone().ok()?))).collect();
+    options.input_nodes.iter().find_map(|(name, dtype)| {
+        let (dtype, known) = ((*dtype)?, *types.entry(name).or_insert((*dtype)?));
+        let problem = problem!(Argument, "{name:?} cannot be both {known} and {dtype}");
+        (known != dtype)
+            .then(|| problem.in_setting(Setting::InputNodes).remedy("leave the type out"))
+    })
 }
 
 fn typed<'m>(

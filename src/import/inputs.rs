@@ -2,8 +2,8 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tosalize_dialects::{
-    Assignment, DType, Diagnostic, Dim, DimForm, Graph, Op, Origin, Result, Setting, Tensor, Type,
-    problem, remedy,
+    Assignment, DType, Diagnostic, Dim, DimForm, ErrorKind, Graph, Note, Op, Origin, Result,
+    Setting, Tensor, Type, problem, remedy,
 };
 use tosalize_legalize::{Builder, Val};
 
@@ -57,6 +57,19 @@ impl<'a, 'm: 'a> Inputs<'a, 'm> {
     /// The options that name an input or a size which the model does not have.
     pub fn unknown_names(&self) -> Vec<Diagnostic> {
         unknown_names(&declarations(self.model, self.cuts), self.options)
+    }
+
+    /// A type that was guessed may be what makes a node invalid.
+    pub fn with_guesses_named(&self, mut problems: Vec<Diagnostic>) -> Vec<Diagnostic> {
+        if let Some(Cut { name, .. }) = self.cuts.iter().find(|cut| cut.is_guessed) {
+            let advice = remedy![
+                format!("{name:?} was taken to be f32; give its type to "),
+                Setting::InputNodes
+            ];
+            let invalid = problems.iter_mut().filter(|problem| problem.kind == ErrorKind::Invalid);
+            invalid.for_each(|problem| _ = problem.remedy.get_or_insert_with(|| advice.clone()));
+        }
+        problems
     }
 
     fn shape(&self, name: &str, input: &Input) -> Result<Vec<Dim>> {
@@ -126,14 +139,15 @@ impl<'a, 'm: 'a> Inputs<'a, 'm> {
         {
             let keeps_default = cut.is_none()
                 && defaults.contains(name)
+                && self.options.input_nodes.iter().all(|(wanted, _)| wanted != name)
                 && self.sizes.given(name).or_else(|| self.sizes.sample(name)).is_none();
-            if keeps_default || !seen.insert(name) {
+            if !seen.insert(name) {
                 continue;
             }
-            if needed.contains(name.as_str()) {
+            if !keeps_default && needed.contains(name.as_str()) {
                 b.set_origin(&Origin::new(name, "input"));
                 if cut.is_some_and(|cut| cut.is_guessed) {
-                    b.note("nothing tells its element type, so f32 is taken for the input");
+                    b.note(format!("nothing tells its element type, so f32 is taken for the input; another is given as in {name}=i64"));
                 }
                 scope.set(name, b.or_poison(self.value(b, name, input, step, &mut open)).into());
             }
@@ -199,12 +213,19 @@ pub fn drop_unread(mut graph: Graph, open: &mut Vec<OpenInput>) -> Graph {
     };
     let unread: FxHashSet<_> =
         open.extract_if(.., |input| !is_needed(&input.name)).map(|input| input.name).collect();
+    let dropped = graph.inputs.iter().filter(|port| unread.contains(&port.name)).map(|port| Note {
+        origin: Origin::new(&port.name, "input"),
+        message: "nothing reads its values or its open sizes, so the graph has no such input"
+            .into(),
+    });
+    let notes: Vec<_> = dropped.collect();
+    graph.notes.extend(notes);
     graph.inputs.retain(|port| !unread.contains(&port.name));
     graph.pruned()
 }
 
 /// What is wrong with the samples of these inputs, or else how to fix all their sizes.
-pub fn refusals(open: Vec<OpenInput>) -> Vec<Diagnostic> {
+pub fn refusals(open: Vec<OpenInput>, options: &ImportOptions) -> Vec<Diagnostic> {
     let (mut assignments, mut problems, mut seen) = (vec![], vec![], FxHashSet::default());
     for OpenInput { name, remedy } in open {
         match remedy {
@@ -214,10 +235,13 @@ pub fn refusals(open: Vec<OpenInput>) -> Vec<Diagnostic> {
             Err(problem) => problems.push(problem.at(&Origin::new(&name, "input"))),
         }
     }
-    let or_not = ", with a number for each N; or keep them open with ";
+    let or_not = match options.kv_cache {
+        None => remedy![", with a number for each N; or keep them open with ", Setting::Dynamic],
+        Some(_) => ", with a number for each N".into(),
+    };
     let unbound = (!assignments.is_empty()).then(|| {
         problem!(NotStatic, "the model leaves sizes open, and TOSA 1.0 shapes are static")
-            .remedy(remedy!["add ", assignments, or_not, Setting::Dynamic])
+            .remedy(remedy!["add ", assignments, or_not])
     });
     unbound.into_iter().chain(problems).collect()
 }

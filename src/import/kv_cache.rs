@@ -11,7 +11,7 @@ use tosalize_dialects::{
     Constant, DType, Diagnostic, Dim, Graph, Origin, Port, Result, Scalar, Setting, Type, problem,
     remedy,
 };
-use tosalize_legalize::passes::{BoundedSize, State, pad_to_bound};
+use tosalize_legalize::passes::{PastLength, State, pad_to_bound};
 use tosalize_legalize::{Builder, Outcome, Val};
 
 use super::model::{DeclaredSize, Input, SourceModel};
@@ -30,10 +30,10 @@ pub struct Decoder<'m> {
     in_variables: bool,
     pub tokens: &'m String,
     /// By input.
-    caches: BTreeMap<&'m str, Cache<'m>>,
+    caches: BTreeMap<&'m str, CachePorts<'m>>,
 }
 
-struct Cache<'m> {
+struct CachePorts<'m> {
     output: &'m String,
     /// The axis that counts the tokens.
     axis: usize,
@@ -67,7 +67,8 @@ impl<'m> Decoder<'m> {
             if let Some(output) =
                 outputs.iter().find(|&output| output != name && candidates.contains(output))
             {
-                caches.insert(name.as_str(), Cache { output, axis: length_axis(name, input)? });
+                caches
+                    .insert(name.as_str(), CachePorts { output, axis: length_axis(name, input)? });
             }
         }
         let tokens = inputs.iter().find(|name| TOKENS.contains(&name.as_str()));
@@ -83,11 +84,33 @@ impl<'m> Decoder<'m> {
             return Err(misuse(format!("the model has an input {POSITION:?} of its own"))
                 .remedy("rename that input"));
         }
-        match options.bind.keys().find(|name| decoder.supplies(name)) {
-            Some(name) => Err(misuse(format!("it supplies the input {name:?}"))
-                .remedy(remedy!["leave that input out of ", Setting::Bind])),
-            None => Ok(Some(decoder)),
-        }
+        decoder.refuse_overridden(model, options).map(|()| Some(decoder))
+    }
+
+    /// An option must not be ignored because the cache decides the same thing.
+    fn refuse_overridden(&self, model: &SourceModel, options: &ImportOptions) -> Result<()> {
+        let bound = options
+            .bind
+            .keys()
+            .filter(|name| self.supplies(name))
+            .map(|name| (name, Setting::Bind));
+        let shaped = options
+            .shapes
+            .keys()
+            .filter(|name| self.makes(name))
+            .map(|name| (name, Setting::Shapes));
+        let lengths = model.main.inputs.iter().zip(&model.inputs).filter_map(|(name, input)| {
+            match &input.shape.as_ref()?[self.caches.get(name.as_str())?.axis] {
+                DeclaredSize::Named(size) if options.dims.contains_key(size) => {
+                    Some((size, Setting::Dims))
+                }
+                _ => None,
+            }
+        });
+        bound.chain(shaped).chain(lengths).next().map_or(Ok(()), |(name, setting)| {
+            Err(misuse(format!("it supplies {name:?}"))
+                .remedy(remedy!["leave that out of ", setting]))
+        })
     }
 
     /// The outputs that must be computed for the cache to last, whichever others are asked for.
@@ -121,11 +144,12 @@ impl<'m> Decoder<'m> {
         }
     }
 
-    fn past_length(&self, step: StepShape) -> BoundedSize {
-        BoundedSize {
+    fn past_length(&self, step: StepShape) -> PastLength {
+        PastLength {
             symbol: "position_from_1",
             input: POSITION.into(),
             greatest_count: self.capacity - step.tokens,
+            caches: self.caches.keys().map(|&name| name.into()).collect(),
         }
     }
 
@@ -143,7 +167,7 @@ impl<'m> Decoder<'m> {
         step: StepShape,
     ) -> Result<(Val<'b>, Option<Type>)> {
         let past = self.past_length(step).count();
-        if let Some(&Cache { axis, .. }) = self.caches.get(name) {
+        if let Some(&CachePorts { axis, .. }) = self.caches.get(name) {
             // Keys and values may be stacked in front of the batch.
             let batch_axis = usize::from(ty.rank() == 5);
             if ty.rank() >= 4 && ty.shape[batch_axis].int().is_none() {
@@ -173,7 +197,7 @@ impl<'m> Decoder<'m> {
         self.check_guards(&graph, &length)
             .and_then(|()| self.check_outputs(&graph, &length, step))
             .map_err(|problem| vec![problem])?;
-        graph = pad_to_bound(&graph, &length, target)?;
+        graph = pad_to_bound(&graph, Some(&length), target)?;
         if !self.in_variables {
             return Ok((graph, vec![]));
         }
@@ -197,7 +221,7 @@ impl<'m> Decoder<'m> {
         Ok((graph, states))
     }
 
-    fn check_guards(&self, graph: &Graph, length: &BoundedSize) -> Result<()> {
+    fn check_guards(&self, graph: &Graph, length: &PastLength) -> Result<()> {
         let broken = graph.guards.iter().filter_map(|guard| Some((length.breaking(guard)?, guard)));
         let Some((count, guard)) = broken.min_by_key(|&(count, _)| count) else { return Ok(()) };
         let problem = problem!(
@@ -219,7 +243,7 @@ impl<'m> Decoder<'m> {
     }
 
     /// A cache must have grown by the new tokens, and no other output may grow.
-    fn check_outputs(&self, graph: &Graph, length: &BoundedSize, step: StepShape) -> Result<()> {
+    fn check_outputs(&self, graph: &Graph, length: &PastLength, step: StepShape) -> Result<()> {
         let inputs: BTreeMap<_, _> = graph
             .inputs
             .iter()
@@ -266,7 +290,7 @@ fn checked_capacity(options: &ImportOptions) -> Result<Option<usize>> {
         Some(capacity) if !(1..=MOST_CAPACITY).contains(&capacity) => {
             Err(misuse(format!("a cache holds from 1 to {MOST_CAPACITY} tokens")))
         }
-        Some(_) if options.dynamic && !options.takes_default_sizes => {
+        Some(_) if options.asks_for_dynamic => {
             Err(misuse("its graph is static".into())
                 .remedy(remedy!["leave out ", Setting::Dynamic]))
         }

@@ -14,6 +14,7 @@ mod oneflow;
 pub mod onnx;
 mod options;
 mod order;
+mod padded_outputs;
 #[cfg(test)]
 mod recorded;
 mod rule;
@@ -30,11 +31,13 @@ pub use input_sizes::missing_input;
 pub use model::{Attribute, Body, DeclaredSize, Input, Record, SourceModel};
 pub use node::Node;
 pub use options::{CustomRules, ImportOptions};
+pub use padded_outputs::PaddedOutput;
+use std::cell::Cell;
 use std::collections::BTreeMap;
-use tosalize_dialects::nn::Layout;
-use tosalize_dialects::{Diagnostic, ErrorKind, Graph, Origin, Setting, problem, remedy};
-use tosalize_legalize::passes::{Quantization, State};
-use tosalize_legalize::{Builder, Building, Outcome, Val};
+use tosalize_dialects::nn::{Layout, Nn};
+use tosalize_dialects::{Diagnostic, ErrorKind, Graph, Op, Origin, Setting, problem, remedy};
+use tosalize_legalize::passes::{Quantization, State, pad_to_bound};
+use tosalize_legalize::{Builder, Building, Outcome, Val, Windows};
 
 use self::inputs::{Inputs, OpenInput};
 use self::kv_cache::Decoder;
@@ -55,13 +58,21 @@ pub struct Interface {
     pub states: Vec<State>,
     /// The outputs that the caller feeds back, each with its input.
     pub feedback: Vec<(String, String)>,
+    pub padded_outputs: Vec<PaddedOutput>,
     pub has_exact_integers: bool,
 }
 
 impl Interface {
     pub fn plain(layout: Layout) -> Interface {
-        let (quantization, states, feedback) = Default::default();
-        Interface { layout, quantization, states, feedback, has_exact_integers: false }
+        let (quantization, states, feedback, padded_outputs) = Default::default();
+        Interface {
+            layout,
+            quantization,
+            states,
+            feedback,
+            padded_outputs,
+            has_exact_integers: false,
+        }
     }
 }
 
@@ -72,56 +83,79 @@ pub fn import(
     model: &SourceModel,
     options: &ImportOptions,
 ) -> Outcome<(Graph, Interface)> {
-    let one = |problem| vec![problem];
     check_request(model, options)?;
-    let decoder = Decoder::of(model, options).map_err(one)?;
-    let outputs = Outputs::of(front_end, model, options, decoder.as_ref());
-    let cuts = cuts::cuts(front_end, model, options);
-    let mut inputs = Inputs::new(model, &cuts, options, decoder.as_ref());
-    let given = cuts.iter().map(|cut| cut.name.as_str()).collect();
-    let needed = || states::needed(model, &outputs.sources, &given).map_err(one);
-    let (order, states) = needed()?;
-    let problems = inputs.unknown_names();
-    if !problems.is_empty() {
-        return Err(problems);
-    }
+    let attempt =
+        |windows| Attempt { front_end, model, options, windows, has_windows: Cell::new(false) };
+    // A window that may be cut short has the source's meaning, but not every graph can take one.
+    let exact = attempt(Windows::Clipped);
+    exact.import().or_else(|problems| match exact.has_windows.get() {
+        true => attempt(Windows::Whole).import(),
+        false => Err(problems),
+    })
+}
 
-    let walk = |inputs: &Inputs, order| {
-        build(front_end, model, options, inputs, &outputs, (order, &states))
-    };
-    let mut built = walk(&inputs, order)?;
-    if !built.open.is_empty() && inputs.settle_from(&built.graph) {
-        built = walk(&inputs, needed()?.0)?;
-    }
-    let Built { mut graph, states: declared, open } = built;
-    if !open.is_empty() {
-        return Err(inputs::refusals(open));
-    }
+struct Attempt<'a> {
+    front_end: &'a FrontEnd,
+    model: &'a SourceModel,
+    options: &'a ImportOptions,
+    windows: Windows,
+    has_windows: Cell<bool>,
+}
 
-    let own_inputs = model.main.inputs.iter().chain(cuts.iter().map(|cut| cut.name));
-    let own_ports =
-        own_inputs.map(|name| (name, name)).chain(outputs.names.iter().zip(&outputs.sources));
-    let state_ports = states
-        .iter()
-        .flat_map(|state| [&state.name, &state.next_name].map(|port| (port, &state.name)));
-    let quantization = own_ports
-        .chain(state_ports)
-        .filter_map(|(port, tensor)| Some((port.clone(), declared_quantization(model, tensor)?)));
-    let mut interface = Interface {
-        quantization: quantization.collect(),
-        states: declared,
-        has_exact_integers: model.has_exact_integers,
-        ..Interface::plain(model.layout)
-    };
-    if let Some((decoder, step)) = inputs.step().map_err(one)? {
-        let variables;
-        (graph, variables) = decoder.finish(graph, step, options.target)?;
-        let is_fed_back =
-            |(output, _): &(String, String)| variables.is_empty() && outputs.names.contains(output);
-        interface.feedback = decoder.feedback().filter(is_fed_back).collect();
-        interface.states.extend(variables);
+impl Attempt<'_> {
+    fn import(&self) -> Outcome<(Graph, Interface)> {
+        let (&Attempt { front_end, model, options, .. }, one) = (self, |problem| vec![problem]);
+        let decoder = Decoder::of(model, options).map_err(one)?;
+        let outputs = Outputs::of(front_end, model, options, decoder.as_ref());
+        let cuts = cuts::cuts(front_end, model, options);
+        let mut inputs = Inputs::new(model, &cuts, options, decoder.as_ref());
+        let given = cuts.iter().map(|cut| cut.name.as_str()).collect();
+        let needed = || states::needed(model, &outputs.sources, &given).map_err(one);
+        let (order, states) = needed()?;
+        let problems = inputs.unknown_names();
+        if !problems.is_empty() {
+            return Err(problems);
+        }
+
+        let walk = |inputs: &Inputs, order| build(self, inputs, &outputs, order, &states);
+        let mut built = walk(&inputs, order)?;
+        if !built.open.is_empty() && inputs.settle_from(&built.graph) {
+            built = walk(&inputs, needed()?.0)?;
+        }
+        let Built { mut graph, states: declared, open, padded_outputs } = built;
+        if !open.is_empty() {
+            return Err(inputs::refusals(open, options));
+        }
+
+        let own_inputs = model.main.inputs.iter().chain(cuts.iter().map(|cut| cut.name));
+        let own_ports =
+            own_inputs.map(|name| (name, name)).chain(outputs.names.iter().zip(&outputs.sources));
+        let state_ports = states
+            .iter()
+            .flat_map(|state| [&state.name, &state.next_name].map(|port| (port, &state.name)));
+        let quantization = own_ports.chain(state_ports).filter_map(|(port, tensor)| {
+            Some((port.clone(), declared_quantization(model, tensor)?))
+        });
+        let mut interface = Interface {
+            quantization: quantization.collect(),
+            states: declared,
+            padded_outputs,
+            has_exact_integers: model.has_exact_integers,
+            ..Interface::plain(model.layout)
+        };
+        if let Some((decoder, step)) = inputs.step().map_err(one)? {
+            let variables;
+            (graph, variables) = decoder.finish(graph, step, options.target)?;
+            let is_fed_back = |(output, _): &(String, String)| {
+                variables.is_empty() && outputs.names.contains(output)
+            };
+            interface.feedback = decoder.feedback().filter(is_fed_back).collect();
+            interface.states.extend(variables);
+        } else if graph.any_node(&|node| matches!(node.op, Op::Nn(Nn::DefineSize { .. }))) {
+            graph = pad_to_bound(&graph, None, options.target)?;
+        }
+        Ok((graph, interface))
     }
-    Ok((graph, interface))
 }
 
 fn check_request(model: &SourceModel, options: &ImportOptions) -> Outcome<()> {
@@ -137,6 +171,7 @@ fn check_request(model: &SourceModel, options: &ImportOptions) -> Outcome<()> {
                 .remedy(remedy!["name some with ", Setting::Outputs]),
         );
     }
+    problems.extend(cuts::clashing_type(model, options));
     problems.extend(model.check_functions().err());
     if problems.is_empty() { Ok(()) } else { Err(problems) }
 }
@@ -171,17 +206,20 @@ struct Built {
     graph: Graph,
     states: Vec<State>,
     open: Vec<OpenInput>,
+    padded_outputs: Vec<PaddedOutput>,
 }
 
 fn build<'m>(
-    front_end: &FrontEnd,
-    model: &'m SourceModel,
-    options: &ImportOptions,
+    attempt: &Attempt<'m>,
     inputs: &Inputs<'_, 'm>,
     outputs: &'m Outputs,
-    (order, states): (Order<'m>, &[&'m model::State]),
+    order: Order<'m>,
+    states: &[&'m model::State],
 ) -> Outcome<Built> {
+    let &Attempt { front_end, model, options, .. } = attempt;
     let builder = Builder::new(Building::Optimizing, options.target);
+    builder.set_windows(attempt.windows);
+    model.notes.iter().for_each(|note| builder.note(note));
     builder.reserve(order.nodes.len() + order.sources.len());
     let importer = Importer::new(&builder, model, front_end.rules, &options.custom_rules);
     let mut scope = Scope::outermost(&importer);
@@ -199,20 +237,26 @@ fn build<'m>(
         .map(|(name, source)| value(name, source))
         .collect();
     let may_drop = options.outputs.is_empty() && values.iter().any(|value| !value.is_empty());
+    let mut kept = vec![];
     for (name, &value) in outputs.names.iter().zip(&values) {
         builder.set_origin(&Origin::new(name, "output"));
         match may_drop && is_placeholder(&model.main, name, value) {
             true => builder.note("the branch that is taken leaves it empty, and TOSA has no empty tensors, so the graph has no output"),
-            false => builder.output(name, value),
+            false => kept.push((name, value)),
         }
     }
+    let padded_outputs = padded_outputs::declare(&builder, &kept, options.pad_outputs);
+    attempt.has_windows.set(builder.has_windows());
     states::finish(states, &scope);
     drop(scope);
     match builder.finish() {
-        Ok(graph) => {
-            Ok(Built { graph: inputs::drop_unread(graph, &mut open), states: declared, open })
-        }
-        Err(problems) if open.is_empty() => Err(problems),
+        Ok(graph) => Ok(Built {
+            graph: inputs::drop_unread(graph, &mut open),
+            states: declared,
+            open,
+            padded_outputs,
+        }),
+        Err(problems) if open.is_empty() => Err(inputs.with_guesses_named(problems)),
         Err(problems) => {
             // Giving the sizes cures these too.
             let follows = |problem: &Diagnostic| {
@@ -220,7 +264,7 @@ fn build<'m>(
                     && problem.remedy.as_ref().is_some_and(|remedy| remedy.names(Setting::Dims))
             };
             let others = problems.into_iter().filter(|problem| !follows(problem));
-            Err(inputs::refusals(open).into_iter().chain(others).collect())
+            Err(inputs::refusals(open, options).into_iter().chain(others).collect())
         }
     }
 }
@@ -254,6 +298,9 @@ fn unknown_tensor(model: &SourceModel, name: &String, setting: Setting) -> Optio
     Some(match model.main.nodes.iter().find(|node| node.name == *name) {
         Some(node) => {
             problem.remedy(format!("that is a node, whose results are {:?}", node.outputs))
+        }
+        None if setting == Setting::InputNodes && name.contains('=') => {
+            problem.remedy("a type after the name is written as in f32, i64 or bool")
         }
         None => problem.remedy("`tosalize inspect --shapes` lists the tensors"),
     })

@@ -23,6 +23,8 @@ pub struct SourceModel {
     pub states: Vec<State>,
     /// Whether the framework defines its quantized operators bit for bit.
     pub has_exact_integers: bool,
+    /// What the user should know of the file as a whole.
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -193,7 +195,16 @@ impl SourceModel {
     /// One that has no functions, declarations or state.
     pub fn plain(main: Body, inputs: Vec<Input>, layout: Layout) -> SourceModel {
         let (functions, declared, states) = Default::default();
-        SourceModel { main, inputs, functions, layout, declared, states, has_exact_integers: false }
+        SourceModel {
+            main,
+            inputs,
+            functions,
+            layout,
+            declared,
+            states,
+            has_exact_integers: false,
+            notes: vec![],
+        }
     }
 
     /// Refuses functions whose inlining would not end, or not soon.

@@ -43,12 +43,12 @@ impl<'b> Item<'b> {
     pub fn tensor(&self) -> Result<Val<'b>> {
         let what = match self {
             Item::Tensor(value) => return Ok(*value),
-            Item::List(_) | Item::Blank(_) => "a list",
+            Item::List(_) | Item::Blank(_) => "a list or a complex tensor",
             Item::Absent => "an empty optional value",
             Item::NotTaken => "the result of a branch that is not taken",
         };
         Err(problem!(Unsupported, "{what} stands where TOSA needs a tensor")
-            .remedy(remedy!["choose tensors as outputs with ", Setting::Outputs]))
+            .remedy(remedy!["choose real tensors as outputs with ", Setting::Outputs]))
     }
 }
 
@@ -225,10 +225,10 @@ impl<'n, 'b> Node<'n, 'b> {
 
     /// The elements of an input that the graph's structure depends on.
     pub fn numbers(&self, index: usize) -> Result<Vec<i64>> {
-        let symbolic = |dim| {
-            problem!(NotStatic, "it needs a number for the size {dim}").remedy(Remedy::fix_sizes())
-        };
-        self.dims(index)?.into_iter().map(|dim| dim.int().ok_or_else(|| symbolic(dim))).collect()
+        self.dims(index)?
+            .into_iter()
+            .map(|dim| dim.int().ok_or_else(|| dim.is_no_number()))
+            .collect()
     }
 
     pub fn number(&self, index: usize) -> Result<i64> {
@@ -240,6 +240,15 @@ impl<'n, 'b> Node<'n, 'b> {
         usize::try_from(count).map_err(|_| {
             problem!(Invalid, "input {} is {count}, and must not be negative", index + 1)
         })
+    }
+
+    /// An input that holds one size, which may be known only at run time if `most` has a bound.
+    pub fn size_up_to(&self, index: usize, most: Dim) -> Result<Dim> {
+        let value = self.input(index);
+        match value.len() == 1 && value.dtype().is_integer() && most.greatest().is_ok() {
+            true => value.as_size_up_to(most),
+            false => self.dim(index),
+        }
     }
 
     pub fn constant(&self, index: usize) -> Result<Constant> {

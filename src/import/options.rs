@@ -28,7 +28,10 @@ pub struct ImportOptions {
     pub input_nodes: Vec<(String, Option<DType>)>,
     pub kv_cache: Option<usize>,
     pub kv_cache_variables: bool,
+    pub pad_outputs: bool,
     pub dynamic: bool,
+    /// Whether the user wants open sizes, and they are not just kept for a look at the model.
+    pub asks_for_dynamic: bool,
     /// Whether an open size for which the file has a default takes that.
     pub takes_default_sizes: bool,
     pub target: Target,

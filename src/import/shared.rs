@@ -1,13 +1,15 @@
 //! Rules that mean the same in more than one framework.
 
-use tosalize_dialects::nn::{Func, Layout, Nn, Reduction};
-use tosalize_dialects::{Dim, Result, Scalar, bail, ensure};
+use tosalize_dialects::nn::{Layout, Nn, Reduction};
+use tosalize_dialects::{DType, Dim, Result, Scalar, bail, ensure};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::{self, SliceEntry};
 
 use super::node::{Node, axis_in};
 
 pub const SHAPE: &str = "the shape of its result depends on the data, and TOSA's shapes cannot";
+pub const BOUNDED: &str =
+    "The length of its result is a [bounded size](shapes.md#sizes-that-depend-on-the-data).";
 
 /// With the constants of its paper.
 pub fn selu(x: Val) -> Val {
@@ -20,7 +22,11 @@ pub fn range<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     ensure!(!delta.is_known(|delta| delta.float() == 0.0), "the step of a range is 0");
     let count = match start.dtype() {
         dtype if dtype.is_float() => {
-            let rounded = |value: f64| Scalar::Float(value).cast(dtype).float();
+            let rounded = |value: f64| {
+                Scalar::Float(value)
+                    .cast(if dtype.bits() < 32 { DType::F32 } else { dtype })
+                    .float()
+            };
             Dim::from(rounded(rounded(n.real(1)? - n.real(0)?) / n.real(2)?).ceil() as i64)
         }
         _ => match (distance(n)?, n.number(2)?) {
@@ -37,12 +43,7 @@ pub fn range<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
 
 /// `limit − start`, which is known even for a run-time start if the limit is that plus a size.
 fn distance(n: &Node) -> Result<Dim> {
-    let added = || {
-        let (_, terms) = n.input(1).produced_by(|op| *op == Nn::Map(Func::Add))?;
-        let side = terms.iter().position(|term| term.is_same(n.x()))?;
-        terms[1 - side].known_dims()?.first().copied()
-    };
-    added().map_or_else(|| Ok(n.dim(1)? - n.dim(0)?), Ok)
+    n.input(1).known_difference(n.x()).map_or_else(|| Ok(n.dim(1)? - n.dim(0)?), Ok)
 }
 
 /// The statistics are `gamma`, `beta`, `mean` and `variance`.
@@ -77,29 +78,20 @@ pub fn strided_slice<'b>(n: &Node<'_, 'b>, ends: Val<'b>, masks_indices: bool) -
     );
     let masks = ["begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"]
         .map(|name| n.int(name, 0));
-    let bound = |input: usize, index: usize| {
-        [n.input(1), ends][input - 1]
-            .pick(0, index)
-            .known_dims()
-            .map(|known| known[0])
-            .ok_or_else(|| n.not_static(input))
+    let entry = |(index, &step): (usize, &i64)| match masks.map(|mask| mask >> index & 1 == 1) {
+        [_, _, true, _, _] => SliceEntry::Ellipsis,
+        [_, _, _, true, _] => SliceEntry::NewAxis,
+        [true, _, _, _, true] if masks_indices => {
+            SliceEntry::Index(n.input(1).pick(0, index).like(if step > 0 { 0 } else { -1 }))
+        }
+        [_, _, _, _, true] => SliceEntry::Index(n.input(1).pick(0, index)),
+        [from_first, to_last, ..] => SliceEntry::Range {
+            start: (!from_first).then(|| n.input(1).pick(0, index)),
+            end: (!to_last).then(|| ends.pick(0, index)),
+            step,
+        },
     };
-    let entry = |(index, &step): (usize, &i64)| {
-        Ok(match masks.map(|mask| mask >> index & 1 == 1) {
-            [_, _, true, _, _] => SliceEntry::Ellipsis,
-            [_, _, _, true, _] => SliceEntry::NewAxis,
-            [true, _, _, _, true] if masks_indices => {
-                SliceEntry::Index(n.input(1).pick(0, index).like(if step > 0 { 0 } else { -1 }))
-            }
-            [_, _, _, _, true] => SliceEntry::Index(n.input(1).pick(0, index)),
-            [from_first, to_last, ..] => SliceEntry::Range {
-                start: (!from_first).then(|| bound(1, index)).transpose()?,
-                end: (!to_last).then(|| bound(2, index)).transpose()?,
-                step,
-            },
-        })
-    };
-    let entries = steps.iter().enumerate().map(entry).collect::<Result<Vec<_>>>()?;
+    let entries: Vec<_> = steps.iter().enumerate().map(entry).collect();
     Ok(formulas::strided_slice(x, &entries))
 }
 
@@ -154,4 +146,15 @@ pub fn block_margins(n: &Node, block: &[Dim], input: usize) -> Result<Vec<[Dim; 
     margins.insert(0, [Dim::ZERO; 2]);
     margins.resize(n.x().rank(), [Dim::ZERO; 2]);
     Ok(margins)
+}
+
+/// How many of `boxes` a suppression can pick, whose limit may be known only at run time.
+pub fn most_boxes(limit: Val, boxes: Dim) -> Result<usize> {
+    let known = limit.known_dims().and_then(|known| known.first().copied());
+    let most = known.map_or(boxes, |limit| limit.min(boxes));
+    // A limit bounds an open number of boxes too.
+    let most = most.greatest().or_else(|problem| {
+        known.and_then(Dim::int).filter(|&limit| limit < 1 << 16).ok_or(problem)
+    })?;
+    Ok(most.max(0) as usize)
 }

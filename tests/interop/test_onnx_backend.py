@@ -13,7 +13,6 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 from toolchain import Arrays, Tosalize, assert_close, run_in_reference_model
 
-NEWEST_OPSET = 26
 LEFT_OUT = re.compile(
     # It repeats another, with the operator's definition written out.
     "_expanded"
@@ -22,22 +21,19 @@ LEFT_OUT = re.compile(
     # The values that it expects are not onnxruntime's.
     "|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 )
-CHANGED_MEANING = re.compile("hammingwindow")
 with warnings.catch_warnings(action="ignore"):
     CASES = {case.name: case for case in collect_testcases(None) if not LEFT_OUT.search(case.name)}
 
 # Each of these cases must be refused for the cause beside it, and no other case may be.
 REFUSED = {
     r"string|strnorm|regex_full|label_encoder": "string",
-    r"FNUZ|FLOAT4|INT2|e8m0|E8M0|float4|int2": "TOSA has no .* type",
+    r"FNUZ|FLOAT[46]|INT2|e8m0|E8M0|float4|int2": "TOSA has no .* type",
     r"INT4|int4": "cannot take or return a tensor of [iu]4",
     r"bitcast_(float64|int64)": "cannot read the bits",
     r"NCd1d2d3d4d5": "the rank is 7",
     r"bernoulli|training_dropout(_default)?(_mask)?$": "random",
-    r"nonmaxsuppression|unique|image_decoder": "depends on the data",
+    r"unique|image_decoder": "depends on the data",
     r"ai_onnx_ml|adagrad|adam|momentum|flexattention": "is not supported",
-    r"attention.*_window": '"left_window_size" has no meaning',
-    r"scatter.*_mean": '"reduction" is "mean"',
 }
 
 
@@ -50,23 +46,8 @@ def arrays(ports: list[onnx.ValueInfoProto], values: list[object]) -> Arrays:
     return {port.name: array(x) for port, x in tensors if port.type.HasField("tensor_type")}
 
 
-def at_a_known_opset(name: str, model: onnx.ModelProto) -> onnx.ModelProto:
-    """Most cases of a later opset are valid, and mean the same, in the newest one that is read."""
-    older = onnx.ModelProto()
-    older.CopyFrom(model)
-    for opset in older.opset_import:
-        opset.version = min(opset.version, NEWEST_OPSET)
-    try:
-        onnx.checker.check_model(older, full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
-        return model
-    return model if CHANGED_MEANING.search(name) else older
-
-
 def refusal(case: str, model: onnx.ModelProto, expected: Arrays) -> str | None:
     """A pattern for the message that the case must be refused with."""
-    if any(opset.version > NEWEST_OPSET for opset in model.opset_import):
-        return "is newer than"
     graph = model.graph
     for names, cause in REFUSED.items():
         if re.search(names, case):
@@ -80,7 +61,7 @@ def refusal(case: str, model: onnx.ModelProto, expected: Arrays) -> str | None:
 
 @pytest.mark.parametrize("case", sorted(CASES))
 def test_node(tosalize: Tosalize, case: str) -> None:
-    model, result = at_a_known_opset(case, CASES[case].model), tosalize.folder / "model.json"
+    model, result = CASES[case].model, tosalize.folder / "model.json"
     onnx.save(model, tosalize.folder / "model.onnx")
     given, wanted = CASES[case].data_sets[0]
     inputs, expected = arrays(model.graph.input, given), arrays(model.graph.output, wanted)

@@ -26,7 +26,7 @@ EXTENSIONS = [
 ]
 VALIDATE = "--tosa-validate=strict-op-spec-alignment validate-function-signature"
 NUMPY_TYPES = {"BOOL": "?", "INT8": "i1", "INT16": "i2", "INT32": "i4", "FP16": "f2", "FP32": "f4"}
-NUMPY_TYPES |= {"BF16": bfloat16, "FP8E4M3": float8_e4m3fn, "FP8E5M2": "u1"}
+NUMPY_TYPES |= {"INT64": "i8", "BF16": bfloat16, "FP8E4M3": float8_e4m3fn, "FP8E5M2": "u1"}
 SECONDS = 600
 
 Finished = subprocess.CompletedProcess[str]
@@ -63,7 +63,11 @@ def check_legal(graph: Path, draft: bool = False) -> None:
         mlir = graph.with_suffix(".translated.mlir")
         execute(ARM / "tosa-translate", "--deserialize", graph, "-o", mlir)
     features = PROFILES + EXTENSIONS
-    target = attach_target([*features, "shape"], "1.1.draft") if draft else attach_target(features)
+    target = (
+        attach_target([*features, "shape", "int64"], "1.1.draft")
+        if draft
+        else attach_target(features)
+    )
     execute(ARM / "tosa-opt", mlir, "-o", os.devnull, target, VALIDATE)
 
 

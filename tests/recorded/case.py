@@ -5,6 +5,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from .data import Array
 
 
@@ -43,3 +45,21 @@ def encoded(value: bytes | Array) -> object:
         return base64.b64encode(value).decode()
     dtype = "bool" if value.dtype == bool else f"{value.dtype.kind}{8 * value.itemsize}"
     return [dtype, value.shape, value.astype(value.dtype.newbyteorder("<")).tobytes()]
+
+
+def padded(case: Case, *bounds: dict[int, int]) -> Case:
+    """With its first outputs padded, each to a length for some of its axes, and with their counts."""
+    for outputs in [case.outputs, *(outputs for _, outputs in case.later_runs)]:
+        for name, lengths in zip(list(outputs), bounds, strict=False):
+            y = outputs[name]
+            if lengths:
+                pads = [(0, lengths.get(axis, size) - size) for axis, size in enumerate(y.shape)]
+                outputs[name] = np.pad(y, pads)
+                outputs[f"{name}_count"] = np.array([y.shape[axis] for axis in lengths], np.int32)
+    return case
+
+
+def in_turn(first: Case, *others: Case) -> Case:
+    """One model on several inputs."""
+    first.later_runs = [(case.inputs, case.outputs) for case in others]
+    return first

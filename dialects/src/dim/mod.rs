@@ -1,19 +1,20 @@
 //! Sizes that may depend on symbols.
 //!
 //! An expression is a canonical polynomial over symbols and over floor-division, min and max
-//! atoms, so equal sizes usually compare equal. A symbol stands for a size, from 1 to 2³¹ − 1.
+//! atoms, so equal sizes usually compare equal. A symbol stands for a size, from 1 to 2³¹ − 1,
+//! unless it is [bounded](Dim::bounded).
 //! Expressions are interned for the life of the process, which makes [`Dim`] `Copy`.
 
 mod polynomial;
 mod syntax;
 
 use std::iter::{Product, Sum};
-use std::ops::{Add, Div, Mul, Neg, Rem, Sub};
+use std::ops::{Add, Div, Mul, Neg, RangeInclusive, Rem, Sub};
 
 pub use polynomial::gcd;
 use polynomial::{Atom, MOST_COMPLEXITY, Polynomial};
 
-use crate::{Remedy, Result, problem};
+use crate::{Diagnostic, Remedy, Result, problem};
 
 /// How many atoms a comparison looks into. Each can double its work.
 const MOST_CASES: u32 = 4;
@@ -58,7 +59,42 @@ impl Dim {
     const TOO_LONG: Dim = Dim(Repr::Undefined(Cause::TooLong));
 
     pub fn symbol(name: &str) -> Dim {
-        Atom::symbol(name).into()
+        Atom::symbol(name, None).into()
+    }
+
+    /// A symbol for a number in this range, which the graph computes when it runs.
+    pub fn bounded(name: &str, range: RangeInclusive<i64>) -> Dim {
+        Atom::symbol(name, Some(range.into_inner())).into()
+    }
+
+    /// Whether it depends on a [bounded](Dim::bounded) symbol.
+    #[inline]
+    pub fn is_bounded(self) -> bool {
+        self.has_symbol(true)
+    }
+
+    #[inline]
+    fn has_symbol(self, is_bounded: bool) -> bool {
+        matches!(self.0, Repr::Expression(polynomial) if polynomial.has_symbol(is_bounded))
+    }
+
+    /// A number that it does not exceed, unless it depends on an open size.
+    pub fn greatest(self) -> Result<i64> {
+        self.check_defined()?;
+        match i64::try_from(self.bounds().1) {
+            Ok(most) if !self.has_symbol(false) => Ok(most),
+            _ => Err(self.is_no_number()),
+        }
+    }
+
+    /// The refusal of a formula that cannot do with a symbolic size.
+    pub fn is_no_number(self) -> Diagnostic {
+        match self.has_symbol(false) {
+            true => problem!(NotStatic, "it needs a number for the size {self}")
+                .remedy(Remedy::fix_sizes()),
+            false => problem!(NotStatic, "it needs a number for a size that depends on the data")
+                .remedy(Remedy::cut_graph()),
+        }
     }
 
     #[inline]

@@ -10,11 +10,17 @@ use super::{Dim, DimForm, Repr, floor_div};
 
 /// Longer expressions are undefined, so that repeated squaring cannot exhaust time or memory.
 pub(super) const MOST_COMPLEXITY: usize = 2000;
-const SYMBOL_BOUNDS: (i128, i128) = (1, i32::MAX as i128);
+
+#[derive(PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct Symbol {
+    name: String,
+    /// The least and the greatest value of a bounded size.
+    range: Option<(i64, i64)>,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) enum Atom {
-    Symbol(&'static String),
+    Symbol(&'static Symbol),
     Div(Repr, Repr),
     Min(Repr, Repr),
     Max(Repr, Repr),
@@ -40,15 +46,18 @@ fn intern<T: Eq + Hash>(interner: &Interner<T>, value: T) -> &'static T {
 }
 
 impl Atom {
-    pub(super) fn symbol(name: &str) -> Atom {
-        static NAMES: Interner<String> = LazyLock::new(Mutex::default);
-        Atom::Symbol(intern(&NAMES, name.to_owned()))
+    pub(super) fn symbol(name: &str, range: Option<(i64, i64)>) -> Atom {
+        static SYMBOLS: Interner<Symbol> = LazyLock::new(Mutex::default);
+        Atom::Symbol(intern(&SYMBOLS, Symbol { name: name.to_owned(), range }))
     }
 
     fn bounds(self) -> (i128, i128) {
         let both = |a, b| (Dim(a).bounds(), Dim(b).bounds());
         match self {
-            Atom::Symbol(_) => SYMBOL_BOUNDS,
+            Atom::Symbol(symbol) => {
+                let (least, greatest) = symbol.range.unwrap_or((1, i32::MAX.into()));
+                (least.into(), greatest.into())
+            }
             Atom::Min(a, b) => {
                 let (a, b) = both(a, b);
                 (a.0.min(b.0), a.1.min(b.1))
@@ -194,6 +203,16 @@ impl Polynomial {
         }
     }
 
+    /// Whether it has a symbol that is bounded, or else one that is not.
+    pub(super) fn has_symbol(&self, is_bounded: bool) -> bool {
+        self.0.iter().flat_map(|(atoms, _)| atoms).any(|atom| match *atom {
+            Atom::Symbol(symbol) => symbol.range.is_some() == is_bounded,
+            Atom::Div(a, b) | Atom::Min(a, b) | Atom::Max(a, b) => {
+                Dim(a).has_symbol(is_bounded) || Dim(b).has_symbol(is_bounded)
+            }
+        })
+    }
+
     pub(super) fn complexity(&self) -> usize {
         let of_atom = |atom: &Atom| match *atom {
             Atom::Symbol(_) => 1,
@@ -210,7 +229,7 @@ impl Polynomial {
             [] => DimForm::Int(0),
             [(atoms, coefficient)] => match (&atoms[..], *coefficient) {
                 ([], value) => DimForm::Int(value),
-                ([Atom::Symbol(name)], 1) => DimForm::Symbol(name),
+                ([Atom::Symbol(symbol)], 1) => DimForm::Symbol(&symbol.name),
                 (&[Atom::Div(a, b)], 1) => DimForm::Div(Dim(a), Dim(b)),
                 (&[Atom::Min(a, b)], 1) => DimForm::Min(Dim(a), Dim(b)),
                 (&[Atom::Max(a, b)], 1) => DimForm::Max(Dim(a), Dim(b)),

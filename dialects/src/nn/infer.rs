@@ -119,6 +119,7 @@ impl Nn {
                 let (last, dtype) = (x.rank() - 1, if bits == 8 { DType::I32 } else { x.dtype });
                 with_size(&x.with_dtype(dtype), last, x.shape[last] * i64::from(8 / bits))
             }
+            (Nn::DefineSize { .. }, [x]) => Ok((*x).clone()),
             (&Nn::Iota { length }, []) => Ok(Type::new(DType::I32, [length])),
             (_, [x]) if self.moves_data() => movement(self, x, guards),
             _ => Err(problem!(Invalid, "the operator cannot take {} operands", operands.len())),

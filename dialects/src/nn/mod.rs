@@ -123,6 +123,12 @@ pub enum Nn {
     Iota {
         length: Dim,
     },
+    /// Gives a [bounded](Dim::bounded) symbol the value of its operand, a scalar of i32. It exists
+    /// only while a model is imported.
+    #[serde(skip)]
+    DefineSize {
+        size: Dim,
+    },
     /// `(condition, arguments...)`, with a region for each answer.
     If,
     /// `(state...)`, with a region for the condition and one for the body.

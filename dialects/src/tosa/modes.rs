@@ -41,6 +41,11 @@ impl Mode {
             .union(self.types.iter().filter_map(|&dtype| Feature::of_dtype(dtype)).collect())
     }
 
+    /// i64 is the draft's too, but its extension alone decides whether a model is lowered to it.
+    pub fn version(&self) -> Version {
+        if self.types.contains(&I64) { Version::V1_1Draft } else { self.since }
+    }
+
     const fn and(self, feature: Feature) -> Mode {
         Mode { features: self.features.with(feature), ..self }
     }
@@ -54,6 +59,7 @@ const FLOATS: &[Mode] = &[fp(&[F16]), fp(&[F32]), fp(&[BF16])];
 const FP8: &[Mode] = &[fp(&[F8E4M3]), fp(&[F8E5M2])];
 const INTS: &[Mode] = &[int(&[I8]), int(&[I16]), int(&[I32])];
 const SMALL_INTS: &[Mode] = &[int(&[I8]), int16(&[I16])];
+const INT64: &[Mode] = &[either(&[I64])];
 const BOOL: &[Mode] = &[either(&[Bool])];
 const EITHER_INTS: &[Mode] = &[either(&[I8]), either(&[I16]), either(&[I32])];
 
@@ -62,21 +68,20 @@ pub const CONTROL_FLOW: Modes = &[&[either(&[]).and(Feature::ControlFlow)]];
 pub const SHAPE_ARITHMETIC: Modes = &[&[either(&[]).and(Feature::Shape)]];
 pub const LOGICAL: Modes = &[BOOL];
 pub const FLOAT: Modes = &[FLOATS];
-pub const BITWISE: Modes = &[INTS];
-pub const LOGICAL_SHIFT: Modes = &[EITHER_INTS];
-pub const INT_DIV: Modes = &[&[either(&[I32])]];
-pub const CLZ: Modes = &[&[int(&[I32])]];
-pub const ADD: Modes = &[&[either(&[I32])], FLOATS];
-pub const I32_OR_FLOAT: Modes = &[&[int(&[I32])], FLOATS];
-pub const NUMBER: Modes = &[INTS, FLOATS];
+pub const BITWISE: Modes = &[INTS, INT64];
+pub const LOGICAL_SHIFT: Modes = &[EITHER_INTS, INT64];
+pub const INT_DIV: Modes = &[&[either(&[I32])], INT64];
+pub const CLZ: Modes = &[&[int(&[I32])], INT64];
+pub const ADD: Modes = &[&[either(&[I32])], FLOATS, INT64];
+pub const I32_OR_FLOAT: Modes = &[&[int(&[I32])], FLOATS, INT64];
+pub const NUMBER: Modes = &[INTS, FLOATS, INT64];
 pub const CLAMP: Modes = &[SMALL_INTS, FLOATS];
 pub const MAX_POOL: Modes = &[SMALL_INTS, FLOATS, FP8];
-pub const SELECT: Modes = &[BOOL, INTS, FLOATS];
-pub const GATHER: Modes = &[&[either(&[Bool]).in_draft()], INTS, FLOATS, FP8];
-pub const MOVE: Modes = &[BOOL, INTS, FLOATS, FP8];
+pub const SELECT: Modes = &[BOOL, INTS, FLOATS, INT64];
+pub const MOVE: Modes = &[BOOL, INTS, FLOATS, FP8, INT64];
 pub const CONCAT: Modes =
-    &[BOOL, &[int(&[I8]), int16(&[I16]).in_draft(), int(&[I32])], FLOATS, FP8];
-pub const DATA: Modes = &[BOOL, EITHER_INTS, &[int(&[I4]), int(&[I48])], FLOATS, FP8];
+    &[BOOL, &[int(&[I8]), int16(&[I16]).in_draft(), int(&[I32])], FLOATS, FP8, INT64];
+pub const DATA: Modes = &[BOOL, EITHER_INTS, &[int(&[I4]), int(&[I48])], FLOATS, FP8, INT64];
 pub const FFT: Modes = &[&[fp(&[F32]).and(Feature::Fft)]];
 pub const TABLE: Modes = &[&[int(&[I8, I8]), int16(&[I16, I32])]];
 
@@ -88,7 +93,8 @@ pub const VARIABLE: Modes = &[&[
 
 const SAME_FLOATS: &[Mode] = &[fp(&[F16, F16]), fp(&[F32, F32]), fp(&[BF16, BF16])];
 
-pub const MUL: Modes = &[&[int(&[I8, I32]), int(&[I16, I32]), either(&[I32, I32])], SAME_FLOATS];
+pub const MUL: Modes =
+    &[&[int(&[I8, I32]), int(&[I16, I32]), either(&[I32, I32]), either(&[I64, I64])], SAME_FLOATS];
 
 pub const RESIZE: Modes =
     &[&[int(&[I8, I8]), int(&[I8, I32]), int16(&[I16, I16]), int16(&[I16, I48])], SAME_FLOATS];
@@ -147,6 +153,9 @@ pub const CAST: Modes = conversions! {
     int: I8 -> Bool I16 I32;
     int: I16 -> Bool I8 I32;
     int: I32 -> Bool I8 I16;
+    either: Bool -> I64;
+    either: I32 -> I64;
+    either: I64 -> Bool I32;
     fp: I8 -> F16 BF16 F32;
     fp: I16 -> F16 BF16 F32;
     fp: I32 -> F16 BF16 F32;
@@ -155,4 +164,37 @@ pub const CAST: Modes = conversions! {
     fp: F32 -> I8 I16 I32 F8E4M3 F8E5M2 F16 BF16;
     fp: F8E4M3 -> F16 BF16 F32;
     fp: F8E5M2 -> F16 BF16 F32;
+};
+
+/// The second type is that of the positions.
+pub const ARGMAX: Modes = conversions! {
+    int: I8 -> I32;
+    int16: I16 -> I32;
+    either: I8 -> I64;
+    either: I16 -> I64;
+    either: I32 -> I64;
+    either: I64 -> I64;
+    fp: F16 -> I32 I64;
+    fp: F32 -> I32 I64;
+    fp: BF16 -> I32 I64;
+    fp: F8E4M3 -> I32 I64;
+    fp: F8E5M2 -> I32 I64;
+};
+
+const fn draft(types: &'static [DType]) -> Mode {
+    either(types).in_draft()
+}
+
+/// The second type is that of the indices.
+pub const GATHER: Modes = conversions! {
+    draft: Bool -> I32 I64;
+    int: I8 -> I32 I64;
+    int: I16 -> I32 I64;
+    int: I32 -> I32 I64;
+    either: I64 -> I64;
+    fp: F16 -> I32 I64;
+    fp: F32 -> I32 I64;
+    fp: BF16 -> I32 I64;
+    fp: F8E4M3 -> I32 I64;
+    fp: F8E5M2 -> I32 I64;
 };

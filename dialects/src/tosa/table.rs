@@ -89,7 +89,8 @@ const IN: Slot = Slot::Mode(0);
 const OUT: Slot = Slot::Mode(1);
 const WEIGHT: Slot = Slot::Mode(2);
 const BOOL: Slot = Slot::Fixed(DType::Bool);
-const INDEX: Slot = Slot::Fixed(DType::I32);
+const INDEX: Slot = Slot::Mode(1);
+const I32: Slot = Slot::Fixed(DType::I32);
 const I8: Slot = Slot::Fixed(DType::I8);
 
 const fn any(name: &'static str, slot: Slot) -> Argument {
@@ -209,7 +210,7 @@ macro_rules! operators {
 
 operators! {
     Tensors since V1_0 {
-        1 ARGMAX ArgMax: ALONG_AXIS => &[any("output", INDEX)], MAX_POOL, attrs [AXIS, NAN_MODE];
+        1 ARGMAX ArgMax: ALONG_AXIS => CONVERTED, ARGMAX, attrs [AXIS, NAN_MODE];
         2 AVG_POOL2D AvgPool2d: &[ranked("input", IN, 4), zero_point("input_zp", IN), zero_point("output_zp", IN)]
             => SAME, AVG_POOL, attrs [KERNEL, STRIDE, PAD, ACC_TYPE];
         3 CONV2D Conv2d: &convolution(4) => CONVERTED, CONV,
@@ -315,7 +316,7 @@ operators! {
         81 ADD_SHAPE AddShape: SHAPES => SHAPE, SHAPE_ARITHMETIC;
         82 SUB_SHAPE SubShape: SHAPES => SHAPE, SHAPE_ARITHMETIC;
         83 MUL_SHAPE MulShape: SHAPES => SHAPE, SHAPE_ARITHMETIC;
-        84 SLICE_SHAPE SliceShape: &[shape("input1"), fixed("start", INDEX), fixed("size", INDEX)] => SHAPE,
+        84 SLICE_SHAPE SliceShape: &[shape("input1"), fixed("start", I32), fixed("size", I32)] => SHAPE,
             SHAPE_ARITHMETIC;
         85 EXP2_SHAPE Exp2Shape: &[shape("input1")] => SHAPE, SHAPE_ARITHMETIC;
         86 LOG2_CEIL_SHAPE Log2CeilShape: &[shape("input1")] => SHAPE, SHAPE_ARITHMETIC;

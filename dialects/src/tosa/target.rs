@@ -37,6 +37,8 @@ pub enum Feature {
     InexactRound,
     /// The shape operators of the 1.1 draft.
     Shape,
+    /// The type i64 of the 1.1 draft. No target has it unless it is named.
+    Int64,
 }
 
 use Feature::*;
@@ -58,6 +60,7 @@ impl Feature {
         DoubleRound,
         InexactRound,
         Shape,
+        Int64,
     ];
 
     /// The feature that displays as `name`, or that the specification or MLIR spells so, such as
@@ -78,6 +81,7 @@ impl Feature {
         match dtype {
             DType::I4 => Some(Int4),
             DType::I48 => Some(Int16),
+            DType::I64 => Some(Int64),
             DType::BF16 => Some(Bf16),
             DType::F8E4M3 => Some(Fp8E4M3),
             DType::F8E5M2 => Some(Fp8E5M2),
@@ -117,7 +121,7 @@ impl Features {
     }
 
     #[must_use]
-    pub fn without(self, other: Features) -> Features {
+    pub const fn without(self, other: Features) -> Features {
         Features(self.0 & !other.0)
     }
 
@@ -173,7 +177,7 @@ impl Target {
 
     /// What a model is lowered for unless the user says otherwise.
     pub const DEFAULT: Target =
-        Target { version: Version::V1_0, level: Level::EightK, ..Target::ANY };
+        Target { version: Version::V1_0, level: Level::EightK, ..Target::ANY }.without(Int64);
 
     pub fn has(self, feature: Feature) -> bool {
         self.features.contains(feature)
@@ -185,8 +189,14 @@ impl Target {
     }
 
     #[must_use]
-    pub fn without(self, feature: Feature) -> Target {
+    pub const fn without(self, feature: Feature) -> Target {
         Target { features: self.features.without(Features::NONE.with(feature)), ..self }
+    }
+
+    /// With every feature but int64, which changes what a model's types become.
+    #[must_use]
+    pub fn with_all_of_1_0(self) -> Target {
+        Target { features: self.features.union(Target::DEFAULT.features), ..self }
     }
 
     /// Whether the operator has a mode here that starts with these types, which are in the order
@@ -206,8 +216,7 @@ impl Target {
 
     /// The type that a tensor of `dtype` is computed in, but for its signedness.
     pub fn held_in(self, dtype: DType) -> DType {
-        let exists =
-            Target { features: Features::ALL, ..self }.supports(Opcode::Const, &[dtype.signed()]);
+        let exists = self.with_all_of_1_0().supports(Opcode::Const, &[dtype.signed()]);
         // Four bits serve only as weights.
         if exists && dtype.bits() != 4 { dtype } else { dtype.held_in() }
     }

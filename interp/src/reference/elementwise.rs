@@ -109,9 +109,14 @@ pub fn elementwise(
         Ok(match func {
             Func::Max | Func::Min if ignores_nan => ignoring_nan(func, from, x[0], x[1])?,
             Func::Clamp { min, .. } if ignores_nan && x[0].float().is_nan() => min,
-            Func::Neg if from.is_integer() => {
-                saturate(fitting(settings[0] - x[0].int(), DType::I32)? + settings[1], dtype).into()
-            }
+            Func::Neg if from.is_integer() => saturate(
+                fitting(
+                    settings[0] - x[0].int(),
+                    if from == DType::I64 { from } else { DType::I32 },
+                )? + settings[1],
+                dtype,
+            )
+            .into(),
             Func::Mul if settings[0] != 0 => {
                 let shift = settings[0];
                 Rules::Checked.require((0..=63).contains(&shift), || {

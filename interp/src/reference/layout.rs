@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use tosalize_dialects::strided::View;
-use tosalize_dialects::{Result, Scalar, Tensor, problem};
+use tosalize_dialects::{DType, Result, Scalar, Tensor, problem};
 
 use super::Rules;
 
@@ -60,6 +60,16 @@ pub fn checked_index(index: i32, count: usize) -> Result<usize> {
     })
 }
 
+/// No axis is so long that an index into it needs 64 bits.
+fn in_i32(indices: &Tensor) -> Result<Tensor> {
+    let mut wide = (indices.dtype() != DType::I32).then(|| indices.scalars()).into_iter().flatten();
+    match wide.find(|index| !DType::I32.holds(index.int())) {
+        Some(index) => Err(problem!(Undefined, "the index {index} is out of range")),
+        None if indices.dtype() == DType::I32 => Ok(indices.clone()),
+        None => Ok(indices.cast(DType::I32)),
+    }
+}
+
 pub fn gather(
     data: &Tensor,
     indices: &Tensor,
@@ -70,6 +80,7 @@ pub fn gather(
     let (count, block) =
         (data.shape()[axis], product(&data.shape()[axis + 1..]) * data.dtype().size());
     let (outer, width) = (product(&data.shape()[batch..axis]), product(&indices.shape()[batch..]));
+    let indices = in_i32(indices)?;
     let indices = indices.elements::<i32>().iter().map(|&index| checked_index(index, count));
     let indices = indices.collect::<Result<Vec<_>>>()?;
     Ok(Tensor::filled(data.dtype(), shape, |out| {
@@ -84,7 +95,7 @@ pub fn gather(
 pub fn scatter(operands: &[Tensor], rules: Rules) -> Result<Tensor> {
     let (data, indices, updates) = (&operands[0], &operands[1], &operands[2]);
     if rules == Rules::Checked {
-        for row in indices.elements::<i32>().chunks(indices.shape()[1].max(1)) {
+        for row in in_i32(indices)?.elements::<i32>().chunks(indices.shape()[1].max(1)) {
             let mut seen = HashSet::new();
             if let Some(index) = row.iter().find(|&index| !seen.insert(index)) {
                 rules.require(false, || format!("the index {index} is repeated"))?;
@@ -107,6 +118,7 @@ pub fn scatter_into(data: &mut [u8], indices: &Tensor, updates: &Tensor) -> Resu
     let &[batches, width, channels] = updates.shape() else {
         unreachable!("the verifier has checked the rank")
     };
+    let indices = in_i32(indices)?;
     let row_bytes = channels * updates.dtype().size();
     let count = data.len() / batches / row_bytes;
     let rows =

@@ -147,7 +147,11 @@ pub fn kernel(op: &TosaOp, operands: &[Tensor], ty: &Type, rules: Rules) -> Resu
         Resize => return Ok(resample::resize(op, operands, ty.dtype, shape)),
         Rescale => return scale::rescale(op, operands, ty.dtype, rules),
         Table => return scale::table(input, &operands[1], ty.dtype, rules),
-        ArgMax => return Ok(reduce::argmax(input, op.axis(), op.ignores_nan()).reshaped(shape)),
+        ArgMax => {
+            return Ok(reduce::argmax(input, op.axis(), op.ignores_nan())
+                .reshaped(shape)
+                .cast(ty.dtype));
+        }
         ReduceAll | ReduceAny | ReduceMax | ReduceMin | ReduceProduct | ReduceSum => {
             return reduce::reduce(op, input, rules);
         }

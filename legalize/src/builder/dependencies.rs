@@ -58,6 +58,8 @@ impl Val<'_> {
 fn is_computed_at_run_time(node: &Node) -> bool {
     match &node.op {
         Op::Nn(Nn::If) => node.regions.iter().any(|r| r.any_node(&is_computed_at_run_time)),
+        Op::Nn(Nn::DefineSize { .. }) => false,
+        _ if node.open_sizes().iter().any(|size| size.is_bounded()) => true,
         Op::Nn(op) => !can_fold(op, node.results[0].dtype),
         _ => false,
     }

@@ -5,7 +5,9 @@
 //! in silence. So formulas nest without `?`, and one run reports every failing source node.
 
 mod arithmetic;
+mod bounded;
 mod dependencies;
+mod difference;
 mod fold;
 mod merge;
 mod movement;
@@ -15,8 +17,10 @@ mod symbolic;
 mod val;
 
 use std::cell::{Cell, RefCell};
+use std::ops::RangeInclusive;
 
 pub use arithmetic::IntoVal;
+pub use bounded::Windows;
 pub use dependencies::Dependencies;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tosalize_dialects::nn::Nn;
@@ -63,6 +67,10 @@ struct State {
     notes: Vec<Note>,
     guards: Vec<Guard>,
     assumed: FxHashSet<(Dim, Dim, bool)>,
+    /// How many have been made.
+    bounded_sizes: usize,
+    windows: Windows,
+    has_windows: bool,
 }
 
 #[derive(Default)]
@@ -73,6 +81,9 @@ struct Frame {
     ranked: FxHashMap<(Value, usize), Value>,
     singles: FxHashMap<(DType, usize, u64), Value>,
     iotas: FxHashMap<Dim, Value>,
+    /// What [`Val::as_size`] has made of each value.
+    sizes: FxHashMap<(Value, RangeInclusive<i64>), Dim>,
+    with_distinct_rows: FxHashSet<Value>,
     /// The input that stands for each value of the frame around this one.
     captures: FxHashMap<Value, Value>,
 }
@@ -287,6 +298,11 @@ impl Builder {
     pub fn apply<'b>(&'b self, op: Nn, operands: &[Val<'b>]) -> Val<'b> {
         if operands.iter().any(|operand| operand.is_poison()) {
             return self.give_up();
+        }
+        if matches!(op, Nn::Map(_))
+            && let Some(stretched) = self.stretch_bounded(operands)
+        {
+            return self.apply(op, &stretched);
         }
         let inferred = self.assuming(|guards| {
             let state = self.state.borrow();

@@ -217,11 +217,15 @@ impl<'b> Val<'b> {
         if self.has_shape(shape) {
             return self;
         }
-        let aligned = self.with_rank(shape.len());
+        let mut aligned = self.with_rank(shape.len());
         let mut multiples = Shape::from_elem(Dim::ONE, aligned.rank());
         for (axis, &wanted) in (0..aligned.rank()).rev().zip(shape.iter().rev()) {
             match aligned.dim(axis) {
                 Dim::ONE => multiples[axis] = wanted,
+                present if present.is_bounded() => {
+                    aligned =
+                        aligned.stretched_if_single(axis, self.builder.joint_size(present, wanted));
+                }
                 present
                     if self
                         .builder

@@ -4,12 +4,46 @@
 use std::mem;
 
 use tosalize_dialects::nn::Nn;
-use tosalize_dialects::{Graph, Node, Op, Port, Type, Value};
+use tosalize_dialects::{DType, Dim, Graph, Guards, Node, Op, Port, Type, Value, problem};
 
 use super::{Builder, Frame, Located, Val};
 
 /// A region that is built, but for its captures. It is `None` if a result is poison.
 type Open = Option<Frame>;
+
+/// A size in which two branches differ, and which is a bounded one in at least one of them, or
+/// else that of two tables.
+struct UnevenAxis {
+    sizes: [Dim; 2],
+    most: i64,
+    /// Each result that has it, with the axis.
+    places: Vec<(usize, usize)>,
+}
+
+fn uneven_axes(branches: [&Frame; 2]) -> Vec<UnevenAxis> {
+    let [first, second] = branches.map(|branch| branch.graph.types(&branch.graph.outputs));
+    let are_tables = |result: usize| {
+        branches
+            .iter()
+            .all(|Frame { graph, .. }| graph.constant(graph.outputs[result].value).is_some())
+    };
+    let mut uneven: Vec<UnevenAxis> = vec![];
+    for (result, (a, b)) in
+        first.iter().zip(&second).enumerate().filter(|(_, (a, b))| a.rank() == b.rank())
+    {
+        for (axis, (&a, &b)) in a.shape.iter().zip(&b.shape).enumerate() {
+            if let Some(known) = uneven.iter_mut().find(|known| known.sizes == [a, b]) {
+                known.places.push((result, axis));
+            } else if a != b
+                && (a.is_bounded() || b.is_bounded() || are_tables(result))
+                && let Ok(most) = a.max(b).greatest()
+            {
+                uneven.push(UnevenAxis { sizes: [a, b], most, places: vec![(result, axis)] });
+            }
+        }
+    }
+    uneven
+}
 
 impl Builder {
     /// The value as the innermost frame sees it.
@@ -33,10 +67,14 @@ impl Builder {
         arguments: &[Type],
         body: impl FnOnce(&[Val<'b>]) -> Vec<Val<'b>>,
     ) -> Open {
-        self.state.borrow_mut().frames.push(Frame::default());
-        let arguments: Vec<_> = arguments.iter().map(|ty| self.input("", ty.clone())).collect();
-        let results: Option<Vec<_>> =
-            body(&arguments).into_iter().map(|result| self.local(result)).collect();
+        self.region_from(Frame::default(), || {
+            body(&arguments.iter().map(|ty| self.input("", ty.clone())).collect::<Vec<_>>())
+        })
+    }
+
+    fn region_from<'b>(&'b self, frame: Frame, body: impl FnOnce() -> Vec<Val<'b>>) -> Open {
+        self.state.borrow_mut().frames.push(frame);
+        let results: Option<Vec<_>> = body().into_iter().map(|result| self.local(result)).collect();
         let mut frame = self.state.borrow_mut().frames.pop()?;
         results?.into_iter().for_each(|result| frame.graph.add_output("", result));
         Some(frame)
@@ -110,12 +148,38 @@ impl Builder {
             self.give_up();
             return vec![];
         };
+        let (count, uneven) = (then.graph.outputs.len(), uneven_axes([&then, &otherwise]));
+        let (Some(then), Some(otherwise)) =
+            (self.evened(then, &uneven, 0), self.evened(otherwise, &uneven, 1))
+        else {
+            self.give_up();
+            return vec![];
+        };
         let (regions, captured) = self.close([then, otherwise]);
-        self.apply_with_regions(
-            Nn::If,
-            &[&[condition.reshape(&[])], &captured[..]].concat(),
-            regions,
-        )
+        let operands = [&[condition.reshape(&[])], &captured[..]].concat();
+        let mut results = self.apply_with_regions(Nn::If, &operands, regions);
+        let lengths = results.split_off(count.min(results.len()));
+        for (UnevenAxis { places, most, .. }, length) in uneven.into_iter().zip(lengths) {
+            for (result, axis) in places {
+                results[result] = results[result].section(axis, 0, length.as_size(0..=most));
+            }
+        }
+        results
+    }
+
+    /// A branch with its uneven axes padded, and their lengths as further results.
+    fn evened(&self, mut branch: Frame, uneven: &[UnevenAxis], side: usize) -> Open {
+        let ports = mem::take(&mut branch.graph.outputs);
+        self.region_from(branch, || {
+            let mut results: Vec<_> = ports.iter().map(|port| self.val(port.value)).collect();
+            for UnevenAxis { sizes, most, places } in uneven {
+                places.iter().for_each(|&(result, axis)| {
+                    results[result] = results[result].with_length(axis, *most)
+                });
+                results.push(self.dims(DType::I32, &[], &[sizes[side]]));
+            }
+            results
+        })
     }
 
     /// The state after `body` has been applied for as long as `condition` holds.
@@ -157,8 +221,14 @@ impl Builder {
             return vec![];
         }
         let types: Vec<_> = operands.iter().map(|operand| operand.ty()).collect();
-        match self.assuming(|guards| op.infer(&types.iter().collect::<Vec<_>>(), &regions, guards))
-        {
+        let infer = |guards: &mut Guards| {
+            let results = op.infer(&types.iter().collect::<Vec<_>>(), &regions, guards)?;
+            match guards.0.iter().any(|guard| guard.is_on_bounded_size()) {
+                true => Err(problem!(Unsupported, "a size that depends on the data changes in it")),
+                false => Ok(results),
+            }
+        };
+        match self.assuming(infer) {
             Ok(results) => self
                 .push(Node { regions, ..Node::new(Op::Nn(op), &[], results) }, operands)
                 .into_vec(),

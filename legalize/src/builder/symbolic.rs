@@ -15,9 +15,7 @@ pub fn fold<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) -> Opt
         && let Some((dims, denominator)) = scaled_sizes(operands[0])
     {
         // Up to here f32 is exact, and truncating is rounding down.
-        let is_exact = b.assuming(|guards| {
-            dims.iter().all(|&dim| guards.at_most(0, dim) && guards.at_most(dim, 1 << 24))
-        });
+        let is_exact = dims.iter().all(|&dim| b.presumes(0, dim) && b.presumes(dim, 1 << 24));
         let whole: Vec<_> = dims.iter().map(|&dim| dim / denominator).collect();
         return Some(b.dims(ty.dtype, &ty.sizes().filter(|_| is_exact)?, &whole));
     }
@@ -109,10 +107,8 @@ fn apply(builder: &Builder, func: Func, x: &[Dim]) -> Option<Dim> {
     let (a, b) = (x[0], x[x.len() - 1]);
     let decide = |yes: bool, no: bool| (yes != no).then_some(Dim::from(i64::from(yes)));
     // A size that can be negative on paper, as after a convolution, seldom is in a run.
-    let is_natural = |dim: Dim| {
-        Dim::ZERO.at_most(dim)
-            || !dim.at_most(0) && builder.assuming(|guards| guards.at_most(0, dim))
-    };
+    let is_natural =
+        |dim: Dim| Dim::ZERO.at_most(dim) || !dim.at_most(0) && builder.presumes(0, dim);
     let natural = || b != 0 && is_natural(a) && is_natural(b);
     match func {
         Func::Add => Some(a + b),

@@ -2,7 +2,7 @@
 
 use tosalize_dialects::nn::{Func, Nn};
 use tosalize_dialects::{
-    Constant, DType, Dim, Node, Op, Origin, Remedy, Result, Scalar, Shape, Type, Value, problem,
+    Constant, DType, Dim, Node, Op, Origin, Result, Scalar, Shape, Type, Value,
 };
 
 use super::{Builder, Located};
@@ -71,9 +71,7 @@ impl<'b> Val<'b> {
     /// The size of an axis, for a formula that cannot do with a symbolic one.
     pub fn fixed_dim(self, axis: usize) -> Result<usize> {
         let size = self.dim(axis);
-        size.size().ok_or_else(|| {
-            problem!(NotStatic, "it needs a number for the size {size}").remedy(Remedy::fix_sizes())
-        })
+        size.size().ok_or_else(|| size.is_no_number())
     }
 
     /// The number of elements over some of the axes.

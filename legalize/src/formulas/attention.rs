@@ -136,13 +136,4 @@ impl<'b> Val<'b> {
             b.concat(&[turned, all.section(3, count * 2, all.dim(3) - count * 2)], 3)
         })
     }
-
-    /// With `new` in place of the entries of `axis` from `first` on, which is i32 and broadcasts to
-    /// the axes before that one. An entry past the end stops a run.
-    pub fn overwritten(self, axis: usize, first: Val<'b>, new: Val<'b>) -> Val<'b> {
-        let rows = |x: Val<'b>| x.merge(axis + 1..x.rank()).merge(0..axis);
-        let first = first.broadcast_to(&self.shape()[..axis.min(self.rank())]).flatten();
-        let indices = first.unsqueeze(1) + self.builder.iota(new.dim(axis));
-        rows(self).scatter_distinct(indices, rows(new)).reshape(&self.shape())
-    }
 }

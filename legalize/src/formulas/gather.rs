@@ -2,7 +2,7 @@
 //! a constant, and otherwise stays out of range, which stops a run.
 
 use tosalize_dialects::nn::Nn;
-use tosalize_dialects::{DType, Dim, Tensor, problem};
+use tosalize_dialects::{DType, Dim, problem};
 
 use crate::Val;
 
@@ -136,15 +136,4 @@ impl<'b> Val<'b> {
         let source = steps.less(lengths).select(lengths - 1 - steps, steps);
         self.move_axis(batch, 0).take_batched(inner, 1, source).move_axis(0, batch)
     }
-}
-
-/// The coordinates of the elements that are not zero, one to a row, in i64.
-pub fn non_zero_positions(x: &Tensor) -> Tensor {
-    let shape = x.shape();
-    let found: Vec<_> = (0..x.len()).filter(|&index| x.get(index).float() != 0.0).collect();
-    let coordinates = found.iter().flat_map(|&index| {
-        (0..shape.len())
-            .map(move |axis| index / shape[axis + 1..].iter().product::<usize>() % shape[axis])
-    });
-    Tensor::collect(DType::I64, &[found.len(), shape.len()], coordinates)
 }

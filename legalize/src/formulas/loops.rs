@@ -1,7 +1,7 @@
-//! Loops that run a known number of times.
+//! Loops that run a known number of times, or at most that.
 
 use tosalize_dialects::tosa::Feature;
-use tosalize_dialects::{DType, Diagnostic, Dim, Guard, Guards, Remedy, Type, problem};
+use tosalize_dialects::{DType, Diagnostic, Dim, Guard, Guards, Remedy, Result, Type, problem};
 
 use crate::{Builder, Val};
 
@@ -53,6 +53,7 @@ impl Shapes {
 fn shows_a_change(guard: &Guard) -> bool {
     let old_symbols = guard.left.symbols();
     guard.left == Dim::ONE
+        || guard.is_on_bounded_size()
         || guard.right.symbols().iter().any(|symbol| old_symbols.contains(symbol))
 }
 
@@ -64,18 +65,21 @@ fn cannot_roll(count: Dim) -> Diagnostic {
             "{cause}, which takes from 1 to {MOST_UNROLLED} turns, and it has {count}"
         )
         .remedy("export the model with a state that has its final shape from the start"),
+        None if count.is_bounded() => count.is_no_number().about(cause),
         None => problem!(NotStatic, "{cause}, which needs a number for its {count} turns")
             .remedy(Remedy::fix_sizes()),
     }
 }
 
 impl Builder {
+    /// Whether the target has a WHILE_LOOP, and the integers to count its turns in.
+    pub fn can_loop(&self) -> bool {
+        self.target().has(Feature::ControlFlow) && self.target().has(Feature::ProInt)
+    }
+
     /// The most turns for which a loop is written out though it could be a WHILE_LOOP.
     pub fn turns_to_unroll(&self) -> usize {
-        // A WHILE_LOOP counts its turns in integers.
-        let can_roll =
-            self.target().has(Feature::ControlFlow) && self.target().has(Feature::ProInt);
-        let (turns, repetitions) = match can_roll {
+        let (turns, repetitions) = match self.can_loop() {
             true => (FEW_TURNS, MOST_REPETITIONS),
             false => (MOST_UNROLLED, MOST_FORCED_REPETITIONS),
         };
@@ -189,31 +193,68 @@ impl Builder {
         if Dim::from(i32::MAX).below(count) {
             self.fail(problem!(Limit, "a loop of {count} turns exceeds the limit of 2^31"));
         }
-        // TOSA scatters no bools, and a cast inside the loop would copy the whole buffer each turn.
-        let held_in = |dtype| if dtype == DType::Bool { DType::I8 } else { dtype };
-        let buffers = outputs
-            .iter()
-            .map(|ty| self.full(held_in(ty.dtype), &[Dim::ONE, count, ty.count()], 0));
-        let start: Vec<_> = state.iter().copied().chain(buffers).collect();
+        let start = [state, &self.buffers(count, outputs)].concat();
         let mut results =
             self.repeat(self.dims(DType::I32, &[], &[count]), &start, |index, all| {
-                let Turn { state, outputs } = body(index, &all[..state.len()]);
-                let store = |(buffer, output): (&Val<'b>, Val<'b>)| {
-                    let row = output.cast(buffer.dtype()).flatten().with_rank(3);
-                    buffer.scatter_rows(index.with_rank(2), row, None)
-                };
-                state
-                    .iter()
-                    .copied()
-                    .chain(all.iter().skip(state.len()).zip(outputs).map(store))
-                    .collect()
+                let (state, buffers) = all.split_at(state.len());
+                body(index, state).stored(index, buffers)
             });
         results.resize(start.len(), self.poison());
-        let stacked = |(buffer, ty): (Val<'b>, &Type)| {
-            buffer.reshape(&[&[count], &ty.shape[..]].concat()).cast(ty.dtype)
-        };
-        let outputs =
-            results.split_off(state.len()).into_iter().zip(outputs).map(stacked).collect();
+        let outputs = stacked(&results.split_off(state.len()), outputs);
         Turn { state: results, outputs }
     }
+
+    /// As [`Builder::scan`], for at most `most` turns, and for as long as `go` holds, which each
+    /// turn gives anew. The outputs have these types, and the number of turns is a bounded size.
+    pub fn scan_while<'b>(
+        &'b self,
+        most: Dim,
+        go: Val<'b>,
+        state: &[Val<'b>],
+        outputs: &[Type],
+        body: impl Fn(Val<'b>, &[Val<'b>]) -> (Val<'b>, Turn<'b>),
+    ) -> Result<Turn<'b>> {
+        let capacity = most.greatest()?;
+        let start =
+            [&[self.scalar(DType::I32, 0), go], state, &self.buffers(capacity.into(), outputs)]
+                .concat();
+        let more = |all: &[Val<'b>]| all[1] & all[0].less(all[0].like_dim(most));
+        let results = self.while_loop(&start, more, |all| {
+            let (state, buffers) = all[2..].split_at(state.len());
+            let (go, turn) = body(all[0], state);
+            [vec![all[0] + 1, go], turn.stored(all[0], buffers)].concat()
+        });
+        let (turns, (state, buffers)) =
+            (results[0].as_size(0..=capacity), results[2..].split_at(state.len()));
+        let outputs = stacked(buffers, outputs).into_iter().map(|all| all.section(0, 0, turns));
+        Ok(Turn { state: state.to_vec(), outputs: outputs.collect() })
+    }
+
+    /// For each output, a row for each turn.
+    fn buffers(&self, turns: Dim, outputs: &[Type]) -> Vec<Val<'_>> {
+        // TOSA scatters no bools, and a cast inside the loop would copy the whole buffer each turn.
+        let held_in = |dtype| if dtype == DType::Bool { DType::I8 } else { dtype };
+        outputs
+            .iter()
+            .map(|ty| self.full(held_in(ty.dtype), &[Dim::ONE, turns, ty.count()], 0))
+            .collect()
+    }
+}
+
+impl<'b> Turn<'b> {
+    /// The state, and then the buffers with the outputs in the row of this turn.
+    fn stored(self, index: Val<'b>, buffers: &[Val<'b>]) -> Vec<Val<'b>> {
+        let store = |(buffer, output): (&Val<'b>, Val<'b>)| {
+            let row = output.cast(buffer.dtype()).flatten().with_rank(3);
+            buffer.scatter_rows(index.with_rank(2), row, None)
+        };
+        self.state.into_iter().chain(buffers.iter().zip(self.outputs).map(store)).collect()
+    }
+}
+
+fn stacked<'b>(buffers: &[Val<'b>], outputs: &[Type]) -> Vec<Val<'b>> {
+    let stack = |(buffer, ty): (&Val<'b>, &Type)| {
+        buffer.reshape(&[&[buffer.dim(1)], &ty.shape[..]].concat()).cast(ty.dtype)
+    };
+    buffers.iter().zip(outputs).map(stack).collect()
 }

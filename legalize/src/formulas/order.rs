@@ -1,7 +1,7 @@
 //! Positions by order. Ties go to the lower position, and NaN is the greatest.
 
 use tosalize_dialects::nn::{Nn, Reduction};
-use tosalize_dialects::{DType, Dim, problem};
+use tosalize_dialects::{DType, Dim, Scalar, problem};
 
 use crate::Val;
 
@@ -29,7 +29,8 @@ impl<'b> Val<'b> {
     }
 
     /// The i32 positions of the `k` greatest elements along an axis, greatest first.
-    pub fn top_k(self, axis: usize, k: usize) -> Val<'b> {
+    pub fn top_k(self, axis: usize, k: impl Into<Dim>) -> Val<'b> {
+        let k = k.into();
         if !self.builder.assuming(|guards| guards.at_most(k, self.dim(axis))) {
             return self.builder.fail(problem!(
                 Invalid,
@@ -42,14 +43,24 @@ impl<'b> Val<'b> {
         } else {
             self
         };
+        // The padding loses its ties, by its position.
+        let keys =
+            keys.padded_to_bound(axis, Scalar::lowest(self.builder.target().held_in(keys.dtype())));
+        match (if k.is_bounded() { k.min(keys.dim(axis)) } else { k }).greatest() {
+            Ok(most) => keys.greatest_keys(axis, most.max(0) as usize).section(axis, 0, k),
+            Err(problem) => self.builder.fail(problem),
+        }
+    }
+
+    fn greatest_keys(self, axis: usize, k: usize) -> Val<'b> {
         match (k, self.fixed_dim(axis)) {
             (0, _) => self.cast(DType::I32).section(axis, 0, 0),
-            (1, _) => keys.arg_max(axis),
-            (..=MOST_PICKS, _) => keys.picks(axis, k),
+            (1, _) => self.arg_max(axis),
+            (..=MOST_PICKS, _) => self.picks(axis, k),
             (_, Err(problem)) => self.builder.fail(problem),
             (_, Ok(length)) => {
                 let last = self.rank() - 1;
-                let rows = keys.move_axis(axis, last);
+                let rows = self.move_axis(axis, last);
                 let sorted = sorting_network(
                     rows.merge(0..last),
                     length.next_power_of_two(),

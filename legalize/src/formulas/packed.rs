@@ -54,6 +54,7 @@ impl<'b> Packed<'b> {
         let mut codes = self.bytes.cast(DType::I8).then(Nn::Unpack { bits: self.bits });
         if !codes.builder.target().has(Feature::ProInt) {
             codes = codes.unpacked_now();
+            codes.builder.note("its narrow weights are written as floats, since only the profile pro-int can unpack them");
         }
         codes.section(codes.rank().saturating_sub(1), 0, self.length)
     }

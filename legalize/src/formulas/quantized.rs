@@ -44,7 +44,9 @@ impl<'b> Val<'b> {
             term(za, columns) + term(zb, rows) - term(za, term(zb, za.like_dim(a.dim(inner[0]))));
         let vectors = [a.rank() == 1, b.rank() == 1];
         product
-            - if vectors.contains(&true) && correction.len() != 1 {
+            - if correction.len() == 1 {
+                correction.reshape(&[])
+            } else if vectors.contains(&true) {
                 correction.reshape(&product.shape())
             } else {
                 correction

@@ -1,4 +1,4 @@
-//! Slices as Python writes them, padding with the tensor's own elements, and blocks of an image.
+//! Reshapes that infer a size, padding with the tensor's own elements, and blocks of an image.
 
 use tosalize_dialects::{DType, Dim, Listed, Result, ensure, problem};
 
@@ -35,56 +35,6 @@ impl Border {
 }
 
 impl<'b> Val<'b> {
-    /// `self[start:end:step]` along an axis: negative positions count from the end, and positions
-    /// out of range are clamped.
-    pub fn slice(self, axis: usize, start: Dim, end: Dim, step: i64) -> Val<'b> {
-        if step == 0 {
-            return self.builder.fail(problem!(Invalid, "the step of a slice is 0"));
-        }
-        // Any step past the longest axis picks the same one element.
-        let (size, stride) = (self.dim(axis), step.unsigned_abs().min(1 << 40) as usize);
-        // From here on, `low` is the first position that may be picked and `high` is past the last.
-        let (low, high) = match step > 0 {
-            true => (self.absolute(axis, start).max(0), self.absolute(axis, end).min(size)),
-            false => {
-                let last = self.absolute(axis, start).max(0).min(size - 1);
-                (self.absolute(axis, end).max(-1) + 1, last + 1)
-            }
-        };
-        // TOSA has no empty tensors. To assume that this is none keeps the size a short expression.
-        if !self.builder.assuming(|guards| guards.at_most(low + 1, high)) {
-            return self.section(axis, 0, 0);
-        }
-        let count = (high - low).div_ceil(stride);
-        match step > 0 {
-            true => self.strided(axis, low, count, stride),
-            false => {
-                self.strided(axis, high - 1 - (count - 1) * stride, count, stride).reverse(axis)
-            }
-        }
-    }
-
-    /// A position along an axis that may count from its end, as one that does not. One beyond any
-    /// axis becomes the nearest outside this one.
-    fn absolute(self, axis: usize, position: Dim) -> Dim {
-        const BEYOND_ANY_AXIS: i64 = i32::MAX as i64;
-        let size = self.dim(axis);
-        match position.int() {
-            Some(BEYOND_ANY_AXIS..) if size.int().is_none() => size,
-            Some(from_end) if from_end < -BEYOND_ANY_AXIS && size.int().is_none() => Dim::from(-1),
-            Some(from_end @ ..0) => size + from_end,
-            Some(from_start) => from_start.min(1 << 40).into(),
-            None if position.at_most(0) => {
-                self.builder.assuming(|guards| guards.at_most(position, -1));
-                position + size
-            }
-            None => {
-                self.builder.assuming(|guards| guards.at_most(0, position));
-                position
-            }
-        }
-    }
-
     /// As [`Val::reshape`], where one size may be −1 for whatever is left.
     pub fn reshape_inferring(self, shape: &[Dim]) -> Result<Val<'b>> {
         let Some(open) = shape.iter().position(|&size| size == -1) else {
@@ -110,10 +60,13 @@ impl<'b> Val<'b> {
 
     /// Drops axes that must have size one, or else all that have.
     pub fn squeeze_checked(self, axes: Option<Vec<usize>>) -> Result<Val<'b>> {
-        let is_one = |&axis: &usize| {
-            !self.builder.assuming(|guards| guards.at_most(2, self.dim(axis)))
-                && self.dim(axis) != 0
-        };
+        let may_be_one = |size: &Dim| size.is_bounded() && !size.differs(1);
+        if axes.is_none() && self.shape().iter().any(may_be_one) {
+            let problem = problem!(NotStatic, "the rank of its result depends on the data");
+            return Err(problem.remedy("name the axes that it drops, as in squeeze(1)"));
+        }
+        let is_one =
+            |&axis: &usize| !self.builder.presumes(2, self.dim(axis)) && self.dim(axis) != 0;
         let axes = axes.unwrap_or_else(|| (0..self.rank()).filter(is_one).collect());
         let all_ones = axes
             .iter()

@@ -71,7 +71,12 @@ impl<'b> Val<'b> {
         }
         let data = data.merge(1..data.rank().max(1)).unsqueeze(0);
         let updates = updates.reshape(&[Dim::ONE, index.len(), data.dim(2)]);
-        data.scatter_rows(index.flatten().unsqueeze(0), updates, combine).reshape(&self.shape())
+        let rows = index.flatten().unsqueeze(0);
+        match indices.has_distinct_rows() {
+            true => data.scatter_combining(rows, updates, combine),
+            false => data.scatter_rows(rows, updates, combine),
+        }
+        .reshape(&self.shape())
     }
 
     /// On `[N,K,C]`, with i32 indices `[N,W]` and updates `[N,W,C]`.
@@ -81,11 +86,7 @@ impl<'b> Val<'b> {
         updates: Val<'b>,
         combine: Option<Reduction>,
     ) -> Val<'b> {
-        let combine = combine.map(|kind| match (kind, self.dtype()) {
-            (Reduction::Sum, DType::Bool) => Reduction::Max,
-            (Reduction::Product, DType::Bool) => Reduction::Min,
-            _ => kind,
-        });
+        let combine = combine.map(|kind| on_bools_too(kind, self.dtype()));
         let width = indices.dim(1);
         if width.at_most(1) || has_repeats(indices) == Some(false) {
             return self.scatter_combining(indices, updates, combine);
@@ -113,6 +114,15 @@ impl<'b> Val<'b> {
         self.builder.apply(Nn::Scatter, &[self, indices, updates])
     }
 
+    /// With `new` in place of the entries of `axis` from `first` on, which is i32 and broadcasts to
+    /// the axes before that one. An entry past the end stops a run.
+    pub fn overwritten(self, axis: usize, first: Val<'b>, new: Val<'b>) -> Val<'b> {
+        let rows = |x: Val<'b>| x.merge(axis + 1..x.rank()).merge(0..axis);
+        let first = first.broadcast_to(&self.shape()[..axis.min(self.rank())]).flatten();
+        let indices = first.unsqueeze(1) + self.builder.iota(new.dim(axis));
+        rows(self).scatter_distinct(indices, rows(new)).reshape(&self.shape())
+    }
+
     fn scatter_combining(
         self,
         distinct_indices: Val<'b>,
@@ -120,8 +130,17 @@ impl<'b> Val<'b> {
         combine: Option<Reduction>,
     ) -> Val<'b> {
         let old = || self.take_batched(1, 1, distinct_indices);
-        let rows = combine.map_or(updates, |kind| old().zip(kind.func(), updates));
+        let rows = combine
+            .map_or(updates, |kind| old().zip(on_bools_too(kind, self.dtype()).func(), updates));
         self.scatter_distinct(distinct_indices, rows)
+    }
+}
+
+fn on_bools_too(kind: Reduction, dtype: DType) -> Reduction {
+    match (kind, dtype) {
+        (Reduction::Sum, DType::Bool) => Reduction::Max,
+        (Reduction::Product, DType::Bool) => Reduction::Min,
+        _ => kind,
     }
 }
 

@@ -1,6 +1,6 @@
 //! A subscript as NumPy and TensorFlow write it, as in `x[1, ..., None, ::-1]`.
 
-use tosalize_dialects::Dim;
+use tosalize_dialects::{DType, Dim};
 
 use crate::Val;
 
@@ -12,8 +12,8 @@ pub enum SliceEntry<'b> {
     Index(Val<'b>),
     /// A bound that is absent lies at the end of the axis.
     Range {
-        start: Option<Dim>,
-        end: Option<Dim>,
+        start: Option<Val<'b>>,
+        end: Option<Val<'b>>,
         step: i64,
     },
 }
@@ -31,12 +31,22 @@ pub fn strided_slice<'b>(mut x: Val<'b>, entries: &[SliceEntry<'b>]) -> Val<'b> 
             SliceEntry::NewAxis => (x, axis) = (x.unsqueeze(axis), axis + 1),
             SliceEntry::Index(position) => x = x.gather(axis, position),
             SliceEntry::Range { start, end, step } => {
-                let [first, last] =
-                    if step > 0 { [0, i64::MAX] } else { [i64::MAX, i64::MIN] }.map(Dim::from);
-                let (start, end) = (start.unwrap_or(first), end.unwrap_or(last));
+                let [first, last] = if step > 0 { [0, i64::MAX] } else { [i64::MAX, i64::MIN] };
+                let [start, mut end] = [(start, first), (end, last)].map(|(given, default)| {
+                    given.map_or_else(
+                        || x.builder.scalar(DType::I64, default),
+                        |x| x.cast(DType::I64),
+                    )
+                });
                 // Backwards from before the first element there is nothing.
-                let end = if step < 0 && (start + x.dim(axis)).below(0) { Dim::ZERO } else { end };
-                (x, axis) = (x.slice(axis, start, end, step), axis + 1);
+                let is_inside = |known: Vec<Dim>| {
+                    let from_start = known[0].min(0) + x.dim(axis);
+                    !from_start.is_bounded() && !from_start.below(0)
+                };
+                if step < 0 && !start.known_dims().is_some_and(is_inside) {
+                    end = end.except(start.less(-start.like_dim(x.dim(axis))), 0);
+                }
+                (x, axis) = (x.slice_at(axis, start, end, step), axis + 1);
             }
         }
     }

@@ -1,43 +1,146 @@
 //! Non-maximum suppression, with a fixed number of places for the boxes that it picks.
 
-use tosalize_dialects::DType;
+use tosalize_dialects::nn::Reduction;
+use tosalize_dialects::{DType, Dim};
 
 use super::Turn;
 use crate::Val;
 
+/// The score of a box that is ruled out, and of a place that no box takes.
+pub const NO_BOX: f64 = f64::NEG_INFINITY;
+
+/// How each box lies to the one that was just picked.
+#[derive(Clone, Copy)]
+pub struct Overlap<'b> {
+    /// The area of their intersection, or at most 0 if they have none.
+    shared: Val<'b>,
+    union: Val<'b>,
+}
+
+impl<'b> Overlap<'b> {
+    /// The intersection over the union.
+    pub fn ratio(self) -> Val<'b> {
+        self.shared.greater(0.0).select(self.shared / self.union, 0.0)
+    }
+
+    /// Whether that ratio, correctly rounded, is above a limit that is not negative. TOSA has no
+    /// division, and a reciprocal would break the ties that boxes on a grid have.
+    pub fn exceeds(self, limit: Val<'b>) -> Val<'b> {
+        let limit = limit.reshape(&[]);
+        let half_step = ((limit + limit * (f64::from(f32::EPSILON) * 0.500_001)) - limit) * 0.5;
+        // Eight bits of the limit, so that its product with a union of sixteen is exact.
+        let spread = limit * 65537.0;
+        let leading = spread - (spread - limit);
+        (self.shared - self.union * leading).greater(self.union * (limit - leading + half_step))
+    }
+}
+
+/// Makes new scores of the old ones.
+pub type Lowering<'l, 'b> = &'l dyn Fn(Val<'b>, Overlap<'b>) -> Val<'b>;
+
 /// Each turn picks the best box that is left, the first of equals, and lowers the others' scores.
 ///
-/// `boxes` is `[N, 4]`, with two opposite corners in a row. `scores` is `[C, N]`, and each row is
-/// on its own. A score of −∞ rules a box out. `lowered` makes new scores of the old ones and of each
-/// box's intersection over union with the one that was picked.
-///
-/// The results are `[C, count]`: the boxes' positions in i32, and their scores when they were picked.
+/// `boxes` is `[B, N, 4]`, with two opposite corners in a row. `scores` is `[B, C, N]`, and each row
+/// is on its own. The results are `[B, C, count]`: the boxes' positions in i32, and their scores
+/// when they were picked.
 pub fn suppress_non_maxima<'b>(
     boxes: Val<'b>,
     scores: Val<'b>,
     count: usize,
-    lowered: impl Fn(Val<'b>, Val<'b>) -> Val<'b>,
+    lowered: Lowering<'_, 'b>,
 ) -> [Val<'b>; 2] {
-    let b = boxes.builder;
-    if count == 0 || boxes.is_empty() {
-        let shape = [scores.dim(0), count.into()];
-        return [b.full(DType::I32, &shape, 0), b.full(scores.dtype(), &shape, f64::NEG_INFINITY)];
+    let (b, shape) = (boxes.builder, [scores.dim(0), scores.dim(1), count.into()]);
+    if count == 0 || scores.is_empty() {
+        return [b.full(DType::I32, &shape, 0), b.full(scores.dtype(), &shape, NO_BOX)];
     }
-    let [first, second] = boxes.transposed().chunks(0).map(|corner| corner.unsqueeze(1));
+    let (boxes, scores) = (boxes.padded_to_bound(1, 0), scores.padded_to_bound(2, NO_BOX));
+    let [first, second] = boxes.transposed().chunks(1);
     let (low, high) = (first.min(second), first.max(second));
-    let area = |low: Val<'b>, high: Val<'b>| {
-        let sides = (high - low).max(0.0);
-        sides.pick(0, 0) * sides.pick(0, 1)
-    };
+    let [width, height] = (high - low).chunks(1);
+    let table = b.concat(&[low, high, width * height], 1);
+    if count > b.turns_to_unroll() && b.can_loop() {
+        return row_by_row(table, scores, count, lowered).map(|rows| rows.reshape(&shape));
+    }
     let Turn { outputs, .. } = b.scan(count.into(), &[scores], |_, state| {
-        let (scores, best) = (state[0], state[0].arg_max(1));
-        let [best_low, best_high] = [low, high].map(|corner| corner.pick(1, 0).take(1, best));
-        let shared = area(low.max(best_low), high.min(best_high));
-        let union = area(low, high) + area(best_low, best_high) - shared;
-        let overlaps = shared.greater(0.0).select(shared / union, 0.0);
-        let is_out = scores.positions(1).equal(best) | scores.equal(f64::NEG_INFINITY);
-        let state = vec![lowered(scores, overlaps).except(is_out, f64::NEG_INFINITY)];
-        Turn { state, outputs: vec![best.flatten(), scores.take_along(1, best).flatten()] }
+        let (scores, best) = (state[0], state[0].arg_max(2));
+        let picked = table.transposed().take_batched(1, 1, best.squeeze(&[2]));
+        let columns = std::array::from_fn(|column| table.section(1, column, 1));
+        let state = vec![after_picking(scores, best, columns, picked.chunks(2), lowered)];
+        Turn { state, outputs: vec![best, scores.take_along(2, best)] }
     });
-    [0, 1].map(|index| outputs.get(index).map_or(b.poison(), |output| output.transposed()))
+    let listed = |output: &Val<'b>| output.move_axis(0, 3).reshape(&shape);
+    [0, 1].map(|index| outputs.get(index).map_or(b.poison(), listed))
+}
+
+/// Boxes as their two least coordinates, their two greatest, and their area.
+type Columns<'b> = [Val<'b>; 5];
+
+fn after_picking<'b>(
+    scores: Val<'b>,
+    best: Val<'b>,
+    all: Columns<'b>,
+    picked: Columns<'b>,
+    lowered: Lowering<'_, 'b>,
+) -> Val<'b> {
+    let side = |axis: usize| all[axis + 2].min(picked[axis + 2]) - all[axis].max(picked[axis]);
+    let shared = side(0).max(0.0) * side(1).max(0.0);
+    let overlap = Overlap { shared, union: all[4] + picked[4] - shared };
+    lowered(scores, overlap).except(scores.positions(scores.rank() - 1).equal(best), NO_BOX)
+}
+
+/// Takes a turn for each box that is picked, and none for a row that has no box. Most classes of
+/// a detector have none, and few reach the count.
+fn row_by_row<'b>(
+    table: Val<'b>,
+    scores: Val<'b>,
+    count: usize,
+    lowered: Lowering<'_, 'b>,
+) -> [Val<'b>; 2] {
+    let (b, classes, rows) = (table.builder, scores.dim(1), scores.merge(0..2));
+    let occupied = rows.reduce(Reduction::Max, [1]).greater(NO_BOX).true_positions();
+    let empty =
+        |shape: &[Dim]| [b.full(DType::I32, shape, 0), b.full(scores.dtype(), shape, NO_BOX)];
+    let turns = b.dims(DType::I32, &[], &[occupied.len()]);
+    let occupied = occupied.padded_to_bound(0, 0);
+    let results = b.repeat(turns, &empty(&[Dim::ONE, rows.dim(0), count.into()]), |turn, all| {
+        let row = occupied.take(0, turn);
+        let table = if table.dim(0) == 1 {
+            table.pick(0, 0)
+        } else {
+            table.take(0, row / row.like_dim(classes))
+        };
+        let found =
+            one_row(table, rows.take(0, row), empty(&[Dim::ONE, count.into(), Dim::ONE]), lowered);
+        let store = |(all, found): (&Val<'b>, Val<'b>)| {
+            all.scatter_distinct(row.with_rank(2), found.flatten().with_rank(3))
+        };
+        all.iter().zip(found).map(store).collect()
+    });
+    [0, 1].map(|index| results.get(index).copied().unwrap_or(b.poison()))
+}
+
+/// Fills the front of `places`, which are `[1, count, 1]`.
+fn one_row<'b>(
+    table: Val<'b>,
+    scores: Val<'b>,
+    places: [Val<'b>; 2],
+    lowered: Lowering<'_, 'b>,
+) -> [Val<'b>; 2] {
+    let (b, count) = (table.builder, places[0].dim(1));
+    let (columns, boxes) =
+        (std::array::from_fn(|column| table.pick(0, column)), table.transposed());
+    let with_best =
+        |scores: Val<'b>| [scores, scores.arg_max(0), scores.take(0, scores.arg_max(0))];
+    let start = [&[b.scalar(DType::I32, 0)], &places[..], &with_best(scores)].concat();
+    let more = |all: &[Val<'b>]| all[0].less(all[0].like_dim(count)) & all[5].greater(NO_BOX);
+    let results = b.while_loop(&start, more, |all| {
+        let &[turn, positions, values, scores, best, value] = all else { return vec![] };
+        let store = |places: Val<'b>, x: Val<'b>| {
+            places.scatter_distinct(turn.with_rank(2), x.with_rank(3))
+        };
+        let picked = boxes.take(0, best).flatten().chunks(0);
+        let scores = after_picking(scores, best, columns, picked, lowered);
+        [[turn + 1, store(positions, best), store(values, value)], with_best(scores)].concat()
+    });
+    [results[1], results[2]]
 }

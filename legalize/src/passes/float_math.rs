@@ -35,7 +35,7 @@ fn expand(graph: &Graph, settings: &Settings, at_outputs: u8) -> Outcome<Graph> 
     let reach = reach_of_roundings(graph, at_outputs);
     let rule: Rewrite = &|site| function(site, reach[site.id.index()] > 0);
     let region = |region: &Graph| expand(region, settings, REACH_OF_REGIONS);
-    rebuild_with(graph, settings, |dtype| dtype, rule, &region)
+    rebuild_with(graph, settings, &|dtype| dtype, rule, &region)
 }
 
 /// For each node, a number that is positive if a rounding, a comparison or a ranking is within reach

@@ -37,7 +37,7 @@ pub fn lower(graph: Graph, settings: &Settings) -> Outcome<Graph> {
 fn lower_region(graph: &Graph, settings: &Settings) -> Outcome<Graph> {
     let copies = copies_of_tables(graph, settings.target);
     let mut lowered =
-        rebuild_with(graph, settings, |dtype| dtype, &|site| node(site, &copies), &|region| {
+        rebuild_with(graph, settings, &|dtype| dtype, &|site| node(site, &copies), &|region| {
             lower_region(region, settings)
         })?;
     lowered.replace_ops(|op| match op {
@@ -184,6 +184,15 @@ fn node<'b>(site: &Site<'_, 'b>, copies: &FxHashMap<NodeId, TableCopy>) -> Optio
         {
             let operands = [site.operands[0].computed_again(), site.operands[1], site.operands[2]];
             Some(emitter.operator(op, Opcode::Rescale, &operands))
+        }
+        // TOSA indexes i64 only by i64.
+        Op::Nn(op @ (Nn::Gather { .. } | Nn::Scatter)) if emitter.result.dtype == DType::I64 => {
+            let mut operands = site.operands.to_vec();
+            let wide = &operands[1].ty().with_dtype(DType::I64);
+            let cast = Nn::Map(Func::Cast { to: DType::I64 });
+            operands[1] =
+                Emitter { result: wide, ..emitter }.operator(&cast, Opcode::Cast, &operands[1..2]);
+            Some(emitter.operator(op, opcode(op, DType::I64)?, &operands))
         }
         Op::Nn(op) => {
             Some(emitter.operator(op, opcode(op, site.operands.last()?.dtype())?, site.operands))

@@ -10,6 +10,7 @@ mod fit_regions;
 mod fit_shapes;
 mod float_math;
 mod fold_into_convolutions;
+mod int64;
 mod layout;
 mod lower;
 mod narrow;
@@ -23,7 +24,7 @@ mod wide_integers;
 mod widen;
 
 pub use batch_norm::decompose_batch_norm;
-pub use bounded::{BoundedSize, pad_to_bound};
+pub use bounded::{PastLength, pad_to_bound};
 pub use decompose::decompose;
 pub use fit_device::fit_device;
 pub use fit_integers::fit_integers;

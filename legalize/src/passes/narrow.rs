@@ -1,5 +1,5 @@
-//! Replaces the types that TOSA 1.0 cannot compute in: 64-bit ones by 32-bit ones, and 4-bit
-//! integers by 8-bit ones.
+//! Replaces the types that the target cannot compute in: 64-bit ones by 32-bit ones, and 4-bit
+//! integers by 8-bit ones. With the extension int64, 64-bit integers stay.
 //!
 //! It needs the integers that may not fit to have been split. Index arithmetic, which is only
 //! assumed to fit, gets a check that stops a run in our interpreter. f64 is rounded to f32, and a
@@ -10,15 +10,16 @@ use tosalize_dialects::{
     DType, Diagnostic, Graph, Node, Op, Remedy, Scalar, Type, problem, remedy,
 };
 
-use super::rebuild::{Site, has_dtype, rebuild_retyped};
+use super::rebuild::{Retype, Site, has_dtype, rebuild_retyped};
 use crate::{Outcome, Settings, Val};
 
 pub fn narrow_64_bit_types(graph: Graph, settings: &Settings) -> Outcome<Graph> {
     if !has_dtype(&graph, |dtype| settings.target.held_in(dtype) != dtype) {
         return Ok(graph);
     }
-    let graph = rebuild_retyped(&graph, settings, DType::held_in, &in_held_types)?;
-    let problems = too_wide_outputs(&graph);
+    let held = |dtype| settings.target.held_in(dtype);
+    let graph = rebuild_retyped(&graph, settings, &held, &in_held_types)?;
+    let problems = too_wide_outputs(&graph, &held);
     if problems.is_empty() { Ok(graph) } else { Err(problems) }
 }
 
@@ -41,7 +42,11 @@ pub(super) fn too_wide(value: Option<Scalar>, dtype: DType) -> Diagnostic {
         "the {dtype} constant{value} does not fit {}, and TOSA 1.0 has no 64-bit types",
         dtype.held_in()
     )
-    .remedy(remedy!["export the model with values that fit 32 bits, or ", Remedy::cut_graph()])
+    .remedy(remedy![
+        if dtype.is_integer() { "allow the extension int64, " } else { "" },
+        "export the model with values that fit 32 bits, or ",
+        Remedy::cut_graph()
+    ])
 }
 
 fn first_misfit(constant: &tosalize_dialects::Constant) -> Option<Scalar> {
@@ -52,26 +57,32 @@ fn first_misfit(constant: &tosalize_dialects::Constant) -> Option<Scalar> {
         .or_else(|| constant.uniform())
 }
 
-fn too_wide_outputs(graph: &Graph) -> Vec<Diagnostic> {
+fn too_wide_outputs(graph: &Graph, held: Retype) -> Vec<Diagnostic> {
     let outermost = graph.outputs.iter().filter_map(|port| {
         let constant = graph
             .constant(port.value)
-            .filter(|constant| constant.dtype().held_in() != constant.dtype())?;
+            .filter(|constant| held(constant.dtype()) != constant.dtype())?;
         let problem = too_wide(first_misfit(constant), constant.dtype())
             .at(&graph.producer(port.value).origin);
         Some(problem.about(format_args!("output {:?}", port.name)))
     });
     outermost
-        .chain(graph.nodes().flat_map(|(_, node)| &node.regions).flat_map(too_wide_outputs))
+        .chain(
+            graph
+                .nodes()
+                .flat_map(|(_, node)| &node.regions)
+                .flat_map(|region| too_wide_outputs(region, held)),
+        )
         .collect()
 }
 
 fn in_held_types<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
     let b = site.builder;
+    let held = |dtype| b.target().held_in(dtype);
     let op = match &site.node.op {
         // One that does not fit stays wide, for its readers to deal with.
         Op::Const(constant) => {
-            let to = constant.dtype().held_in();
+            let to = held(constant.dtype());
             let changes = to != constant.dtype()
                 && constant.all(|value| fits(value, to))
                 && !constant.uniform().is_some_and(vanishes);
@@ -79,7 +90,7 @@ fn in_held_types<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
         }
         Op::Dims(dims) => {
             return Some(b.dims(
-                site.node.results[0].dtype.held_in(),
+                held(site.node.results[0].dtype),
                 &site.node.results[0].sizes()?,
                 dims,
             ));
@@ -88,7 +99,7 @@ fn in_held_types<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
         _ => return None,
     };
     if let Some(side) =
-        site.operands.iter().position(|operand| operand.dtype().held_in() != operand.dtype())
+        site.operands.iter().position(|operand| held(operand.dtype()) != operand.dtype())
     {
         let wide = site.operands[side];
         let refuse =
@@ -96,8 +107,8 @@ fn in_held_types<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
         return Some(against_wide_constant(op, site.operands, side).unwrap_or_else(refuse));
     }
     let old = site.node.results.first()?.dtype;
-    let new = old.held_in();
-    if old.is_integer() && old.bits() == 64 && may_overflow(op, site) {
+    let new = held(old);
+    if old.is_integer() && old.bits() > new.bits() && may_overflow(op, site) {
         let wide = (0..site.operands.len()).map(|operand| site.old_dtype(operand)).collect();
         b.push(
             Node::new(Op::OverflowCheck { op: Box::new(op.clone()), wide }, &[], None::<Type>),

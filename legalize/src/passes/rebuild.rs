@@ -35,6 +35,8 @@ impl<'s, 'b> Site<'s, 'b> {
 /// Gives the new value of a node that has one result, or `None` to keep the node.
 pub type Rewrite<'r> = &'r dyn for<'s, 'b> Fn(&Site<'s, 'b>) -> Option<Val<'b>>;
 
+pub type Retype<'r> = &'r dyn Fn(DType) -> DType;
+
 pub fn builder_for(graph: &Graph, settings: &Settings) -> Builder {
     let mode = if settings.optimize { Building::Optimizing } else { Building::Literal };
     let builder = Builder::new(mode, settings.target);
@@ -68,14 +70,14 @@ pub fn normalize(graph: &Graph, settings: &Settings) -> Outcome<Graph> {
 
 /// Applies `rewrite` to each node that the outputs need, in regions too.
 pub fn rebuild(graph: &Graph, settings: &Settings, rewrite: Rewrite) -> Outcome<Graph> {
-    rebuild_retyped(graph, settings, |dtype| dtype, rewrite)
+    rebuild_retyped(graph, settings, &|dtype| dtype, rewrite)
 }
 
 /// As [`rebuild`], with the element type of each input changed by `retype`.
 pub fn rebuild_retyped(
     graph: &Graph,
     settings: &Settings,
-    retype: fn(DType) -> DType,
+    retype: Retype,
     rewrite: Rewrite,
 ) -> Outcome<Graph> {
     rebuild_with(graph, settings, retype, rewrite, &|region| {
@@ -87,7 +89,7 @@ pub fn rebuild_retyped(
 pub fn rebuild_with(
     graph: &Graph,
     settings: &Settings,
-    retype: fn(DType) -> DType,
+    retype: Retype,
     rewrite: Rewrite,
     region: &dyn Fn(&Graph) -> Outcome<Graph>,
 ) -> Outcome<Graph> {

@@ -1,7 +1,7 @@
 //! Signedness normalization: each unsigned tensor becomes the signed one with the same bits, and
 //! each operator on it becomes signed operators that give the unsigned result.
 //!
-//! It needs types of 8, 16 or 32 bits, and leaves no unsigned one. Results do not change.
+//! It needs types that the target can compute in, and leaves no unsigned one. Results do not change.
 
 use tosalize_dialects::nn::{Func, Nn, Reduction};
 use tosalize_dialects::{DType, Graph, Op, Scalar};
@@ -11,7 +11,7 @@ use crate::{Outcome, Settings, Val};
 
 pub fn normalize_signedness(graph: Graph, settings: &Settings) -> Outcome<Graph> {
     match has_dtype(&graph, DType::is_unsigned) {
-        true => rebuild_retyped(&graph, settings, DType::signed, &normalize),
+        true => rebuild_retyped(&graph, settings, &DType::signed, &normalize),
         false => Ok(graph),
     }
 }
@@ -36,8 +36,8 @@ fn normalize<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
         Nn::Map(Func::Neg) => x * -1,
         Nn::Map(Func::Add) if from == DType::U32 => wrapping(x, Func::Add, y),
         Nn::Map(Func::Sub) if from == DType::U32 => wrapping(x, Func::Sub, y),
-        Nn::Map(Func::Div) if from == DType::U32 => quotient(x, y),
-        Nn::Map(Func::Rem) if from == DType::U32 => wrapping(x, Func::Sub, quotient(x, y) * y),
+        Nn::Map(Func::Div) if from.bits() >= 32 => quotient(x, y),
+        Nn::Map(Func::Rem) if from.bits() >= 32 => wrapping(x, Func::Sub, quotient(x, y) * y),
         Nn::Map(func @ (Func::Div | Func::Rem)) => {
             zero_extend(x, DType::I32).zip(func, zero_extend(y, DType::I32)).cast(signed)
         }
@@ -68,9 +68,9 @@ fn zero_extend(x: Val, to: DType) -> Val {
 
 /// TOSA's ADD and SUB may not overflow. They cannot on operands of the right signs, and flipping
 /// the top bit of an operand only flips that of the result.
-fn wrapping<'b>(a: Val<'b>, func: Func, b: Val<'b>) -> Val<'b> {
+pub(super) fn wrapping<'b>(a: Val<'b>, func: Func, b: Val<'b>) -> Val<'b> {
     let risky = if func == Func::Add { !(a ^ b) } else { a ^ b };
-    let top = risky & i32::MIN;
+    let top = risky & Scalar::lowest(a.dtype());
     (a ^ top).zip(func, b) ^ top
 }
 
@@ -78,7 +78,7 @@ fn wrapping<'b>(a: Val<'b>, func: Func, b: Val<'b>) -> Val<'b> {
 fn quotient<'b>(a: Val<'b>, b: Val<'b>) -> Val<'b> {
     let estimate = b.at_least(0).select((a.zip(Func::ShiftRightLogical, 1) / b) << 1, 0);
     let rest = wrapping(a, Func::Sub, estimate * b);
-    estimate | flip(rest).at_least(flip(b)).cast(DType::I32)
+    estimate | flip(rest).at_least(flip(b)).cast(a.dtype())
 }
 
 fn from_unsigned(x: Val, to: DType) -> Val {
@@ -88,6 +88,11 @@ fn from_unsigned(x: Val, to: DType) -> Val {
             let high = x.zip(Func::ShiftRightLogical, 16).cast(DType::F32);
             (high * 65536.0 + (x & 0xffff).cast(DType::F32)).cast(to)
         }
+        // Half of it is a valid signed number, which keeps the lowest bit for the rounding.
+        DType::I64 if to.is_float() => {
+            let half = (x.zip(Func::ShiftRightLogical, 1) | (x & 1)).cast(DType::F32);
+            x.less(0).select(half * 2.0, x.cast(DType::F32)).cast(to)
+        }
         _ if to.is_float() => zero_extend(x, DType::I32).cast(to),
         from if to.bits() > from.bits() => zero_extend(x, to),
         _ => x.cast(to),
@@ -95,11 +100,12 @@ fn from_unsigned(x: Val, to: DType) -> Val {
 }
 
 fn to_unsigned(x: Val, to: DType) -> Val {
-    if to != DType::U32 || !x.dtype().is_float() {
+    if to.bits() < 32 || !x.dtype().is_float() {
         return x.cast(to.signed());
     }
     let x = x.widened();
-    let is_high = x.at_least(2f64.powi(31));
-    let low = x.except(is_high, x - 2f64.powi(31)).cast(DType::I32);
+    let top = 2f64.powi(to.bits() as i32 - 1);
+    let is_high = x.at_least(top);
+    let low = x.except(is_high, x - top).cast(to.signed());
     low.except(is_high, flip(low))
 }

@@ -75,7 +75,7 @@ fn parts<'b>(value: Val<'b>, state: &State) -> Vec<Val<'b>> {
         dtype if dtype.is_float() => vec![value.cast(DType::F32)],
         DType::Bool => vec![value.cast(DType::I8)],
         dtype => {
-            let narrowed = value.cast(dtype.narrowed());
+            let narrowed = value.cast(value.builder.target().held_in(dtype));
             moved(narrowed, state, |x, initial| x - initial).words(DType::I8)
         }
     }
@@ -124,7 +124,7 @@ fn read<'b>(b: &'b Builder, state: &State) -> Val<'b> {
     let parts: Vec<_> = initial.iter().enumerate().map(read_part).collect();
     match state.initial.dtype() {
         dtype if dtype.is_integer() => {
-            let stored = Val::from_words(&parts, dtype.narrowed());
+            let stored = Val::from_words(&parts, b.target().held_in(dtype));
             moved(stored, state, |x, initial| x + initial).cast(dtype)
         }
         dtype => parts[0].cast(dtype),

@@ -43,22 +43,34 @@ pub fn copies_of_tables(graph: &Graph, target: Target) -> FxHashMap<NodeId, Tabl
         if tables.insert(node.operands[0].node) {
             let transposed = table.viewed(&|view| view.transposed(&[0, 2, 1]));
             for (form, is_transposed) in [(table.clone(), false), (transposed, true)] {
-                forms.entry(key(&form)).or_insert((form, table, is_transposed));
+                forms.entry(key(&form)).or_insert((
+                    form,
+                    node.operands[0].node,
+                    table,
+                    is_transposed,
+                ));
             }
         }
     }
     let sizes: FxHashSet<_> = forms.keys().map(|&(dtype, length, _)| (dtype, length)).collect();
     let uses = graph.uses();
-    for (id, node) in graph.nodes().filter(|(id, _)| uses.is_live(*id) && !tables.contains(id)) {
+    for (id, node) in graph.nodes().filter(|(id, _)| uses.is_live(*id)) {
         if let Some(constant) = node.constant()
             && sizes.contains(&(constant.dtype(), constant.len()))
-            && let Some(&(ref form, table, is_transposed)) = forms.get(&key(constant))
+            && let Some(&(ref form, first, table, is_transposed)) = forms.get(&key(constant))
+            && first != id
+            && !graph.consumers(id).any(|reader| needs_constants(&graph.node(reader).op))
             && has_same_elements(constant, form)
         {
             copies.insert(id, TableCopy { table: table.clone(), is_transposed });
         }
     }
     copies
+}
+
+/// TOSA takes some operands only straight from a CONST.
+fn needs_constants(op: &Op) -> bool {
+    matches!(op, Op::Tosa(_) | Op::Nn(Nn::Table | Nn::Rescale { .. }))
 }
 
 fn has_same_elements(first: &Constant, second: &Constant) -> bool {

@@ -19,7 +19,7 @@ use super::model::{Attribute, Body, DeclaredSize, Function, Input, Record, Sourc
 use crate::io::downloads;
 
 /// The newest version of the default domain whose changes the rules know.
-const NEWEST_OPSET: i64 = 26;
+const NEWEST_OPSET: i64 = 29;
 
 pub const FRONT_END: FrontEnd = FrontEnd {
     name: "ONNX",
@@ -48,15 +48,18 @@ fn read(&ModelFile { ref bytes, path, .. }: &ModelFile) -> Result<SourceModel> {
         let problem = problem!(Invalid, "the model names no opset: it is incomplete or truncated");
         return Err(problem.remedy(downloads::AGAIN));
     }
-    let mut translator =
-        Translator { tensors: TensorReader::beside(path), versions: HashMap::new() };
-    translator.use_opsets(&model.opsets)?;
+    let mut translator = Translator {
+        tensors: TensorReader::beside(path),
+        versions: HashMap::new(),
+        newest_opset: 0,
+    };
+    translator.use_opsets(&model.opsets);
     let inputs = graph.inputs.iter().map(input).collect();
     let main = translator.graph(graph);
     let mut functions = HashMap::new();
     for function in model.functions {
-        translator.use_opsets(&model.opsets)?;
-        translator.use_opsets(&function.opsets)?;
+        translator.use_opsets(&model.opsets);
+        translator.use_opsets(&function.opsets);
         let nodes = function.nodes.into_iter().map(|node| translator.record(node)).collect();
         let body =
             Body { inputs: function.inputs, outputs: function.outputs, nodes, ..Body::default() };
@@ -67,7 +70,11 @@ fn read(&ModelFile { ref bytes, path, .. }: &ModelFile) -> Result<SourceModel> {
             Function { body, defaults },
         );
     }
-    Ok(SourceModel { functions, ..SourceModel::plain(main, inputs, Layout::Nchw) })
+    Ok(SourceModel {
+        functions,
+        notes: translator.notes(),
+        ..SourceModel::plain(main, inputs, Layout::Nchw)
+    })
 }
 
 /// A file that holds one TensorProto.
@@ -126,20 +133,26 @@ fn input(info: &proto::ValueInfo) -> Input {
 struct Translator<'p> {
     tensors: TensorReader<'p>,
     versions: HashMap<String, i64>,
+    /// Of the default domain, in the model and its functions.
+    newest_opset: i64,
 }
 
 impl Translator<'_> {
-    fn use_opsets(&mut self, opsets: &[proto::Opset]) -> Result<()> {
+    fn use_opsets(&mut self, opsets: &[proto::Opset]) {
         self.versions
             .extend(opsets.iter().map(|opset| (own_domain(&opset.domain).into(), opset.version)));
-        match self.versions.get("") {
-            Some(&version) if version > NEWEST_OPSET => Err(problem!(
-                Unsupported,
-                "opset {version} is newer than {NEWEST_OPSET}, the newest that is known"
-            )
-            .remedy(format!("export the model with opset {NEWEST_OPSET} or lower"))),
-            _ => Ok(()),
-        }
+        self.newest_opset = self
+            .versions
+            .get("")
+            .map_or(self.newest_opset, |&version| version.max(self.newest_opset));
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let note = format!(
+            "opset {} is newer than {NEWEST_OPSET}, the newest that is known, so each operator is taken to mean what it does there; check the result against the framework's",
+            self.newest_opset
+        );
+        (self.newest_opset > NEWEST_OPSET).then_some(note).into_iter().collect()
     }
 
     fn graph(&mut self, graph: proto::Graph) -> Body {

@@ -38,6 +38,7 @@ pub fn dtype(code: i64) -> Result<DType> {
         18 | 20 | 24 => "FNUZ or E8M0 float",
         23 => "4-bit float",
         25 | 26 => "2-bit integer",
+        27 | 28 => "6-bit float",
         _ => bail!(Invalid, "{code} is not the number of an element type"),
     };
     Err(problem!(Unsupported, "TOSA has no {name} type")

@@ -103,8 +103,11 @@ impl Case {
     fn legalized(&self, rules: Tables, npu: Option<Npu>) -> Result<Graph, Error> {
         let (model, folder) = (Model::from_bytes(self.model.clone()), tempfile::tempdir().unwrap());
         let refused = self.refusal.iter().map(|refusal| &refusal.output);
-        let outputs = self.outputs.keys().chain(refused).cloned().collect();
-        let mut options = Options { outputs, ..Options::default() };
+        let (counts, own): (Vec<_>, Vec<_>) =
+            self.outputs.keys().partition(|name| name.ends_with("_count"));
+        let outputs = own.into_iter().chain(refused).cloned().collect();
+        let mut options =
+            Options { outputs, pad_outputs: !counts.is_empty(), ..Options::default() };
         options.target.npu = npu;
         if !self.variables.is_empty() {
             save_npz(options.weights.insert(folder.path().join("variables.npz")), &self.variables)?;

@@ -304,6 +304,9 @@ fn result_count(node: &proto::Node, arities: &HashMap<String, usize>) -> usize {
     let count = match node.op.as_str() {
         "Assert" | "NoOp" | "PrintV2" => Some(0),
         "BroadcastGradientArgs" | "Merge" | "Switch" | "TopKV2" => Some(2),
+        "NonMaxSuppressionV4" => Some(2),
+        "NonMaxSuppressionV5" => Some(3),
+        "CombinedNonMaxSuppression" => Some(4),
         "FusedBatchNorm" | "FusedBatchNormV2" => Some(5),
         "FusedBatchNormV3" => Some(6),
         "IdentityN" | "ShapeN" | "StatelessWhile" | "While" => {

@@ -85,6 +85,7 @@ def multi_head() -> Iterator[Case]:
     yield attention(query, key, value, None, ints(2, 3, 3, low=0, high=1), mask_filter_value=-2.0)
     yield attention(query, key, value, unidirectional=1, results=3)
     yield attention(small(2, 1, 4), key, value, unidirectional=1)
+    yield attention(small(2, 2, 4), small(2, 4, 4), small(2, 4, 4), unidirectional=1)
     with_scores: dict[str, Any] = {"results": 4, "by": with_float_outputs}
     past, mask = [small(2, 2, 2, 2), small(2, 2, 2, 2)], i32([[1] * 5, [0, 1, 1, 1, 1]])
     yield attention(query, key, value, small(12), mask, small(1, 2, 3, 5), *past, **with_scores)

@@ -81,6 +81,9 @@ def float_products() -> Iterator[Case]:
         x = [floats(2, 3), floats(4, 3), floats(4)]
         yield fused("FusedGemm", *x, transB=1, alpha=0.5, beta=2.0, activation=name, **parameters)
 
+    selu = {"activation_alpha": 1.5, "activation_beta": 2.0, "activation_gamma": 3.0}
+    yield fused("FusedGemm", floats(2, 3), floats(3, 2), activation="Selu", **selu)
+
     yield fused("FusedMatMul", floats(2, 4, 3), floats(5, 4), transA=1, transB=1, alpha=0.25)
     yield fused("FusedMatMul", floats(3), floats(2, 4, 3), transA=1, transB=1)
     yield fused("FusedMatMul", floats(3, 2, 1, 4), floats(2, 1, 4, 5), transBatchA=1)
@@ -94,6 +97,7 @@ def integer_products() -> Iterator[Case]:
     yield fused("DynamicQuantizeMatMul", floats(2, 3, 5), weights(5, 4), *by_column, floats(4))
     yield fused("DynamicQuantizeMatMul", positive(3, 5), Const(unsigned(5, 4)), 0.02, u8(120))
     yield fused("DynamicQuantizeMatMul", floats(3, 5), weights(5, 4), 0.02)
+    yield fused("DynamicQuantizeMatMul", floats(2), weights(2, 1), 0.02)
     to_float, (scales, zeros) = "MatMulIntegerToFloat", by_column
     yield fused(to_float, unsigned(2, 3, 5), weights(5, 4), 0.03, scales, u8(131), zeros, floats(4))
     yield fused(to_float, weights(3, 5).values, weights(5, 4).values, 0.03, 0.02)
@@ -113,3 +117,7 @@ def integer_products() -> Iterator[Case]:
             direction=direction,
             hidden_size=2,
         )
+    padded = np.concatenate([floats(2, 1, 3), np.full((2, 1, 3), 1000, np.float32)])
+    scales_and_zeros = [Const(positive(1) / 100), i8([0])] * 2
+    given = [padded, weights(1, 3, 8), weights(1, 2, 8), None, i32([2]), None, None, None]
+    yield fused("DynamicQuantizeLSTM", *given, *scales_and_zeros, results=2, hidden_size=2)

@@ -79,10 +79,12 @@ def graph(
     return recorded(name, parsed, inputs, opset, by)
 
 
-def refused(operator: str, words: str, *operands: Operand, **attributes: Any) -> Case:
+def refused(
+    operator: str, words: str, *operands: Operand, opset: int = OPSET, **attributes: Any
+) -> Case:
     made, _ = graph_of_one(operator, operands, 1, attributes)
     refusal = {"output": made.output[0].name, "operator": operator, "words": words}
-    return Case(operator, model_of(made, OPSET).SerializeToString(), refusal=refusal)
+    return Case(operator, model_of(made, opset).SerializeToString(), refusal=refusal)
 
 
 def graph_of_one(

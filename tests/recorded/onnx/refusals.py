@@ -15,7 +15,7 @@ def cases() -> Iterator[Case]:
     for name in ["RandomNormal", "RandomUniform"]:
         yield refused(name, "is random", shape=[2])
     yield refused("ImageDecoder", "depends on the data", np.zeros(8, np.uint8))
-    yield refused("NonMaxSuppression", "depends on the data", floats(1, 2, 4), floats(1, 1, 2))
+    yield refused("NonMaxSuppression", "depends on the data", floats(1, 2, 4), floats(1, 1, 2), [2])
     yield refused("Unique", "depends on the data", floats(3))
     # A string as an input would be refused by itself.
     for name in ["RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"]:

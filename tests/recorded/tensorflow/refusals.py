@@ -22,7 +22,6 @@ def cases() -> Iterator[Case]:
     yield refused("RandomStandardNormal", RANDOM, [2], dtype=tf.float32)
     yield refused("RandomUniform", RANDOM, [2], dtype=tf.float32)
     yield refused("NonMaxSuppressionV3", SHAPE, floats(2, 4), floats(2), 1, 0.5, 0.0)
-    yield refused("NonMaxSuppressionV5", SHAPE, floats(2, 4), floats(2), 1, 0.5, 0.0, 0.0)
     yield refused("Unique", SHAPE, floats(3))
     variable = {"dtype": tf.float32, "shape": [2]}
     yield refused("VarHandleOp", VARIABLE, **variable)

@@ -61,7 +61,11 @@ impl TosaOp {
         let row = self.code.modes().find(|row| *row.types == *mode).ok_or_else(|| {
             problem!(Invalid, "TOSA 1.0 does not support it on the types {}", Listed(&mode))
         })?;
-        let (version, mut needs) = (row.since.max(spec.since), row.needs());
+        let (version, mut needs) = (row.version().max(spec.since), row.needs());
+        // A branch or a loop may only pass such a tensor on.
+        if operands.iter().any(|operand| operand.ty.dtype == DType::I64) {
+            needs = needs.with(Feature::Int64);
+        }
         let computed = |(row, operand): (&Argument, &Operand)| {
             row.constant && operand.constant.is_none() && operand.dims.is_none()
         };

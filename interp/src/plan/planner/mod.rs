@@ -105,6 +105,7 @@ impl<'g> Planner<'g> {
                 return self.call(id, StepKind::Loop, Callee::RescaleWide(node.results[0].dtype));
             }
             Op::Tosa(op) => match node.results.first() {
+                _ if operator::has_i64(self.graph, node) && node.regions.is_empty() => None,
                 Some(ty) if ty.dtype == DType::I48 => self.wide_product(node, op),
                 _ => None,
             }

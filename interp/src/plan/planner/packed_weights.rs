@@ -92,6 +92,8 @@ fn recognize(graph: &Graph, right: Value) -> Option<PackedWeights> {
     let is_by_column = view.shape[0] == 1
         && columns * depth == ty.count()
         && view.shape[1].at_most(depth)
+        // What a slice drops is multiplied by zero, so it must have no scale of its own.
+        && (depth - view.shape[1]).below(block)
         && view.collapsed() == expected.collapsed();
     let fills_lanes = depth % block == 0 && block * i64::from(bits) % 32 == 0;
     let suits_table = bits == 4 || !matches!(levels, Levels::Table(_));

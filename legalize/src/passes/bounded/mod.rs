@@ -1,18 +1,20 @@
-//! Makes a graph static whose open size has a bound, and a value that is known at run time.
+//! Makes a graph static whose open sizes each have a bound, and a value that is known at run time.
 //!
-//! Each axis that depends on the size is padded to the greatest length that it can have. What the
+//! Each axis that depends on such a size is padded to the greatest length that it can have. What the
 //! padding holds is left open, so an operator that would read it gets a mask, and one that would
-//! move elements by such a length computes their positions. Results do not change, but that sums
-//! have more terms, which are zero, and that a factor may move to the other side of a product.
+//! move elements by such a length computes their positions. Where the source would fail because
+//! shapes do not fit, a run stops. Results do not change, but that sums have more terms, which are
+//! zero, and that a factor may move to the other side of a product.
 
+mod masks;
 mod movement;
 mod sizes;
 
-use tosalize_dialects::nn::{Func, Nn, Reduction};
+use tosalize_dialects::nn::{Func, Nn};
 use tosalize_dialects::tosa::Target;
-use tosalize_dialects::{DType, Dim, Few, Graph, Node, Op, Port, Remedy, Scalar, problem};
+use tosalize_dialects::{Diagnostic, Dim, Few, Graph, Guard, Guards, Node, Op, Port, Type};
 
-pub use self::sizes::BoundedSize;
+pub use self::sizes::PastLength;
 use self::sizes::Sizes;
 use super::rebuild::{copy, walk};
 use crate::{Builder, Building, Outcome, Val};
@@ -22,139 +24,150 @@ use crate::{Builder, Building, Outcome, Val};
 struct Padded<'b> {
     value: Val<'b>,
     shape: Few<Dim>,
-    /// Whether its padding comes from an input, whose numbers the caller keeps finite.
+    /// Whether its padding comes from a cache, whose numbers the caller keeps finite.
     has_finite_padding: bool,
 }
 
-impl Padded<'_> {
+impl<'b> Padded<'b> {
+    fn new(value: Val<'b>, old: &Type) -> Padded<'b> {
+        Padded { value, shape: old.shape.iter().copied().collect(), has_finite_padding: false }
+    }
+
     fn is_padded(&self) -> bool {
         self.shape.iter().any(|size| size.int().is_none())
     }
 }
 
-/// The inputs must have fixed shapes. An output keeps its padding. `size` must be the only open one,
-/// and meet the graph's guards at each of its values.
-pub fn pad_to_bound(graph: &Graph, size: &BoundedSize, target: Target) -> Outcome<Graph> {
-    let (b, uses) = (Builder::new(Building::Optimizing, target), graph.uses());
+/// The inputs must have fixed shapes, and an output keeps its padding. Each open size must be a
+/// bounded one, or else `past`, which must meet the graph's guards at each of its values.
+pub fn pad_to_bound(graph: &Graph, past: Option<&PastLength>, target: Target) -> Outcome<Graph> {
+    let b = Builder::new(Building::Optimizing, target);
+    let sizes = Sizes::new(&b, past);
     let input = |port: &Port| {
-        let value = b.input(&port.name, graph.ty(port.value).clone());
-        Padded { value, shape: value.shape().iter().copied().collect(), has_finite_padding: true }
+        let (name, ty) = (&port.name, graph.ty(port.value));
+        let has_finite_padding = past.is_some_and(|past| past.caches.contains(name));
+        Padded { has_finite_padding, ..Padded::new(b.input(name, ty.clone()), ty) }
     };
     let inputs: Vec<_> = graph.inputs.iter().map(input).collect();
-    let count = graph.inputs.iter().position(|port| port.name == size.input);
-    let sizes = Sizes::new(size, count.map_or_else(|| b.poison(), |index| inputs[index].value));
-    let outputs = walk(&b, graph, &uses, inputs, |_, node, operands| {
-        let values = match node.open_sizes().is_empty() && !operands.iter().any(Padded::is_padded) {
-            true => {
-                let operands: Few<_> = operands.iter().map(|operand| operand.value).collect();
-                copy(&b, node, &operands, &|region| Ok(region.clone()))?
-            }
-            false => Few::from_elem(padded(&sizes, node, operands), node.results.len()),
-        };
-        let has_finite_padding = keeps_padding_finite(graph, node, operands);
-        let results = values.into_iter().zip(&node.results);
-        Ok(results
-            .map(|(value, ty)| Padded {
-                value,
-                shape: ty.shape.iter().copied().collect(),
-                has_finite_padding,
-            })
-            .collect())
-    })?;
-    graph.outputs.iter().zip(outputs).for_each(|(port, output)| b.output(&port.name, output.value));
+    if let Some(past) = past {
+        let index = graph.inputs.iter().position(|port| port.name == past.input);
+        let lost = || vec![Diagnostic::internal("the length of the past has no input")];
+        sizes.define(past.as_bounded(), inputs[index.ok_or_else(lost)?].value);
+    }
+    let outputs = padded_graph(&sizes, graph, inputs);
+    graph.outputs.iter().zip(outputs).for_each(|(port, output)| b.output(&port.name, output));
+    drop(sizes);
     let mut padded = b.finish()?;
     padded.notes.extend(graph.notes.iter().cloned());
     Ok(padded)
 }
 
-fn keeps_padding_finite(graph: &Graph, node: &Node, operands: &[Padded]) -> bool {
-    let mut padded = operands.iter().filter(|operand| operand.is_padded()).peekable();
-    match &node.op {
-        Op::Nn(Nn::Slice { .. }) if graph.producer(node.operands[0]).op == Op::Input => true,
-        Op::Nn(op) if op.moves_data() || matches!(op, Nn::Map(Func::Cast { .. } | Func::Mul)) => {
-            !matches!(op, Nn::Pad { .. } | Nn::Map(Func::Select))
-                && padded.peek().is_some()
-                && padded.all(|operand| operand.has_finite_padding)
+fn padded_graph<'b>(sizes: &Sizes<'_, 'b>, graph: &Graph, inputs: Vec<Padded<'b>>) -> Vec<Val<'b>> {
+    let b = sizes.builder();
+    let outputs = walk(b, graph, &graph.uses(), inputs, |_, node, operands| {
+        let values: Few<_> = operands.iter().map(|operand| operand.value).collect();
+        let mut results = match &node.op {
+            _ if values.iter().any(|value| value.is_poison()) => Few::new(),
+            _ if node.open_sizes().is_empty() && !operands.iter().any(Padded::is_padded) => {
+                copy(b, node, &values, &|region| Ok(region.clone()))?
+            }
+            Op::Nn(Nn::If | Nn::While) => with_padded_regions(sizes, node, &values).into(),
+            &Op::Nn(Nn::DefineSize { size }) => {
+                sizes.define(size, values[0]);
+                values
+            }
+            _ => Few::from_elem(checked(sizes, graph, node, operands), 1),
+        };
+        results.resize_with(node.results.len(), || b.give_up());
+        let has_finite_padding = keeps_padding_finite(node, operands);
+        let padded = |(value, ty)| Padded { has_finite_padding, ..Padded::new(value, ty) };
+        Ok(results.into_iter().zip(&node.results).map(padded).collect())
+    });
+    outputs
+        .expect("regions are copied as they are")
+        .into_iter()
+        .map(|output| output.value)
+        .collect()
+}
+
+fn with_padded_regions<'b>(
+    sizes: &Sizes<'_, 'b>,
+    node: &Node,
+    operands: &[Val<'b>],
+) -> Vec<Val<'b>> {
+    let region = |index: usize, arguments: &[Val<'b>]| {
+        let graph = &node.regions[index];
+        let inputs = arguments.iter().zip(&graph.inputs);
+        let inputs = inputs.map(|(&value, port)| Padded::new(value, graph.ty(port.value)));
+        sizes.in_region(|| padded_graph(sizes, graph, inputs.collect()))
+    };
+    match (&node.op, operands) {
+        (Op::Nn(Nn::If), [condition, arguments @ ..]) => {
+            sizes.builder().cond_if(*condition, || region(0, arguments), || region(1, arguments))
+        }
+        _ => sizes.builder().while_loop(
+            operands,
+            |state| region(0, state)[0],
+            |state| region(1, state),
+        ),
+    }
+}
+
+fn keeps_padding_finite(node: &Node, operands: &[Padded]) -> bool {
+    let Op::Nn(op) = &node.op else { return false };
+    let is_finite = |operand: &Padded| operand.has_finite_padding;
+    let only_shrinks = |factor: &Padded| factor.value.is_known(|value| value.float().abs() <= 1.0);
+    match (op, operands) {
+        (&Nn::Map(Func::Cast { to }), [x]) => is_finite(x) && to.bits() > x.value.dtype().bits(),
+        (Nn::Map(Func::Mul), [a, b]) => {
+            is_finite(a) && only_shrinks(b) || only_shrinks(a) && is_finite(b)
+        }
+        (Nn::Pad { .. } | Nn::Map(_), _) => false,
+        // The tokens of this step take the place of some of the padding.
+        (_, [x, others @ ..]) if op.moves_data() => {
+            is_finite(x) && others.iter().all(|other| is_finite(other) || !other.is_padded())
         }
         _ => false,
     }
 }
 
-/// The first result of a node that has to do with the size.
-fn padded<'b>(sizes: &Sizes<'_, 'b>, node: &Node, operands: &[Padded<'b>]) -> Val<'b> {
-    let b = sizes.builder();
-    let op = match &node.op {
-        _ if operands.iter().any(|operand| operand.value.is_poison()) => return b.give_up(),
-        Op::Dims(dims) => {
-            let (ty, values): (_, Vec<_>) =
-                (&node.results[0], dims.iter().map(|&dim| sizes.value(dim)).collect());
-            return b.stack(&values, 0).cast(ty.dtype).reshape(&ty.shape);
-        }
-        &Op::Nn(Nn::Iota { length }) => return b.iota(sizes.bound(length)),
-        Op::Nn(op) if node.regions.is_empty() => op,
-        _ => return unsupported(b),
-    };
-    let (x, shape) = (&operands[0], &node.results[0].shape);
-    let mut values: Few<_> = operands.iter().map(|operand| operand.value).collect();
-    let all_axes = |operand: &Padded| 0..operand.shape.len();
-    match op {
-        Nn::Reshape { .. } => return sizes.reshape(x, shape),
-        Nn::Slice { start, step, .. } => return sizes.slice(x, start, shape, step),
-        &Nn::Pad { ref pads, value } => return sizes.pad(x, pads, value),
-        Nn::Tile { multiples } => return sizes.tile(x, multiples),
-        &Nn::Concat { axis } => return sizes.concat(operands, axis, shape[axis]),
-        &Nn::Reverse { axis } => return sizes.reverse(x, axis),
-        Nn::Reduce { kind: Reduction::Mean, axes } => {
-            let count = sizes.value(axes.iter().map(|&axis| x.shape[axis]).product());
-            let terms = sizes.filled(x, axes.iter().copied(), Scalar::Int(0));
-            return terms
-                .in_f32(|terms| terms.sum(axes.iter().copied()) / count.cast(terms.dtype()));
-        }
-        Nn::MatMul { accumulation } => {
-            let (right, last) = (&operands[1], shape.len() - 1);
-            let [left_zero, right_zero] = accumulation.zero_points.map(Scalar::from);
-            values[0] = sizes.filled(x, [last], left_zero);
-            // Zero times a finite number is zero, so a cache is read as it is.
-            if !right.has_finite_padding {
-                values[1] = sizes.filled(right, [last - 1], right_zero);
-            }
-            if x.value.dtype().is_float() {
-                return values[0].matmul_in_place(values[1]);
-            }
-        }
-        Nn::Reduce { kind, axes } => {
-            values[0] = sizes.filled(x, axes.iter().copied(), identity(*kind, x.value.dtype()))
-        }
-        &Nn::ArgMax { axis } | &Nn::Softmax { axis } => {
-            values[0] = sizes.filled(x, [axis], identity(Reduction::Max, x.value.dtype()));
-        }
-        // The padding must not stop a run.
-        Nn::Gather { .. } => {
-            values[1] = sizes.filled(&operands[1], all_axes(&operands[1]), Scalar::Int(0))
-        }
-        Nn::Map(Func::Div | Func::Rem) if x.value.dtype().is_integer() => {
-            values[1] = sizes.filled(&operands[1], all_axes(&operands[1]), Scalar::Int(1));
-        }
-        Nn::Scatter if operands[1].is_padded() => return sizes.scatter(x, &operands[1], values[2]),
-        Nn::Map(_)
-        | Nn::Scatter
-        | Nn::Transpose { .. }
-        | Nn::BatchNorm { .. }
-        | Nn::Rescale { .. }
-        | Nn::Table
-        | Nn::Unpack { .. } => {}
-        _ => return unsupported(b),
+/// The result of a node that has to do with a size. It stops a run if its operands do not fit.
+fn checked<'b>(
+    sizes: &Sizes<'_, 'b>,
+    graph: &Graph,
+    node: &Node,
+    operands: &[Padded<'b>],
+) -> Val<'b> {
+    let (mut needs, ty) = (Guards::default(), &node.results[0]);
+    if let Op::Nn(op) = &node.op {
+        let types: Vec<_> = node.operands.iter().map(|&operand| graph.ty(operand)).collect();
+        _ = op.infer_single(&types, &mut needs);
     }
-    b.apply(op.clone(), &values)
+    needs.0.retain(Guard::is_on_bounded_size);
+    let operands: Vec<_> =
+        operands.iter().map(|x| with_equal_lengths(sizes, x, &needs.0)).collect();
+    let result = masks::padded(sizes, node, &operands);
+    let result =
+        (0..ty.rank()).fold(result, |x, axis| x.with_length(axis, sizes.bound(ty.shape[axis])));
+    match needs.0.iter().map(|guard| sizes.holds(guard)).reduce(|a, b| a & b) {
+        Some(fits) => result.stopping_unless(fits | sizes.value(ty.count()).equal(0)),
+        None => result,
+    }
 }
 
-/// 64-bit integers are going to have 32 bits.
-fn identity(kind: Reduction, dtype: DType) -> Scalar {
-    kind.identity(dtype.narrowed())
-}
-
-fn unsupported(b: &Builder) -> Val<'_> {
-    let problem =
-        problem!(Unsupported, "it cannot work on a tensor whose length is known only at run time");
-    b.fail(problem.remedy(Remedy::cut_graph()))
+/// Two sizes that must be equal may have different bounds. Both get the number that one of them is,
+/// or else the lesser bound.
+fn with_equal_lengths<'b>(sizes: &Sizes<'_, 'b>, x: &Padded<'b>, needs: &[Guard]) -> Padded<'b> {
+    let mut x = x.clone();
+    for sides in needs.iter().filter(|guard| !guard.or_less).map(|guard| [guard.left, guard.right])
+    {
+        let number = sides.into_iter().find(|side| side.int().is_some());
+        let length = number.unwrap_or_else(|| sizes.bound(sides[0]).min(sizes.bound(sides[1])));
+        for axis in (0..x.shape.len())
+            .filter(|&axis| x.shape[axis].is_bounded() && sides.contains(&x.shape[axis]))
+        {
+            x.value = x.value.with_length(axis, length);
+        }
+    }
+    x
 }

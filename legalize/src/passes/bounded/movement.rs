@@ -130,9 +130,34 @@ impl<'b> Sizes<'_, 'b> {
         all
     }
 
+    pub fn gather(
+        &self,
+        data: &Padded<'b>,
+        axis: usize,
+        batch: usize,
+        indices: &Padded<'b>,
+    ) -> Val<'b> {
+        let value = self.within(indices.value, data.shape[axis]);
+        let indices = Padded { value, ..indices.clone() };
+        data.value.take_batched(axis, batch, self.filled(&indices, 0..value.rank(), Scalar::Int(0)))
+    }
+
+    /// An index into the padding is out of range, as it is in the source.
+    fn within(&self, indices: Val<'b>, length: Dim) -> Val<'b> {
+        if length.is_bounded() {
+            indices.less(self.value(length)).select(indices, -1)
+        } else {
+            indices
+        }
+    }
+
     /// Each update in the padding is written to a spare row of its own.
     pub fn scatter(&self, data: &Padded<'b>, indices: &Padded<'b>, updates: Val<'b>) -> Val<'b> {
-        let (rows, given) = (data.value.dim(1), indices.value);
+        if !indices.is_padded() {
+            return data.value.scatter_distinct(self.within(indices.value, data.shape[1]), updates);
+        }
+        let rows = data.value.dim(1);
+        let given = indices.value.less(self.value(data.shape[1])).select(indices.value, -1);
         let is_real =
             (0..2).map(|axis| given.positions(axis).less(self.value(indices.shape[axis])));
         let spare = given.positions(1) + given.like_dim(rows);

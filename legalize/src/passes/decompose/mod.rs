@@ -91,7 +91,7 @@ fn reduce<'b>(x: Val<'b>, kind: Reduction, axes: &[usize]) -> Val<'b> {
         }
         // TOSA has no product of integers, and its sum may not wrap.
         Reduction::Product => each().fold(x, |x, axis| by_halves(x, axis, kind)),
-        Reduction::Sum if dtype.narrowed() == DType::U32 => {
+        Reduction::Sum if x.builder.target().held_in(dtype) == DType::U32 => {
             each().fold(x, |x, axis| by_halves(x, axis, kind))
         }
         _ => x.reduce(kind, each()),

@@ -8,7 +8,7 @@ use crate::formulas::DoubleWord;
 use crate::passes::narrow::too_wide;
 use crate::{Builder, Val};
 
-pub const MAY_OVERFLOW: &str = "TOSA 1.0 has no 64-bit types, and a written graph goes wrong if the result of one of these nodes does not fit 32 bits";
+pub const MAY_OVERFLOW: &str = "TOSA 1.0 has no 64-bit types, and a written graph goes wrong if the result of one of these nodes does not fit 32 bits, unless the extension int64 is allowed";
 
 /// What a value of the old graph has become.
 #[derive(Clone, Copy)]

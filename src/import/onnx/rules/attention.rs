@@ -36,7 +36,8 @@ fn attention<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
     let Attended { scaled, capped, masked, weights, result } = attention.apply(|scores| {
         let bias = attention_bias(n, scores);
         let blind_rows = is_hidden(bias).with_rank(4).reduce(Reduction::Min, [3]);
-        let may_be_blind = n.optional(3).or(n.optional(6)).is_some()
+        let may_be_blind = (n.optional(3).or(n.optional(6)).is_some()
+            || window_side(n, "left").is_some())
             && !blind_rows.is_known(|blind| blind.int() == 0);
         Masked { scores: scores + bias, blind_rows: may_be_blind.then_some(blind_rows) }
     });
@@ -65,6 +66,12 @@ fn is_hidden(bias: Val) -> Val {
     }
 }
 
+/// How many keys a query sees on one side of its own position, if not all.
+fn window_side(n: &Node, side: &str) -> Option<i64> {
+    let size = n.get::<i64>(&format!("{side}_window_size"));
+    size.filter(|&size| size >= 0).map(|size| size.min(1 << 30))
+}
+
 fn attention_bias<'b>(n: &Node<'_, 'b>, scores: Val<'b>) -> Val<'b> {
     let unless = |allowed: Val<'b>| allowed.select(scores.like(-0.0), f64::NEG_INFINITY);
     let mut bias = n.optional(3).map_or(scores.like(-0.0), |mask| {
@@ -80,12 +87,17 @@ fn attention_bias<'b>(n: &Node<'_, 'b>, scores: Val<'b>) -> Val<'b> {
         mask.pad_axis(3, 0, missing.max(0), f64::NEG_INFINITY)
     });
     let lengths = n.optional(6).map(|lengths| lengths.cast(DType::I32).placed(0, 4));
-    if n.flag("is_causal", false) {
-        // The queries follow the past, or are the last tokens of a cache that is kept outside.
-        let offsets = scores.diagonal_offsets();
-        let past = offsets.like_dim(n.optional(4).map_or(Dim::ZERO, |past| past.dim(2)));
-        let first = lengths.map_or(past, |lengths| lengths - lengths.like_dim(scores.dim(2)));
-        bias = bias + unless(offsets.at_most(first));
+    // The queries follow the past, or are the last tokens of a cache that is kept outside.
+    let offsets = || scores.diagonal_offsets();
+    let past =
+        n.builder.dims(DType::I32, &[], &[n.optional(4).map_or(Dim::ZERO, |past| past.dim(2))]);
+    let first = lengths.map_or(past, |lengths| lengths - lengths.like_dim(scores.dim(2)));
+    let ahead = window_side(n, "right");
+    if let Some(ahead) = if n.flag("is_causal", false) { Some(0) } else { ahead } {
+        bias = bias + unless(offsets().at_most(first + ahead));
+    }
+    if let Some(behind) = window_side(n, "left") {
+        bias = bias + unless(offsets().at_least(first - behind));
     }
     lengths.map_or(bias, |lengths| bias + unless(scores.positions(3).less(lengths)))
 }

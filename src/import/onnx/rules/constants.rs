@@ -2,19 +2,18 @@
 
 use tosalize_dialects::{Constant, DType, Result, Tensor, ensure};
 use tosalize_legalize::Val;
-use tosalize_legalize::formulas::non_zero_positions;
 
 use super::dtype_or;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, cannot, one};
-use crate::import::shared::range;
+use crate::import::shared::{BOUNDED, range};
 
 pub const RULES: &[Rule] = &[
     one("Constant", 1, constant),
     one("ConstantOfShape", 9, constant_of_shape),
     one("EyeLike", 9, eye_like),
-    one("NonZero", 9, non_zero).note("Only of a constant."),
-    one("Range", 11, range),
+    one("NonZero", 9, non_zero).note(BOUNDED),
+    one("Range", 11, |n| range(n.ignore(&["stash_type"]))),
     one("Shape", 1, shape),
     one("Size", 1, |n| Ok(n.builder.dims(DType::I64, &[], &[n.x().len()]))),
 ];
@@ -44,7 +43,8 @@ fn eye_like<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
 }
 
 fn non_zero<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    Ok(n.builder.constant(non_zero_positions(&n.constant(0)?.tensor())).transposed())
+    // As in ONNX Runtime, a scalar counts as a vector.
+    Ok(n.x().with_rank(1).non_zero_coordinates().transposed())
 }
 
 fn shape<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {

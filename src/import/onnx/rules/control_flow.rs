@@ -1,7 +1,7 @@
 //! Conditionals and loops. What is known when compiling folds away.
 
 use tosalize_dialects::nn::{Func, Nn};
-use tosalize_dialects::{DType, Dim, Result, Type, ensure, problem};
+use tosalize_dialects::{DType, Dim, Remedy, Result, Type, ensure, problem, remedy};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::{MOST_UNROLLED, Shapes, Turn};
 
@@ -9,11 +9,14 @@ use crate::import::model::Body;
 use crate::import::node::{Item, Node, axis_in};
 use crate::import::rule::{Rule, cannot, items, many};
 
+/// A greater trip count stands for none, as in PyTorch's `while`, so it is no bound on the outputs.
+const MOST_KEPT_TURNS: i64 = 1 << 24;
+
 pub const RULES: &[Rule] = &[
     items("If", 1, conditional)
         .note("With a run-time condition, both branches must give the same shapes."),
     items("Loop", 1, general_loop)
-        .note("Scan outputs and growing shapes need a trip count that is known when compiling."),
+        .note("Scan outputs need a greatest trip count, and growing shapes an exact one."),
     many("Scan", 8, batched_scan).note("In opset 8, without `sequence_lens`."),
     many("Scan", 9, scan),
 ];
@@ -59,9 +62,7 @@ fn assumed_outcome(n: &Node, condition: Val, branches: [&Body; 2]) -> Option<boo
         let types = n.builder.probe(&[], |_| n.tensors(&n.scope.enter(body, vec![])))?;
         Some(types.iter().map(Type::rank).collect::<Vec<_>>())
     };
-    if ranks(branches[0])? == ranks(branches[1])?
-        || !n.builder.assuming(|guards| guards.at_most(2, size))
-    {
+    if ranks(branches[0])? == ranks(branches[1])? || !n.builder.presumes(2, size) {
         return None;
     }
     n.builder.note(format!("the branch for {size} = 1 gives another rank, and is left out"));
@@ -130,7 +131,26 @@ fn general_loop<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
         {
             Ok(Item::all(the_loop.while_loop(trips, go, &state)))
         }
-        None => the_loop.unrolled(count, go, initial),
+        None => {
+            let unrolled = || the_loop.unrolled(count, go, initial.clone());
+            let ends_by_data = || {
+                b.probe(&[], |_| {
+                    n.tensors(&unrolled().unwrap_or_else(|problem| vec![b.fail(problem).into()]))
+                })
+                .is_none()
+            };
+            let most =
+                count.filter(|count| count.greatest().is_ok_and(|most| most <= MOST_KEPT_TURNS));
+            match most.zip(probed).filter(|_| is_regular && ends_by_data()) {
+                Some((most, types)) => {
+                    let turn = |index, state: &[Val<'b>]| the_loop.turn(index, state);
+                    let Turn { state, outputs } =
+                        b.scan_while(most, go, &state, &types[state.len()..], turn)?;
+                    Ok(Item::all([state, outputs].concat()))
+                }
+                None => unrolled(),
+            }
+        }
     }
 }
 
@@ -178,11 +198,14 @@ impl<'b> Loop<'_, '_, 'b> {
             .map_or(Ok(i64::MAX), |_| count.and_then(Dim::int).map_or_else(|| n.number(0), Ok))?;
         let mut columns = vec![vec![]; self.body.outputs.len() - 1 - self.carried];
         for index in (0..trips).take_while(|_| !b.has_failed()) {
-            let unknown = || match index {
+            let unknown = || {
+                match index {
                 0 => n.not_static(1),
                 _ => cannot(
                     "the shape of its result depends on how often it runs, which depends on the data",
-                ),
+                )
+                .remedy(remedy!["give it a trip count, and a state that keeps its shape; or ", Remedy::cut_graph()]),
+            }
             };
             if !go.truth().ok_or_else(unknown)? {
                 break;

@@ -22,9 +22,11 @@ pub const RULES: &[Rule] = &[
     unary("Cosh", 9, |x| x.cosh()),
     unary("Erf", 9, |x| as_float(x, Val::erf)),
     unary("Exp", 6, |x| x.exp()),
+    unary("Expm1", 29, |x| x.expm1()),
     unary("Floor", 6, |x| x.floor()),
     unary("IsNaN", 9, |x| x.is_nan()),
     unary("Log", 6, |x| x.log()),
+    unary("Log1p", 29, |x| x.log1p()),
     unary("Mish", 18, |x| x.mish()),
     unary("Neg", 6, |x| -x),
     unary("Not", 1, |x| !x),
@@ -69,12 +71,10 @@ pub const RULES: &[Rule] = &[
     one("Celu", 12, celu),
     one("Clip", 6, clip),
     one("Elu", 6, |n| Ok(n.x().elu(n.float("alpha", 1.0)))),
-    one("Gelu", 20, |n| {
-        Ok(n.choice::<fn(_) -> _>(
-            "approximate",
-            &[("none", Val::gelu), ("tanh", Val::gelu_by_tanh)],
-        )?(n.x()))
+    one("GeGLU", 29, |n| {
+        shaped_like(n.x(), (gelu(n, n.x().widened())? * n.input(1).widened()).cast(n.x().dtype()))
     }),
+    one("Gelu", 20, |n| gelu(n, n.x())),
     one("HardSigmoid", 6, |n| {
         Ok(float_input(n)?.hard_sigmoid(n.float("alpha", 0.2), n.float("beta", 0.5)))
     }),
@@ -88,7 +88,8 @@ pub const RULES: &[Rule] = &[
     one("Selu", 6, |n| Ok(n.x().selu(n.float("alpha", 1.673_263_2), n.float("gamma", 1.050_701)))),
     one("Shrink", 9, shrink),
     one("Softsign", 1, |n| Ok(float_input(n)?.softsign())),
-    one("Swish", 24, |n| Ok(n.x() * (n.x() * n.float("alpha", 1.0)).sigmoid())),
+    one("SwiGLU", 28, |n| shaped_like(n.x(), swish(n) * n.input(1))),
+    one("Swish", 24, |n| Ok(swish(n))),
     one("ThresholdedRelu", 10, |n| {
         Ok(float_input(n)?.widened().greater(n.float("alpha", 1.0)).select(n.x(), 0))
     }),
@@ -114,6 +115,18 @@ fn checked_divisor<'a, 'n, 'b>(n: &'a Node<'n, 'b>) -> Result<&'a Node<'n, 'b>> 
         "an integer is divided by zero"
     );
     Ok(n)
+}
+
+fn gelu<'b>(n: &Node<'_, 'b>, x: Val<'b>) -> Result<Val<'b>> {
+    Ok(if n.choice("approximate", &[("none", false), ("tanh", true)])? {
+        x.gelu_by_tanh()
+    } else {
+        x.gelu()
+    })
+}
+
+fn swish<'b>(n: &Node<'_, 'b>) -> Val<'b> {
+    n.x() * (n.x() * n.float("alpha", 1.0)).sigmoid()
 }
 
 /// A vector of slopes has one for each channel.

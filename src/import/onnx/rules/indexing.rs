@@ -6,9 +6,10 @@ use tosalize_legalize::Val;
 
 use crate::import::node::{Node, axis_in};
 use crate::import::rule::{Rule, cannot, one};
+use crate::import::shared::BOUNDED;
 
 pub const RULES: &[Rule] = &[
-    one("Compress", 9, compress).note("Only with a constant condition."),
+    one("Compress", 9, compress).note(BOUNDED),
     one("Gather", 1, |n| Ok(n.x().gather(n.axis("axis", 0, n.x().rank())?, n.input(1)))),
     one("GatherElements", 11, gather_elements),
     one("GatherND", 11, |n| Ok(n.x().gather_nd(n.input(1), n.get("batch_dims").unwrap_or(0)))),
@@ -16,25 +17,19 @@ pub const RULES: &[Rule] = &[
     one("ReverseSequence", 10, reverse_sequence),
     one("Scatter", 9, scatter_elements),
     one("ScatterElements", 11, scatter_elements),
-    one("ScatterND", 11, |n| Ok(n.x().scatter_nd(n.input(1), n.input(2), reduction(n)?))),
+    one("ScatterND", 11, |n| {
+        scattered(n, |data, updates, kind| data.scatter_nd(n.input(1), updates, kind))
+    }),
     one("TensorScatter", 24, tensor_scatter),
     one("TfIdfVectorizer", 9, tf_idf).note("Only on integers."),
     one("Trilu", 14, trilu),
 ];
 
 fn compress<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let kept = n
-        .constant(1)?
-        .tensor()
-        .ints()
-        .into_iter()
-        .zip(0i64..)
-        .filter(|&(keep, _)| keep != 0)
-        .map(|(_, index)| index);
-    let kept = n.builder.vector(DType::I64, kept);
+    let [x, mask] = n.inputs();
     Ok(match n.get("axis") {
-        Some(axis) => n.x().gather(axis_in(axis, n.x().rank())?, kept),
-        None => n.x().flatten().gather(0, kept),
+        Some(axis) => x.compress(axis_in(axis, x.rank())?, mask),
+        None => x.flatten().compress(0, mask),
     })
 }
 
@@ -65,22 +60,44 @@ fn reverse_sequence<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     Ok(n.x().reverse_sequence(time, batch, n.input(1)))
 }
 
-fn reduction(n: &Node) -> Result<Option<Reduction>> {
+/// `scatter` takes the data, the updates and how to combine them.
+fn scattered<'b>(
+    n: &Node<'_, 'b>,
+    scatter: impl Fn(Val<'b>, Val<'b>, Option<Reduction>) -> Val<'b>,
+) -> Result<Val<'b>> {
     use Reduction::*;
-    n.choice(
-        "reduction",
-        &[
-            ("none", None),
-            ("add", Some(Sum)),
-            ("mul", Some(Product)),
-            ("max", Some(Max)),
-            ("min", Some(Min)),
-        ],
-    )
+    let kinds = [
+        ("none", None),
+        ("add", Some(Sum)),
+        ("mul", Some(Product)),
+        ("max", Some(Max)),
+        ("min", Some(Min)),
+        ("mean", Some(Mean)),
+    ];
+    let ([data, updates], kind) = ([n.x(), n.input(2)], n.choice("reduction", &kinds)?);
+    if kind != Some(Mean) {
+        return Ok(scatter(data, updates, kind));
+    }
+    // The old value counts too. A sum may not fit the type, and integers round down.
+    let [data, updates] = [data, updates].map(|x| {
+        if x.dtype().is_float() {
+            x.widened()
+        } else if x.dtype().bits() < 64 {
+            x.cast(DType::I64)
+        } else {
+            x
+        }
+    });
+    let ones = |x: Val<'b>| x.like(1).broadcast_to(&x.shape());
+    let (sums, counts) =
+        (scatter(data, updates, Some(Sum)), scatter(ones(data), ones(updates), Some(Sum)));
+    Ok(if data.dtype().is_float() { sums / counts } else { sums.floor_div(counts) }
+        .cast(n.x().dtype()))
 }
 
 fn scatter_elements<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    Ok(n.x().scatter_along(n.axis("axis", 0, n.x().rank())?, n.input(1), n.input(2), reduction(n)?))
+    let axis = n.axis("axis", 0, n.x().rank())?;
+    scattered(n, |data, updates, kind| data.scatter_along(axis, n.input(1), updates, kind))
 }
 
 fn tensor_scatter<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {

@@ -1,6 +1,6 @@
 //! Matrix operators.
 
-use tosalize_dialects::{Result, ensure};
+use tosalize_dialects::{DType, Dim, Result, ensure};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::einsum;
 
@@ -12,6 +12,7 @@ pub const RULES: &[Rule] = &[
     unary("Det", 11, |x| x.determinant()),
     one("Einsum", 12, |n| einsum(n.need("equation")?, &n.inputs_from(0))),
     one("Gemm", 6, gemm),
+    one("GroupedMatMul", 29, grouped_product),
     binary("MatMul", 1, |a, b| a.matmul(b)),
 ];
 
@@ -28,9 +29,36 @@ pub fn gemm<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
 
 /// `alpha · a · b`, with each operand transposed if the node says so.
 pub fn general_product<'b>(n: &Node<'_, 'b>, a: Val<'b>, b: Val<'b>) -> Result<Val<'b>> {
-    ensure!(a.rank() == 2 && b.rank() == 2, "{} and {} are not both matrices", a.ty(), b.ty());
-    let oriented = |x: Val<'b>, flag| if n.flag(flag, false) { x.transposed() } else { x };
+    let has_any_rank = n.record.operator == "Gemm" && n.version() >= 29;
+    ensure!(
+        (a.rank() == 2 || has_any_rank) && b.rank() == 2,
+        "{} and {} are not both matrices",
+        a.ty(),
+        b.ty()
+    );
+    let oriented =
+        |x: Val<'b>, flag| if n.flag(flag, false) && x.rank() > 1 { x.transposed() } else { x };
     Ok(scaled(oriented(a, "transA").matmul(oriented(b, "transB")), n.float("alpha", 1.0)))
+}
+
+/// Each row times each of the matrices that it chooses.
+fn grouped_product<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let [x, weights, choices] = n.inputs();
+    ensure!(
+        [x, weights, choices].map(Val::rank) == [2, 3, 2] && choices.dtype().is_integer(),
+        "it takes a matrix, a stack of matrices and a matrix of indices"
+    );
+    let choices = choices.cast(DType::I32);
+    let oriented =
+        |weights: Val<'b>| if n.flag("transB", false) { weights.transposed() } else { weights };
+    // Copying out the chosen matrices pays only while they are fewer than all.
+    let chosen = match choices.len().below(weights.dim(0)) {
+        true => {
+            x.regroup(1..1, &[Dim::ONE; 2]).matmul(oriented(weights.take(0, choices))).squeeze(&[2])
+        }
+        false => x.matmul(oriented(weights)).move_axis(0, 1).take_batched(1, 1, choices),
+    };
+    Ok(n.optional(3).map_or(chosen, |bias| chosen + bias.take(0, choices)))
 }
 
 fn scaled(x: Val, factor: f64) -> Val {

@@ -5,11 +5,13 @@ mod constants;
 mod control_flow;
 mod convolution;
 mod elementwise;
+mod gguf;
 mod indexing;
 mod linear;
 mod microsoft;
 mod named_activations;
 mod normalization;
+mod packing;
 mod pooling;
 mod quantization;
 mod recurrent;
@@ -20,6 +22,8 @@ mod sampling;
 mod sequences;
 mod shapes;
 mod signal;
+mod stateful;
+mod suppression;
 
 use tosalize_dialects::{DType, Dim, Result, ensure};
 use tosalize_legalize::Val;
@@ -34,6 +38,7 @@ pub const RULES: &[&[Rule]] = &[
     control_flow::RULES,
     convolution::RULES,
     elementwise::RULES,
+    gguf::RULES,
     indexing::RULES,
     linear::RULES,
     microsoft::attention::RULES,
@@ -43,6 +48,7 @@ pub const RULES: &[&[Rule]] = &[
     microsoft::norms::RULES,
     microsoft::qlinear::RULES,
     normalization::RULES,
+    packing::RULES,
     pooling::RULES,
     quantization::RULES,
     recurrent::RULES,
@@ -53,6 +59,8 @@ pub const RULES: &[&[Rule]] = &[
     sequences::RULES,
     shapes::RULES,
     signal::RULES,
+    stateful::RULES,
+    suppression::RULES,
 ];
 
 /// The element type that an attribute names. Zero names none.

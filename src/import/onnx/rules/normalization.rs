@@ -123,8 +123,9 @@ fn local_response_norm<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
 
 fn mean_variance_norm<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     let axes = axes_in(&n.get("axes").unwrap_or(vec![0, 2, 3]), n.x().rank())?;
+    let axes = if axes.is_empty() { (0..n.x().rank()).collect() } else { axes };
     Ok(n.x().in_f32(|x| {
         let [mean, variance] = x.moments(axes.into_iter());
-        (x - mean) / (variance.sqrt() + 1e-9)
+        (x - mean) / (variance.sqrt() + n.float("epsilon", 1e-9))
     }))
 }

@@ -1,5 +1,6 @@
 //! Recurrent layers. The inputs' part of every step is one product, ahead of the loop.
 
+use tosalize_dialects::nn::Reduction;
 use tosalize_dialects::{DType, Dim, Result, ensure};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::Turn;
@@ -162,7 +163,11 @@ fn layer<'b>(
     );
     let batch_first = n.flag("layout", false);
     let lengths = n.optional(4).map(|lengths| lengths.cast(DType::I32));
-    let x = swapped_if(batch_first, x);
+    let mut x = swapped_if(batch_first, x);
+    if let Some(lengths) = lengths.filter(|_| weights.quantization.is_some()) {
+        // The steps past the longest sequence have no part in the range that `x` is quantized to.
+        x = x.positions(0).less(lengths.reduce(Reduction::Max, [0])).select(x, 0);
+    }
     let layer = Layer { n, x, weights, recurrence, lengths, batch_first, state_count, step };
 
     let activations = activations(n, default_activations, is_backward.len())?;

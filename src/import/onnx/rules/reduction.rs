@@ -16,6 +16,9 @@ pub const RULES: &[Rule] = &[
     one("Hardmax", 1, |n| {
         along_rows(n, |x, axis| x.arg_max(axis).equal(x.positions(axis)).cast(x.dtype()))
     }),
+    one("LogCumSumExp", 29, |n| {
+        Ok(n.x().cumulative_log_sum_exp(n.axis("axis", 0, n.x().rank())?))
+    }),
     one("LogSoftmax", 1, |n| along_rows(n, Val::log_softmax)),
     one("NegativeLogLikelihoodLoss", 12, |n| likelihood_loss(n, n.x_of_rank(2)?)),
     one("ReduceL1", 1, |n| reduce(n, |x, axes| x.abs().sum(axes))),
@@ -23,7 +26,7 @@ pub const RULES: &[Rule] = &[
     one("ReduceLogSum", 1, |n| reduce(n, |x, axes| as_float(x, |x| x.sum(axes).log()))),
     one("ReduceLogSumExp", 1, |n| reduce(n, |x, axes| as_float(x, |x| x.log_sum_exp(&axes)))),
     one("ReduceMax", 1, |n| reduce(n, |x, axes| x.reduce(Reduction::Max, axes))),
-    one("ReduceMean", 1, |n| reduce(n, Val::mean)),
+    one("ReduceMean", 1, |n| reduce(n, mean)),
     one("ReduceMin", 1, |n| reduce(n, |x, axes| x.reduce(Reduction::Min, axes))),
     one("ReduceProd", 1, |n| reduce(n, |x, axes| x.reduce(Reduction::Product, axes))),
     one("ReduceSum", 1, |n| reduce(n, sum)),
@@ -44,6 +47,15 @@ fn reduce<'b>(n: &Node<'_, 'b>, formula: fn(Val<'b>, Vec<usize>) -> Val<'b>) -> 
         .filter(|axes| !axes.is_empty())
         .unwrap_or_else(|| (0..x.rank()).filter(|_| !keeps_all).collect());
     Ok(keep_or_drop(n, formula(x, axes.clone()), &axes))
+}
+
+/// As in ONNX Runtime, it is 0 where the data leaves no element, as in an empty bag of embeddings.
+fn mean(x: Val, axes: Vec<usize>) -> Val {
+    let (count, mean) = (x.count(axes.clone()), x.mean(axes));
+    match count.is_bounded() {
+        true => x.builder.dims(DType::I32, &[], &[count]).greater(0).select(mean, 0),
+        false => mean,
+    }
 }
 
 /// A mask of ones adds up to its length, which is how some decoders learn where a step is.
@@ -96,8 +108,9 @@ fn along_rows<'b>(n: &Node<'_, 'b>, formula: fn(Val<'b>, usize) -> Val<'b>) -> R
 }
 
 fn top_k<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
-    let (x, k) = (n.ignore(&["sorted"]).x(), n.get("k").map_or_else(|| n.count(1), Ok)?);
+    let x = n.ignore(&["sorted"]).x();
     let axis = n.axis("axis", -1, x.rank())?;
+    let k = n.get::<usize>("k").map_or_else(|| n.size_up_to(1, x.dim(axis)), |k| Ok(k.into()))?;
     let keys = match n.flag("largest", true) {
         true => x,
         // NaN counts as the greatest either way.

@@ -13,7 +13,6 @@ pub const RULES: &[Rule] = &[
     random("Bernoulli", like_input),
     refused("ImageDecoder", SHAPE),
     random("Multinomial", samples),
-    refused("NonMaxSuppression", SHAPE),
     random("RandomNormal", of_given_shape),
     random("RandomNormalLike", like_input),
     random("RandomUniform", of_given_shape),

@@ -1,6 +1,6 @@
 //! Operators that move elements by a rule that is known when compiling.
 
-use tosalize_dialects::{DType, Dim, Listed, Result, ensure, problem};
+use tosalize_dialects::{DType, Dim, Listed, Result, Scalar, ensure, problem};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::Border;
 
@@ -25,8 +25,8 @@ pub const RULES: &[Rule] = &[
     items("Identity", 1, |n| Ok(vec![n.item(0).clone()])),
     one("Pad", 2, pad),
     one("Reshape", 5, reshape),
-    one("Slice", 1, slice),
-    one("SpaceToDepth", 1, |n| Ok(n.x().space_to_depth(n.size("blocksize", None)?))),
+    one("Slice", 1, slice).note("Its starts and ends may be computed at run time."),
+    one("SpaceToDepth", 1, space_to_depth),
     many("Split", 2, split),
     one("Squeeze", 1, |n| {
         n.x().squeeze_checked(axes(n, 1, n.x().rank())?.filter(|axes| !axes.is_empty()))
@@ -112,23 +112,37 @@ fn reshape<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
 }
 
 fn slice<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let required = |name, input| {
-        list(n, name, input)?.ok_or_else(|| problem!(Invalid, "its {name} are missing"))
+    let positions = |name: &str, input| match n.get::<Vec<i64>>(name) {
+        Some(values) => n.builder.vector(DType::I64, values),
+        None => n.input(input).flatten(),
     };
-    let (x, starts, ends) = (n.x(), required("starts", 1)?, required("ends", 2)?);
-    let axes = axes(n, 3, x.rank())?.unwrap_or_else(|| (0..starts.len()).collect());
-    let steps = n.optional(4).map_or(Ok(vec![1; starts.len()]), |_| n.numbers(4))?;
+    let (x, starts, ends) = (n.x(), positions("starts", 1), positions("ends", 2));
+    let count = starts.fixed_dim(0)?;
+    let axes = axes(n, 3, x.rank())?.unwrap_or_else(|| (0..count.min(x.rank() + 1)).collect());
+    let steps = n.optional(4).map_or(Ok(vec![1; axes.len()]), |_| n.numbers(4))?;
     ensure!(
-        [ends.len(), axes.len(), steps.len()] == [starts.len(); 3],
+        ends.len() == starts.len() && [axes.len(), steps.len()] == [count; 2],
         "its starts, ends, axes and steps differ in number"
     );
-    Ok((0..starts.len()).fold(x, |x, index| {
+    Ok((0..count).fold(x, |x, index| {
+        let (start, mut end) = (starts.pick(0, index), ends.pick(0, index));
         // In ONNX Runtime the greatest integer means "to the end" in either direction.
-        let runs_back_to_the_start =
-            steps[index] < 0 && (ends[index] == i64::MAX || ends[index] == i64::from(i32::MAX));
-        let end = if runs_back_to_the_start { i64::MIN.into() } else { ends[index] };
-        x.slice(axes[index], starts[index], end, steps[index])
+        if steps[index] < 0 && end.known_dims().is_none_or(|known| known[0].int().is_some()) {
+            end = end.except(end.at_least(i32::MAX), Scalar::lowest(end.dtype().narrowed()));
+        }
+        x.slice_at(axes[index], start, end, steps[index])
     }))
+}
+
+fn space_to_depth<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let (x, block) = (n.x(), n.size("blocksize", None)?);
+    let moved = x.space_to_depth(block);
+    Ok(match n.choice("mode", &[("DCR", false), ("CRD", true)])? {
+        true => {
+            moved.regroup(1..2, &[Dim::from(block) * block, x.dim(1)]).move_axis(2, 1).merge(1..3)
+        }
+        false => moved,
+    })
 }
 
 fn split<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {

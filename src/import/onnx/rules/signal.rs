@@ -18,6 +18,9 @@ pub const RULES: &[Rule] = &[
     one("BlackmanWindow", 17, |n| cosine_window(n, [0.42, 0.5, 0.08])),
     one("DFT", 17, dft),
     one("HammingWindow", 17, |n| cosine_window(n, [25.0 / 46.0, 21.0 / 46.0, 0.0])),
+    one("HammingWindow", 29, |n| {
+        cosine_window(n, [n.float("alpha", 0.54), n.float("beta", 0.46), 0.0])
+    }),
     one("HannWindow", 17, |n| cosine_window(n, [0.5, 0.5, 0.0])),
     one("MelWeightMatrix", 17, mel_weights),
     one("STFT", 17, stft),

@@ -42,8 +42,6 @@ pub const RULES: &[Rule] = &[
     refused("Exit", CYCLE),
     refused("LoopCond", CYCLE),
     refused("NextIteration", CYCLE),
-    refused("NonMaxSuppressionV3", SHAPE),
-    refused("NonMaxSuppressionV5", SHAPE),
     random("RandomStandardNormal", random_floats),
     random("RandomUniform", random_floats),
     refused("ReadVariableOp", VARIABLE),

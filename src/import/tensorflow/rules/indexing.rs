@@ -3,13 +3,13 @@
 use tosalize_dialects::nn::{Func, Nn, Reduction};
 use tosalize_dialects::{DType, Dim, Result, bail, ensure};
 use tosalize_legalize::Val;
-use tosalize_legalize::formulas::{Border, non_zero_positions};
+use tosalize_legalize::formulas::Border;
 
 use super::axis_at;
 use crate::import::node::{Node, axis_in};
+use crate::import::rule::Rule;
 use crate::import::rule::unversioned::one;
-use crate::import::rule::{Rule, cannot};
-use crate::import::shared::{SHAPE, gather, reduce_segments, strided_slice};
+use crate::import::shared::{BOUNDED, gather, reduce_segments, strided_slice};
 
 const MAIN_DIAGONAL: &str = "Only the main diagonal.";
 
@@ -29,15 +29,14 @@ pub const RULES: &[Rule] = &[
         scatter(n, zeros, n.x(), n.input(1), Some(Reduction::Sum))
     }),
     one("Slice", slice),
-    one("StridedSlice", |n| strided_slice(n, n.input(2), false))
-        .note("Only single indices may be computed at run time."),
+    one("StridedSlice", |n| strided_slice(n, n.input(2), false)),
     one("TensorScatterAdd", |n| scatter(n, n.x(), n.input(1), n.input(2), Some(Reduction::Sum))),
     one("TensorScatterMax", |n| scatter(n, n.x(), n.input(1), n.input(2), Some(Reduction::Max))),
     one("TensorScatterMin", |n| scatter(n, n.x(), n.input(1), n.input(2), Some(Reduction::Min))),
     one("TensorScatterSub", |n| scatter(n, n.x(), n.input(1), -n.input(2), Some(Reduction::Sum))),
     one("TensorScatterUpdate", |n| scatter(n, n.x(), n.input(1), n.input(2), None)),
     one("UnsortedSegmentSum", |n| reduce_segments(n, Reduction::Sum, n.dim(2)?)),
-    one("Where", coordinates).note("Of a constant."),
+    one("Where", |n| Ok(n.x().non_zero_coordinates())).note(BOUNDED),
     one("XlaDynamicUpdateSlice", update_slice),
 ];
 
@@ -149,22 +148,26 @@ fn reverse_sequence<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
 }
 
 fn slice<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let ([x, starts], sizes) = (n.inputs(), n.dims(2)?);
+    let [x, starts, sizes] = n.inputs();
     ensure!(
-        sizes.len() == x.rank() && starts.len() == x.rank() as i64,
+        [starts, sizes].iter().all(|list| list.len() == x.rank() as i64),
         "its begin and size do not suit {}",
         x.ty()
     );
-    sizes.into_iter().enumerate().try_fold(x, |x, (axis, size)| {
-        match starts.pick(0, axis).known_dims() {
-            Some(start) => Ok(x.section(
-                axis,
-                start[0],
-                if size == -1 { x.dim(axis) - start[0] } else { size },
-            )),
-            None if size == -1 => Err(n.not_static(1)),
-            None => Ok(x.take(axis, starts.pick(0, axis).cast(DType::I32) + n.builder.iota(size))),
-        }
+    (0..x.rank()).try_fold(x, |x, axis| {
+        let (start, size, length) = (starts.pick(0, axis), sizes.pick(0, axis), x.dim(axis));
+        let known = |value: Val| value.known_dims().map(|known| known[0]);
+        let size = match known(size) {
+            Some(size) if size == -1 => length - start.as_size_up_to(length)?,
+            Some(size) => size,
+            None => {
+                size.except(size.equal(-1), start.like_dim(length) - start).as_size_up_to(length)?
+            }
+        };
+        Ok(match known(start) {
+            Some(start) => x.section(axis, start, size),
+            None => x.take(axis, start.cast(DType::I32) + n.builder.iota(size)),
+        })
     })
 }
 
@@ -190,12 +193,6 @@ fn pinned(size: Val) -> Option<Dim> {
     }
     let (most, inner) = bounded(size, Func::Min)?;
     most.at_most(bounded(inner, Func::Max)?.0).then_some(most)
-}
-
-/// Of the elements that are not zero.
-fn coordinates<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    n.x().constant().ok_or_else(|| cannot(SHAPE))?;
-    Ok(n.builder.constant(non_zero_positions(&n.constant(0)?.tensor())))
 }
 
 /// The start is moved so that the update lies inside.

@@ -7,6 +7,7 @@ mod elementwise;
 mod indexing;
 mod network;
 mod reduction;
+mod suppression;
 mod windows;
 
 use tosalize_dialects::nn::Layout;
@@ -24,6 +25,7 @@ pub const RULES: &[&[Rule]] = &[
     indexing::RULES,
     network::RULES,
     reduction::RULES,
+    suppression::RULES,
     windows::RULES,
 ];
 

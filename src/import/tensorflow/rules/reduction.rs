@@ -60,7 +60,7 @@ fn cumulative<'b>(n: &Node<'_, 'b>, kind: Reduction) -> Result<Val<'b>> {
 
 fn top_k<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
     let x = n.ignore(&["sorted"]).x_of_rank(1)?;
-    let positions = x.top_k(x.rank() - 1, n.count(1)?);
+    let positions = x.top_k(x.rank() - 1, n.size_up_to(1, x.dim(x.rank() - 1))?);
     Ok(vec![
         x.take_along(x.rank() - 1, positions),
         positions.cast(dtype_or(n, "index_type", DType::I32)?),

@@ -50,6 +50,7 @@ pub fn of(file: &File, signature: Option<&SignatureDef>) -> Result<SourceModel> 
     main.body.outputs = outputs.into_iter().map(|(name, _)| name).collect();
     let states = converter.states(&mut main)?;
     Ok(SourceModel {
+        notes: vec![],
         inputs: inputs.iter().map(|&(_, tensor)| main.source.tensors[tensor].as_input()).collect(),
         main: main.body,
         functions: converter.functions,

@@ -14,7 +14,7 @@ use crate::import::model::Scales;
 use crate::import::node::Node;
 use crate::import::rule::Rule;
 use crate::import::rule::unversioned::{many, one};
-use crate::import::shared::{block_margins, gather, pairs, strided_slice};
+use crate::import::shared::{BOUNDED, block_margins, gather, pairs, strided_slice};
 
 pub const RULES: &[Rule] = &[
     as_tensorflow("BATCH_TO_SPACE_ND", "BatchToSpaceND"),
@@ -66,7 +66,7 @@ pub const RULES: &[Rule] = &[
     as_tensorflow("TILE", "Tile"),
     as_tensorflow("TRANSPOSE", "Transpose"),
     as_tensorflow("UNPACK", "Unpack"),
-    one("WHERE", |n| result_of(n, const { as_tensorflow("", "Where") })).note("Of a constant."),
+    one("WHERE", |n| result_of(n, const { as_tensorflow("", "Where") })).note(BOUNDED),
     one("ZEROS_LIKE", |n| Ok(n.x().like(result_zero(n)?).broadcast_to(&n.x().shape()))),
 ];
 

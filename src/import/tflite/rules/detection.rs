@@ -3,14 +3,12 @@
 use tosalize_dialects::nn::Reduction;
 use tosalize_dialects::{DType, Dim, Result, ensure};
 use tosalize_legalize::Val;
-use tosalize_legalize::formulas::suppress_non_maxima;
+use tosalize_legalize::formulas::{NO_BOX, Overlap, suppress_non_maxima};
 
 use super::operands::{dequantized, scales_of};
 use crate::import::node::Node;
 use crate::import::rule::Rule;
 use crate::import::rule::unversioned::many;
-
-const NONE: f64 = f64::NEG_INFINITY;
 
 pub const RULES: &[Rule] = &[
     many("CUSTOM.TFLite_Detection_PostProcess", post_process).note("It computes in float."),
@@ -28,16 +26,17 @@ fn count_of(is_found: Val) -> Val {
 fn suppression<'b>(n: &Node<'_, 'b>, sigma: Option<Val<'b>>) -> Result<[Val<'b>; 3]> {
     let [boxes, scores, _, most_overlap, least_score] = n.inputs();
     ensure!(boxes.rank() == 2 && boxes.dim(1) == 4, "{} does not hold boxes", boxes.ty());
-    let kept = |scores: Val<'b>| scores.greater(least_score.reshape(&[])).select(scores, NONE);
-    let lowered = |scores: Val<'b>, overlaps: Val<'b>| {
+    let kept = |scores: Val<'b>| scores.greater(least_score.reshape(&[])).select(scores, NO_BOX);
+    let lowered = |scores: Val<'b>, overlap: Overlap<'b>| {
+        let overlaps = overlap.ratio();
         let rate = sigma.map(|sigma| sigma.greater(0.0).select(-0.5 / sigma, 0.0).reshape(&[]));
         let softened = rate.map_or(scores, |rate| scores * (rate * overlaps * overlaps).exp());
-        kept(softened).except(overlaps.at_least(most_overlap.reshape(&[])), NONE)
+        kept(softened).except(overlaps.at_least(most_overlap.reshape(&[])), NO_BOX)
     };
     let [positions, scores] =
-        suppress_non_maxima(boxes, kept(scores.with_rank(2)), n.count(2)?, lowered)
+        suppress_non_maxima(boxes.with_rank(3), kept(scores.with_rank(3)), n.count(2)?, &lowered)
             .map(Val::flatten);
-    let is_found = scores.greater(NONE);
+    let is_found = scores.greater(NO_BOX);
     Ok([is_found.select(positions, 0), is_found.select(scores, 0), count_of(is_found).reshape(&[])])
 }
 
@@ -62,25 +61,20 @@ fn post_process<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
     let (least_score, most_overlap) =
         (n.float("nms_score_threshold", 0.0), n.float("nms_iou_threshold", 0.0));
     let suppressed = |scores: Val<'b>, count| {
-        let lowered = |scores: Val<'b>, overlaps: Val<'b>| {
-            scores.except(overlaps.greater(most_overlap), NONE)
+        let lowered = |scores: Val<'b>, overlap: Overlap<'b>| {
+            scores.except(overlap.exceeds(scores.like(most_overlap)), NO_BOX)
         };
-        suppress_non_maxima(
-            boxes,
-            scores.at_least(least_score).select(scores, NONE),
-            count,
-            lowered,
-        )
-        .map(Val::flatten)
+        let scores = scores.at_least(least_score).select(scores, NO_BOX).with_rank(3);
+        suppress_non_maxima(boxes.with_rank(3), scores, count, &lowered).map(Val::flatten)
     };
     // Each of these has a row for each detection.
     let (positions, labels, values, is_found) = if n.flag("use_regular_nms", false) {
         let [positions, values] = suppressed(scores.transposed(), most_of_class);
-        let values = values.pad_axis(0, 0, most, NONE);
+        let values = values.pad_axis(0, 0, most, NO_BOX);
         let best = values.top_k(0, most).unsqueeze(1);
         let (positions, values) =
             (positions.pad_axis(0, 0, most, 0).take(0, best), values.take(0, best));
-        (positions, best / most_of_class, values, values.greater(NONE))
+        (positions, best / most_of_class, values, values.greater(NO_BOX))
     } else {
         let [positions, values] = suppressed(scores.reduce(Reduction::Max, [1]).transposed(), most);
         let rows = scores.take(0, positions);
@@ -89,7 +83,7 @@ fn post_process<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
             positions.unsqueeze(1),
             labels,
             rows.take_along(1, labels),
-            values.greater(NONE).unsqueeze(1),
+            values.greater(NO_BOX).unsqueeze(1),
         )
     };
     let listed = |x: Val<'b>| {

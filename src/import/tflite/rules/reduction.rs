@@ -48,7 +48,7 @@ pub const RULES: &[Rule] = &[
     one("SUM", |n| reduce(n, Reduction::Sum, reductions::sum)),
     many("TOPK_V2", |n| {
         let (x, last) = (n.x_of_rank(1)?, n.x().rank().saturating_sub(1));
-        let positions = x.top_k(last, n.count(1)?);
+        let positions = x.top_k(last, n.size_up_to(1, x.dim(last))?);
         Ok(vec![x.take_along(last, positions), positions.cast(result_dtype(n, 1)?)])
     }),
     one("UNSORTED_SEGMENT_MAX", |n| segments(n, Reduction::Max, n.dim(2)?)),

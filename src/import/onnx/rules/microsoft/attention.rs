@@ -166,9 +166,9 @@ fn attend<'b>(
             scores = scores + fitted(is_kept).select(scores.like(0), filter);
         }
         if is_causal {
-            // A single query sees every key, even where those are more than the past and itself.
-            let is_single = start.like_dim(query.dim(2)).equal(1);
-            let is_visible = scores.diagonal_offsets().at_most(start) | is_single;
+            // The last query sees every key, even where those are more than the past and the queries.
+            let is_last = scores.positions(2).equal(start.like_dim(query.dim(2) - 1));
+            let is_visible = scores.diagonal_offsets().at_most(start) | is_last;
             scores = is_visible.select(scores, f64::from(f32::MIN));
         }
         if is_buffer {

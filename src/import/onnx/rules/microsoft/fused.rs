@@ -56,7 +56,8 @@ fn fused_gemm<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     let [alpha, beta, gamma] =
         ["alpha", "beta", "gamma"].map(|name| n.get::<f64>(&format!("activation_{name}")));
     float_input(n)?;
-    activated(n, gemm(n)?, [alpha, beta.or(gamma)])
+    let is_selu = n.get::<&str>("activation") == Some("Selu");
+    activated(n, gemm(n)?, [alpha, if is_selu { gamma } else { beta }])
 }
 
 fn fused_matmul<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {

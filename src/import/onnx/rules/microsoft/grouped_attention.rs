@@ -143,6 +143,10 @@ fn cache<'b>(
     let stored = encoding.map_or(new, |encoding| encoding.encode(new));
     let cache = match past.zip(window.filter(|&window| window > 0)) {
         _ if !has_windowed_cache(n) => Cache::in_order(past, stored, step),
+        // A past that holds every token so far needs to drop none.
+        Some((past, _)) if past.dim(2).int().is_none() && step.starts_after(past) => {
+            Cache::in_order(Some(past), stored, step)
+        }
         Some((past, window)) => Cache::windowed(past, stored, step, window)?,
         None => bail!(Invalid, "its sliding_window_cache needs a past and a local_window_size"),
     };

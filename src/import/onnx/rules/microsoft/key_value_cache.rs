@@ -19,6 +19,13 @@ pub struct Step<'b> {
     pub total: Dim,
 }
 
+impl Step<'_> {
+    /// Whether the new keys are known to come right after the last entry of `past`.
+    pub fn starts_after(self, past: Val) -> bool {
+        self.start.known_dims().is_some_and(|all| all.iter().all(|&start| start == past.dim(2)))
+    }
+}
+
 /// The keys or the values after a step.
 pub struct Cache<'b> {
     /// What the next step is given.
@@ -33,13 +40,9 @@ impl<'b> Cache<'b> {
     pub fn in_order(past: Option<Val<'b>>, new: Val<'b>, step: Step<'b>) -> Cache<'b> {
         let b = new.builder;
         let past = past.unwrap_or_else(|| new.section(2, 0, 0));
-        let starts_at_end = step
-            .start
-            .known_dims()
-            .is_some_and(|all| all.iter().all(|&start| start == past.dim(2)));
         let present = match past.with_length(2, past.dim(2).max(step.total)) {
             all if new.is_empty() => all,
-            _ if starts_at_end && past.dim(2) + new.dim(2) == step.total => {
+            _ if step.starts_after(past) && past.dim(2) + new.dim(2) == step.total => {
                 b.concat(&[past, new], 2)
             }
             all => all.overwritten(2, step.start.merge(1..4), new),
