@@ -2,6 +2,7 @@
 //! and a power of two.
 
 use std::f64::consts::TAU;
+use std::ops::Range;
 
 use tosalize_dialects::{Dim, Result, Tensor, bail};
 
@@ -22,6 +23,47 @@ pub struct Complex<'b> {
 impl<'b> Complex<'b> {
     pub fn map(self, change: impl Fn(Val<'b>) -> Val<'b>) -> Complex<'b> {
         Complex { real: change(self.real), imaginary: self.imaginary.map(change) }
+    }
+
+    /// The real and the imaginary part.
+    pub fn parts(self) -> [Val<'b>; 2] {
+        let zeros = || self.real.like(0).broadcast_to(&self.real.shape());
+        [self.real, self.imaginary.unwrap_or_else(zeros)]
+    }
+
+    /// Without the squares of the parts, which could overflow.
+    pub fn magnitude(self) -> Val<'b> {
+        let [real, imaginary] = self.parts().map(Val::abs);
+        let (larger, smaller) = (real.max(imaginary), real.min(imaginary));
+        let ratio = (smaller / larger).except(smaller.equal(larger), 1.0);
+        larger * (ratio * ratio + 1.0).sqrt()
+    }
+
+    /// Cuts or pads the last axes to these lengths.
+    pub fn with_lengths(self, lengths: &[usize]) -> Complex<'b> {
+        let axes = (0..self.real.rank()).rev().zip(lengths.iter().rev());
+        axes.fold(self, |z, (axis, &length)| z.map(|x| x.with_length(axis, length)))
+    }
+
+    /// The whole transform along each of the axes. An inverse one is not scaled.
+    pub fn fourier_over(self, mut axes: Range<usize>, inverse: bool) -> Result<Complex<'b>> {
+        let last = self.real.rank().max(1) - 1;
+        axes.try_fold(self, |z, axis| match z.real.fixed_dim(axis)? {
+            ..=1 => Ok(z),
+            length => {
+                let bins = z.map(|x| x.move_axis(axis, last)).fourier(length, inverse)?;
+                Ok(bins.map(|x| x.move_axis(last, axis)))
+            }
+        })
+    }
+
+    /// The transform of a real signal over its last axes, cut or padded to these lengths. The last
+    /// axis has only the frequencies that do not mirror others.
+    pub fn of_real_signal(real: Val<'b>, lengths: &[usize]) -> Result<Complex<'b>> {
+        let (rank, bins) = (real.rank(), lengths.last().map_or(1, |length| length / 2 + 1));
+        let signal = Complex { real, imaginary: None }.with_lengths(lengths);
+        let others = rank.saturating_sub(lengths.len())..rank.saturating_sub(1);
+        signal.fourier(bins, false)?.fourier_over(others, false)
     }
 
     /// The first `bins` frequencies along the last axis. An inverse transform is not scaled.
@@ -87,17 +129,19 @@ impl<'b> Complex<'b> {
         [table(libm::cos), table(libm::sin)]
     }
 
-    fn times(
+    /// With another number, by a `product` that is linear in each of its factors.
+    pub fn times(
         self,
-        [cos, sin]: [Val<'b>; 2],
+        [other_real, other_imaginary]: [Val<'b>; 2],
         product: fn(Val<'b>, Val<'b>) -> Val<'b>,
     ) -> Complex<'b> {
-        let (real, imaginary) = (product(self.real, cos), product(self.real, sin));
+        let (real, imaginary) =
+            (product(self.real, other_real), product(self.real, other_imaginary));
         match self.imaginary {
             None => Complex { real, imaginary: Some(imaginary) },
             Some(y) => Complex {
-                real: real - product(y, sin),
-                imaginary: Some(imaginary + product(y, cos)),
+                real: real - product(y, other_imaginary),
+                imaginary: Some(imaginary + product(y, other_real)),
             },
         }
     }

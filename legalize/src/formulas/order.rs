@@ -73,6 +73,24 @@ impl<'b> Val<'b> {
         self.builder.concat(&(0..k).map(pick).collect::<Vec<_>>(), axis)
     }
 
+    /// For rows `[N,K]` whose elements pass the test up to some point and fail it from there on,
+    /// that point, in i32. Each row has `searches` of its own, and the test gets an element for each.
+    pub fn partition_points(self, searches: Dim, passes: impl Fn(Val<'b>) -> Val<'b>) -> Val<'b> {
+        let (length, start) =
+            (self.dim(1), self.builder.full(DType::I32, &[self.dim(0), searches], 0));
+        let halvings = (0..31).take_while(|bit| !length.below(1i64 << bit));
+        let halved = |[first, count]: [Val<'b>; 2], _| {
+            let (half, last) = (count >> 1, first.like_dim(length - 1));
+            let middle = self.take_batched(1, 1, (first + half).min(last));
+            let lies_beyond = passes(middle) & count.greater(0);
+            [
+                lies_beyond.select(first + half + 1, first),
+                lies_beyond.select(count - half - 1, half),
+            ]
+        };
+        halvings.fold([start, start.like_dim(length)], halved)[0]
+    }
+
     /// For rows of i32 keys from 0 to `limit`, exclusive, the positions that put each row in rising
     /// order. It is a radix sort, which takes linear work for every two bits of the limit.
     pub fn sorting_order(self, limit: Dim) -> Val<'b> {

@@ -187,7 +187,7 @@ pub fn is_legal_resize(sampling: &Sampling, input: Dim, level: Level) -> bool {
 }
 
 impl Rounding {
-    fn apply(self, x: Val) -> Val {
+    pub fn apply(self, x: Val) -> Val {
         match self {
             Rounding::HalfDown => (x - x.floor()).greater(0.5).select(x.ceil(), x.floor()),
             Rounding::HalfUp => (x - x.floor()).at_least(0.5).select(x.ceil(), x.floor()),

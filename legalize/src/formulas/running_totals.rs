@@ -25,18 +25,23 @@ impl<'b> Val<'b> {
         exclusive: bool,
         reverse: bool,
     ) -> Val<'b> {
-        if reverse {
-            return self.reverse(axis).cumulative(kind, axis, exclusive, false).reverse(axis);
-        }
         let join = Join {
             identity: [kind.identity(self.dtype())],
             earlier_and_later: &|[earlier], [later]| [earlier.zip(kind.func(), later)],
         };
-        self.in_f32(|x| {
-            let terms =
-                if exclusive && x.dim(axis) != 0 { join.shifted([x], axis, 1) } else { [x] };
-            join.running(terms, axis, MOST_LEVELS)[0]
-        })
+        join.totals(self, axis, exclusive, reverse)
+    }
+
+    /// The logarithm of the running sum of the exponentials, none of which is formed.
+    pub fn cumulative_log_sum_exp(self, axis: usize, exclusive: bool, reverse: bool) -> Val<'b> {
+        let join = Join {
+            identity: [Scalar::Float(f64::NEG_INFINITY)],
+            earlier_and_later: &|[earlier], [later]| {
+                let (least, most) = (earlier.min(later), earlier.max(later));
+                [(most + (least - most).exp().log1p()).except(most.is_infinite(), most)]
+            },
+        };
+        join.totals(self, axis, exclusive, reverse)
     }
 
     /// As [`Val::cumulative`], starting again wherever the key changes. The keys are sorted and
@@ -49,6 +54,19 @@ impl<'b> Val<'b> {
             },
         };
         join.running([keys, self], axis, MOST_LEVELS)[1]
+    }
+}
+
+impl<'b> Join<'_, 'b, 1> {
+    fn totals(&self, x: Val<'b>, axis: usize, exclusive: bool, reverse: bool) -> Val<'b> {
+        if reverse {
+            return self.totals(x.reverse(axis), axis, exclusive, false).reverse(axis);
+        }
+        x.in_f32(|x| {
+            let terms =
+                if exclusive && x.dim(axis) != 0 { self.shifted([x], axis, 1) } else { [x] };
+            self.running(terms, axis, MOST_LEVELS)[0]
+        })
     }
 }
 

@@ -1,5 +1,7 @@
 //! Reading a tensor between its elements.
 
+use std::f64::consts::PI;
+
 use tosalize_dialects::nn::{Func, Reduction};
 use tosalize_dialects::{DType, Dim};
 
@@ -15,6 +17,14 @@ pub enum Kernel {
     Linear,
     /// Keys's cubic, with its coefficient `a`.
     Cubic(f64),
+    /// Mitchell and Netravali's cubic, with both of their coefficients at a third.
+    Mitchell,
+    /// With its number of lobes.
+    Lanczos(u8),
+    /// With a deviation of half an element, cut off at three of those.
+    Gaussian,
+    /// One element wide. At its very edge, an element counts half.
+    Box,
 }
 
 /// The elements along one axis that make up each point. They run along the last axis.
@@ -26,17 +36,46 @@ pub struct Taps<'b> {
 }
 
 impl Kernel {
-    fn weight(self, distance: Val) -> Val {
-        let Kernel::Cubic(a) = self else { return (1.0 - distance).max(0.0) };
-        let near = distance.polynomial(&[1.0, 0.0, -a - 3.0, a + 2.0]);
-        let far = (distance - 1.0) * (distance - 2.0) * (distance - 2.0) * a;
-        near.except(distance.greater(1.0), far).except(distance.at_least(2.0), 0.0)
+    /// A distance beyond which nothing counts.
+    pub fn radius(self) -> f64 {
+        match self {
+            Kernel::Linear | Kernel::Box => 1.0,
+            Kernel::Gaussian => 1.5,
+            Kernel::Cubic(_) | Kernel::Mitchell => 2.0,
+            Kernel::Lanczos(lobes) => lobes.into(),
+        }
+    }
+
+    pub fn weight(self, distance: Val) -> Val {
+        let radius = self.radius();
+        let within = match self {
+            Kernel::Linear => return (1.0 - distance).max(0.0),
+            Kernel::Cubic(a) => {
+                let near = distance.polynomial(&[1.0, 0.0, -a - 3.0, a + 2.0]);
+                let far = (distance - 1.0) * (distance - 2.0) * (distance - 2.0) * a;
+                near.except(distance.greater(1.0), far)
+            }
+            Kernel::Mitchell => {
+                let near = distance.polynomial(&[8.0 / 9.0, 0.0, -2.0, 7.0 / 6.0]);
+                let far = distance.polynomial(&[16.0 / 9.0, -10.0 / 3.0, 2.0, -7.0 / 18.0]);
+                near.except(distance.at_least(1.0), far)
+            }
+            Kernel::Lanczos(_) => {
+                let angle = distance * PI;
+                let lobes = angle.sin() * (angle / radius).sin() * radius / (angle * angle);
+                lobes.except(distance.at_most(1e-3), 1.0)
+            }
+            Kernel::Gaussian => (distance * distance * -2.0).exp(),
+            Kernel::Box => {
+                distance.less(0.5).cast(distance.dtype()).except(distance.equal(0.5), 0.5)
+            }
+        };
+        within.except(distance.at_least(radius), 0.0)
     }
 
     /// With `shrink` below one, the kernel is stretched by its inverse.
     pub fn taps(self, points: Val, shrink: f64) -> Taps {
-        let radius =
-            (if self == Kernel::Linear { 1.0 } else { 2.0 } / shrink).ceil().min(1e9) as i32;
+        let radius = (self.radius() / shrink).ceil().min(1e9) as i32;
         let (points, offsets) =
             (points.unsqueeze(points.rank()), points.builder.iota(2 * radius) - (radius - 1));
         let distance = (points - points.floor() - offsets.cast(points.dtype())).abs();

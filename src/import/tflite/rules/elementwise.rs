@@ -23,7 +23,7 @@ pub const RULES: &[Rule] = &[
     as_tensorflow("BITWISE_XOR", "BitwiseXor"),
     one("CAST", |n| Ok(n.x().cast(result_dtype(n, 0)?))),
     one("CEIL", |n| float(n, 0).map(Val::ceil)),
-    one("COMPLEX_ABS", |n| Ok(magnitude(n.inputs()))),
+    one("COMPLEX_ABS", |n| Ok(Complex { real: n.x(), imaginary: Some(n.input(1)) }.magnitude())),
     one("COS", |n| float(n, 0).map(Val::cos)),
     one("DENSIFY", |n| Ok(n.x())),
     one("DEQUANTIZE", dequantize),
@@ -141,23 +141,11 @@ fn dequantize<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     Ok(real.cast(result_dtype(n, 0)?))
 }
 
-/// The squares of the parts could overflow.
-fn magnitude([real, imaginary]: [Val; 2]) -> Val {
-    let (larger, smaller) = (real.abs().max(imaginary.abs()), real.abs().min(imaginary.abs()));
-    let ratio = (smaller / larger).except(smaller.equal(larger), 1.0);
-    larger * (ratio * ratio + 1.0).sqrt()
-}
-
 /// The input is cut or padded to the lengths of the transform.
 fn fourier<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
     let (x, lengths) = (n.x_of_rank(2)?, n.numbers(1)?);
     let &[rows @ (1..), columns @ (1..)] = &lengths[..] else {
         return Err(problem!(Invalid, "it needs two positive lengths"));
     };
-    let real = x.with_length(x.rank() - 2, rows).with_length(x.rank() - 1, columns);
-    let mut bins = Complex { real, imaginary: None }.fourier(columns as usize / 2 + 1, false)?;
-    if rows > 1 {
-        bins = bins.map(Val::transposed).fourier(rows as usize, false)?.map(Val::transposed);
-    }
-    Ok(vec![bins.real, bins.imaginary.unwrap_or(n.builder.poison())])
+    Ok(Complex::of_real_signal(x, &[rows as usize, columns as usize])?.parts().into())
 }
