@@ -1,7 +1,7 @@
 //! Rules that mean the same in more than one framework.
 
 use tosalize_dialects::nn::{Func, Layout, Nn, Reduction};
-use tosalize_dialects::{Dim, Result, Scalar, bail, ensure};
+use tosalize_dialects::{DType, Dim, Result, Scalar, bail, ensure};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::{self, SliceEntry};
 
@@ -103,19 +103,28 @@ pub fn strided_slice<'b>(n: &Node<'_, 'b>, ends: Val<'b>, masks_indices: bool) -
     Ok(formulas::strided_slice(x, &entries))
 }
 
+/// The result over no elements, with the extreme finite number in place of an infinity.
+pub fn finite_identity(kind: Reduction, dtype: DType) -> Scalar {
+    let most = match dtype {
+        DType::F16 => Scalar::from_bits(dtype, 0x7bff).float(),
+        DType::BF16 => Scalar::from_bits(dtype, 0x7f7f).float(),
+        // An f64 is held in an f32.
+        _ => f32::MAX.into(),
+    };
+    match kind.identity(dtype) {
+        Scalar::Float(value) => Scalar::Float(value.clamp(-most, most)),
+        integer => integer,
+    }
+}
+
 /// Negative segments go to an extra one in front, which is dropped.
 pub fn reduce_segments<'b>(n: &Node<'_, 'b>, kind: Reduction, count: Dim) -> Result<Val<'b>> {
     let [x, segments] = n.inputs();
     ensure!(segments.rank() <= x.rank(), "its segments do not suit {}", x.ty());
-    // An empty segment has the extreme finite number.
-    let identity = match kind.identity(x.dtype()) {
-        Scalar::Float(value) => Scalar::Float(value.clamp(f32::MIN.into(), f32::MAX.into())),
-        integer => integer,
-    };
     let empty = n.builder.full(
         x.dtype(),
         &[&[count + 1], &x.shape()[segments.rank()..]].concat(),
-        identity,
+        finite_identity(kind, x.dtype()),
     );
     let rows = (segments.max(-1) + 1).unsqueeze(segments.rank());
     Ok(empty.scatter_nd(rows, x, Some(kind)).section(0, 1, count))
