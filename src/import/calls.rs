@@ -95,9 +95,11 @@ pub fn while_loop<'b>(n: &Node<'_, 'b>, as_condition: Unary) -> Result<Vec<Item<
         return Ok(state);
     }
     let Some(Carried { state, changing }) = Carried::find(n, body, initial.clone(), &turn) else {
+        let has_parts = initial.iter().any(|item| matches!(item, Item::List(_)));
+        let what = if has_parts { "shapes or complex numbers" } else { "shapes" };
         let problem = problem!(
             Unsupported,
-            "its shapes change from turn to turn, and it is not known to end within {MOST_UNROLLED} turns"
+            "its {what} change from turn to turn, and it is not known to end within {MOST_UNROLLED} turns"
         );
         return unrolled(MOST_UNROLLED).ok_or_else(|| {
             // A body that fails has a cause of its own, which this reports instead.
@@ -146,6 +148,7 @@ impl<'b> Carried<'b> {
                 .map(|&index: &usize| Some(state[index].tensor().ok()?.ty()))
                 .collect::<Option<_>>()?;
             let mut changed: Vec<(usize, Type)> = vec![];
+            let mut keeps_parts = true;
             n.builder.probe(&types, |values| {
                 let before = Carried::with(&state, &changing, values);
                 let differs = |(index, after): (usize, Item<'b>)| match (before.get(index)?, after)
@@ -153,10 +156,14 @@ impl<'b> Carried<'b> {
                     (Item::Tensor(before), Item::Tensor(after)) if before.is_same(after) => None,
                     (_, after) => Some((index, after.tensor().ok()?.ty())),
                 };
-                changed =
-                    turn(before.clone()).into_iter().enumerate().filter_map(differs).collect();
+                let after = turn(before.clone());
+                keeps_parts = before.iter().zip(&after).all(has_same_parts);
+                changed = after.into_iter().enumerate().filter_map(differs).collect();
                 vec![]
             })?;
+            if !keeps_parts {
+                return None;
+            }
             let known = changing.len();
             for (index, ty) in changed {
                 match state[index] {
@@ -178,6 +185,17 @@ impl<'b> Carried<'b> {
                 return Some(Carried { state, changing });
             }
         }
+    }
+}
+
+/// A value that consists of several tensors cannot be carried, and so has to stay as it is.
+fn has_same_parts(before_and_after: (&Item, &Item)) -> bool {
+    match before_and_after {
+        (Item::List(before), Item::List(after)) => {
+            before.iter().zip(after).all(|(before, &after)| before.is_same(after))
+        }
+        (Item::List(_), _) | (_, Item::List(_)) => false,
+        _ => true,
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod proto;
 mod rules;
+mod tables;
 mod tensors;
 mod tfjs;
 
@@ -97,7 +98,7 @@ fn read_tfjs(&ModelFile { ref bytes, path, .. }: &ModelFile) -> Result<SourceMod
 
 /// Without `outputs`, they are the results of the nodes that nothing consumes.
 fn model(
-    graph: proto::Graph,
+    mut graph: proto::Graph,
     weights: Option<&tfjs::Weights>,
     outputs: Vec<String>,
 ) -> Result<SourceModel> {
@@ -111,6 +112,8 @@ fn model(
         .map(|function| (function.signature.name.clone(), function.signature.output_arg.len()))
         .collect();
     let sinks = sinks(&graph.node);
+    tables::attach_contents(&mut graph.node);
+    let table_handles = tables::handles(&graph.node);
     let (placeholders, nodes): (Vec<_>, Vec<_>) = graph
         .node
         .into_iter()
@@ -143,12 +146,16 @@ fn model(
     });
     let is_channels_first = |(name, value): &(String, Attribute)| {
         name == "data_format"
-            && matches!(value, Attribute::Text(format) if format.starts_with("NC"))
+            && matches!(value, Attribute::Text(format) if format.starts_with("NC") || format == "CHANNELS_FIRST")
     };
     let layout = if main.nodes.iter().flat_map(|node| &node.attributes).any(is_channels_first) {
         Layout::Nchw
     } else {
         Layout::Nhwc
+    };
+    let input = |node: &proto::Node| match table_handles.contains(&node.name) {
+        true => Input { dtype: Err(tables::without_contents()), shape: None },
+        false => input(node),
     };
     let inputs = placeholders.iter().map(input).collect();
     Ok(SourceModel { functions: functions.collect(), ..SourceModel::plain(main, inputs, layout) })
@@ -242,6 +249,10 @@ fn body(
     let guards: Vec<_> = nodes.iter().map(guards).collect();
     let record = |((node, inputs), guarded_by): ((proto::Node, Vec<String>), Vec<String>)| {
         let stored = weights.and_then(|weights| weights.value_of(&node));
+        let operator = match stored.is_none() && is_complex(&node) {
+            true => rules::on_complex_numbers(&node.op),
+            false => node.op.clone(),
+        };
         let kept = node.attr.into_iter().filter(|(name, _)| !is_hint(&node.op, name));
         let mut attributes: Vec<_> = kept.map(|(name, value)| (name, attribute(value))).collect();
         if let Some(constant) = stored {
@@ -253,7 +264,7 @@ fn body(
         let inputs = if CYCLIC.contains(&node.op.as_str()) { vec![] } else { inputs };
         Record {
             name: node.name,
-            operator: node.op,
+            operator,
             inputs,
             outputs,
             attributes,
@@ -268,8 +279,17 @@ fn body(
     }
 }
 
+/// Whether an operator that takes many types is given a complex one.
+fn is_complex(node: &proto::Node) -> bool {
+    let names = ["DstT", "SrcT", "T", "Tparams", "dtype", "element_dtype", "value"];
+    let code = |value: &proto::Attribute| value.r#type.or(value.tensor.as_ref().map(|x| x.dtype));
+    let mut codes = names.iter().filter_map(|name| code(node.attr.get(*name)?));
+    codes.any(|code| tensors::part_type(code.into()).is_some())
+}
+
 fn is_hint(operator: &str, name: &str) -> bool {
-    let decides = name == "Truncate" || (operator, name) == ("BatchMatMulV3", "Tout");
+    let decides =
+        matches!((operator, name), (_, "Targmax" | "Truncate") | ("BatchMatMulV3", "Tout"));
     name.starts_with('_') || name.starts_with('T') && !decides || HINTS.contains(&name)
 }
 
@@ -280,7 +300,10 @@ fn tensor_name(node: &str, index: usize) -> String {
 /// Of `node`, `node:index`, or in a function `node:result:index`.
 fn result_index(reference: &str) -> usize {
     const LATER_RESULTS: &[(&str, usize)] = &[
+        ("argmax", 1),
+        ("backprop", 1),
         ("indices", 1),
+        ("lengths", 1),
         ("output_true", 1),
         ("value_index", 1),
         ("batch_mean", 1),
@@ -303,7 +326,10 @@ fn result_count(node: &proto::Node, arities: &HashMap<String, usize>) -> usize {
         || ["f", "then_branch"].iter().find_map(|name| node.attr.get(*name)?.func.as_ref());
     let count = match node.op.as_str() {
         "Assert" | "NoOp" | "PrintV2" => Some(0),
+        operator if tables::INITIALIZERS.contains(&operator) => Some(0),
         "BroadcastGradientArgs" | "Merge" | "Switch" | "TopKV2" => Some(2),
+        "MaxPoolWithArgmax" | "TensorListConcat" | "TensorListConcatV2" => Some(2),
+        "SoftmaxCrossEntropyWithLogits" | "SparseSoftmaxCrossEntropyWithLogits" => Some(2),
         "FusedBatchNorm" | "FusedBatchNormV2" => Some(5),
         "FusedBatchNormV3" => Some(6),
         "IdentityN" | "ShapeN" | "StatelessWhile" | "While" => {
@@ -325,7 +351,10 @@ fn attribute(value: proto::Attribute) -> Attribute {
         Stored { f: Some(value), .. } => Attribute::Float(value.into()),
         Stored { b: Some(value), .. } => Attribute::Int(value.into()),
         Stored { r#type: Some(code), .. } => Attribute::Int(code.into()),
-        Stored { tensor: Some(tensor), .. } => Attribute::Tensor(tensors::read(*tensor).into()),
+        Stored { tensor: Some(tensor), .. } => match tensors::parts(&tensor) {
+            Some(parts) => Attribute::List(parts.map(|part| Attribute::Tensor(part.into())).into()),
+            None => Attribute::Tensor(tensors::read(*tensor).into()),
+        },
         Stored { func: Some(function), .. } => Attribute::Function(function.name),
         Stored { placeholder: Some(name), .. } => Attribute::Reference(name),
         Stored { list: Some(list), .. } => {

@@ -159,7 +159,7 @@ pub struct List {
     pub func: Vec<FunctionName>,
 }
 
-#[derive(PartialEq, Message, Deserialize)]
+#[derive(Clone, PartialEq, Message, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Shape {
     #[prost(message, repeated, tag = "2")]
@@ -169,7 +169,7 @@ pub struct Shape {
     pub unknown_rank: bool,
 }
 
-#[derive(PartialEq, Message, Deserialize)]
+#[derive(Clone, PartialEq, Message, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Size {
     #[prost(int64, tag = "1")]
@@ -201,6 +201,12 @@ pub struct Tensor {
     #[prost(int32, repeated, tag = "7")]
     #[serde(alias = "intVal", deserialize_with = "numbers")]
     pub int_val: Vec<i32>,
+    #[prost(float, repeated, tag = "9")]
+    #[serde(alias = "scomplexVal", deserialize_with = "numbers")]
+    pub scomplex_val: Vec<f32>,
+    #[prost(double, repeated, tag = "12")]
+    #[serde(alias = "dcomplexVal", deserialize_with = "numbers")]
+    pub dcomplex_val: Vec<f64>,
     #[prost(int64, repeated, tag = "10")]
     #[serde(alias = "int64Val", deserialize_with = "numbers")]
     pub int64_val: Vec<i64>,
@@ -312,8 +318,7 @@ fn as_tensor(value: &Value, dtype: Value) -> Option<Value> {
 /// Puts a bare value, as a person would write it, under the key of its kind, and drops the
 /// fields of a tensor that hold no numbers.
 fn tagged(mut value: Value) -> Value {
-    const NOT_NUMBERS: &[&str] =
-        &["version", "string", "scomplex", "dcomplex", "variant", "resource"];
+    const NOT_NUMBERS: &[&str] = &["version", "string", "variant", "resource"];
     if let Some(Value::Object(tensor)) = value.get_mut("tensor") {
         tensor.retain(|field, _| !NOT_NUMBERS.iter().any(|start| field.starts_with(start)));
     }

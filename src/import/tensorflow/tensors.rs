@@ -40,6 +40,33 @@ pub fn dtype(code: i64) -> Result<DType> {
     })
 }
 
+/// The type of the parts of a complex type.
+pub fn part_type(code: i64) -> Option<i32> {
+    let name = match *proto::TYPE_NAMES.get(usize::try_from(code % 100).ok()?)? {
+        "DT_COMPLEX64" => "DT_FLOAT",
+        "DT_COMPLEX128" => "DT_DOUBLE",
+        _ => return None,
+    };
+    (0..).zip(proto::TYPE_NAMES).find_map(|(code, other)| (*other == name).then_some(code))
+}
+
+/// The real parts and the imaginary ones, if the tensor is complex.
+pub fn parts(tensor: &proto::Tensor) -> Option<[Result<Constant>; 2]> {
+    let code = part_type(tensor.dtype.into())?;
+    let width = dtype(code.into()).ok()?.bits() as usize / 8;
+    Some([0, 1].map(|part| {
+        let bytes = tensor.tensor_content.chunks(width).skip(part).step_by(2).flatten();
+        read(proto::Tensor {
+            dtype: code,
+            tensor_shape: tensor.tensor_shape.clone(),
+            tensor_content: bytes.copied().collect(),
+            float_val: tensor.scomplex_val.iter().copied().skip(part).step_by(2).collect(),
+            double_val: tensor.dcomplex_val.iter().copied().skip(part).step_by(2).collect(),
+            ..proto::Tensor::default()
+        })
+    }))
+}
+
 pub fn read(tensor: proto::Tensor) -> Result<Constant> {
     let dtype = dtype(tensor.dtype.into())?;
     let size = |size: &proto::Size| {
@@ -84,6 +111,8 @@ pub fn read(tensor: proto::Tensor) -> Result<Constant> {
 pub fn lacks_values(tensor: &proto::Tensor) -> bool {
     tensor.tensor_shape.dim.iter().all(|size| size.size != 0)
         && tensor.tensor_content.is_empty()
+        && tensor.scomplex_val.is_empty()
+        && tensor.dcomplex_val.is_empty()
         && listed(tensor, DType::F16).is_empty()
 }
 

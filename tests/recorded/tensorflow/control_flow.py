@@ -16,6 +16,7 @@ VECTOR, SCALAR = tf.TensorSpec([3]), tf.TensorSpec([])
 def cases() -> Iterator[Case]:
     yield from calls()
     yield from lists()
+    yield from scattered_lists()
     yield from switches()
     yield from nested_loops()
 
@@ -63,6 +64,31 @@ def lists() -> Iterator[Case]:
     yield function("reading a list", read, floats(3, 2), i32(1), i32([2, 0]))
     yield function("writing a list", written, floats(2), floats(2), i32(2))
     yield function("lists in a loop", running, floats(20))
+
+
+def scattered_lists() -> Iterator[Case]:
+    def stacked(items: Any) -> Any:
+        return raw("TensorListStack", items, [2], element_dtype=tf.float32)
+
+    def new(x: Any, at: Any) -> Any:
+        shortest = raw("TensorListScatter", x, [2, 0, 2], [2])
+        return stacked(shortest), stacked(raw("TensorListScatterV2", x, at, [-1], 4))
+
+    def existing(x: Any, at: Any) -> Any:
+        items = raw("TensorListReserve", [2], 4, element_dtype=tf.float32)
+        items = raw("TensorListScatterIntoExistingList", items, x, at)
+        return stacked(raw("TensorListScatterIntoExistingList", items, -x[:2], [4, 0]))
+
+    def joined(x: Any) -> Any:
+        items, none = raw("TensorListFromTensor", x, [2, 2]), tf.zeros([0], tf.int64)
+        return (
+            raw("TensorListConcat", items, element_dtype=tf.float32, element_shape=[2, 2]),
+            raw("TensorListConcatV2", items, [-1, 2], none, element_dtype=tf.float32),
+        )
+
+    yield function("scattering to a new list", new, floats(3, 2), i32([3, 1, 3]))
+    yield function("scattering into a list", existing, floats(3, 2), i32([3, 0, 1]))
+    yield function("joining a list", joined, floats(3, 2, 2))
 
 
 def switches() -> Iterator[Case]:

@@ -25,6 +25,7 @@ def cases() -> Iterator[Case]:
     yield from of_one_tensor()
     yield from of_several_tensors()
     yield from divisions()
+    yield from near_equality()
     yield from unequal_shapes()
 
 
@@ -100,6 +101,11 @@ def of_several_tensors() -> Iterator[Case]:
         twin=lambda x, slope: tf.where(x < 0, x * slope, x),
         renamed={"Maximum": "Prelu"},
     )
+
+
+def near_equality() -> Iterator[Case]:
+    yield op("ApproximateEqual", f32([1, 1, 1, 1]), f32([1.25, 0.5, 1.75, 0.25]), tolerance=0.5)
+    yield op("ApproximateEqual", unusual(), unusual() + f32(5e-6))
 
 
 def unequal_shapes() -> Iterator[Case]:

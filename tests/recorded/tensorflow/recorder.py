@@ -109,6 +109,7 @@ def evaluated(graph: Any, results: list[Any], inputs: tuple[Array, ...]) -> Any:
     config = tf.compat.v1.ConfigProto(intra_op_parallelism_threads=1)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     with tf.compat.v1.Session(graph=graph, config=config) as session:
+        session.run(graph.get_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS))
         return session.run(results, {f"{name}:0": x for name, x in named(inputs).items()})
 
 

@@ -23,7 +23,8 @@ def cases() -> Iterator[Case]:
         yield op(name, ties, -1, output_type=tf.int32)
     yield op("TopKV2", ties, 3)
     yield op("Bucketize", f32([-3, -1, 0, 0.5, 2, 7]), boundaries=[-1, 0.5, 3])
-    for name in ["Cumprod", "Cumsum"]:
+    yield op("CumulativeLogsumexp", f32([-np.inf, -np.inf, -200, 500, 500, np.inf, np.inf]), 0)
+    for name in ["Cumprod", "Cumsum", "CumulativeLogsumexp"]:
         yield op(name, floats(2, 4), 1, exclusive=True)
         yield op(name, floats(3, 2), -2, reverse=True)
     for name in ["L2Loss", "LogSoftmax", "Softmax"]:

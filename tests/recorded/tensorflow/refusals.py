@@ -30,3 +30,4 @@ def cases() -> Iterator[Case]:
     yield refused(
         "ReadVariableOp", VARIABLE, lambda: raw("VarHandleOp", **variable), dtype=tf.float32
     )
+    yield refused("HashTableV2", "not in the graph", key_dtype=tf.int32, value_dtype=tf.int32)

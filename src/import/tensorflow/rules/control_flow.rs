@@ -1,12 +1,11 @@
-//! Calls, conditionals, loops and tensor lists. A list is a tensor with one more axis in front.
+//! Calls, conditionals and loops.
 
-use tosalize_dialects::{DType, Dim, Result, Type, ensure, problem, remedy};
+use tosalize_dialects::{DType, Result, Type, problem, remedy};
 use tosalize_legalize::Val;
 
-use super::super::tensors;
 use crate::import::calls::{call, case, conditional, while_loop};
 use crate::import::node::{Item, Node, way_to_fix};
-use crate::import::rule::unversioned::{items, one};
+use crate::import::rule::unversioned::items;
 use crate::import::rule::{Rule, merging, random, refused};
 use crate::import::shared::SHAPE;
 
@@ -24,19 +23,6 @@ pub const RULES: &[Rule] = &[
     items("StatelessIf", |n| conditional(n, as_condition)),
     items("StatelessWhile", |n| while_loop(n, as_condition)),
     items("Switch", switch).note("With a predicate that is known when compiling."),
-    one("TensorListFromTensor", |n| list(n, || element_type(n, 1))),
-    one("TensorListGather", items_at),
-    one("TensorListGetItem", items_at),
-    one("TensorListLength", |n| {
-        Ok(n.builder.dims(
-            DType::I32,
-            &[],
-            &[if let Item::Blank(length) = n.item(0) { *length } else { n.x().dim(0) }],
-        ))
-    }),
-    items("TensorListReserve", reserve),
-    one("TensorListSetItem", set_item),
-    one("TensorListStack", |n| list(n.ignore(&["num_elements"]), || element_type(n, 1))),
     items("While", |n| while_loop(n, as_condition)),
     refused("Enter", CYCLE),
     refused("Exit", CYCLE),
@@ -91,51 +77,6 @@ fn as_condition(x: Val) -> Val {
     } else {
         x.builder.dims(DType::I32, &[], &[x.len()]).greater(0)
     }
-}
-
-/// The shape of the elements may be partly unknown, so it is taken from the first that is set.
-fn reserve<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
-    n.ignore(&["element_dtype"]).item(0);
-    Ok(vec![Item::Blank(n.dim(1)?)])
-}
-
-fn element_type(n: &Node, shape: usize) -> Result<Type> {
-    let shape = n.dims(shape)?;
-    ensure!(
-        !shape.iter().any(|size| size.below(0)),
-        "it reads a list that has no elements yet, and no full shape for them"
-    );
-    Ok(Type::new(tensors::dtype(n.need("element_dtype")?)?, shape))
-}
-
-/// The list that is the first input. Elements that have not been set are zeros.
-fn list<'b>(n: &Node<'_, 'b>, element: impl FnOnce() -> Result<Type>) -> Result<Val<'b>> {
-    n.ignore(&["element_dtype"]).items_from(1);
-    match n.item(0) {
-        &Item::Blank(length) => {
-            element().map(|ty| n.builder.full(ty.dtype, &[&[length], &ty.shape[..]].concat(), 0))
-        }
-        other => other.tensor(),
-    }
-}
-
-fn items_at<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    Ok(list(n, || element_type(n, 2))?.gather(0, n.input(1)))
-}
-
-fn set_item<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let (index, item) = (n.input(1).reshape(&[Dim::ONE]), n.input(2));
-    let list = list(n, || Ok(item.ty()))?;
-    ensure!(
-        list.rank() > 0
-            && n.builder.assuming(|guards| guards.same_shape(&list.shape()[1..], &item.shape())),
-        "the elements of a list must have one shape"
-    );
-    let length = match n.flag("resize_if_index_out_of_bounds", false) {
-        true => list.dim(0).max(n.dim(1)? + 1),
-        false => list.dim(0),
-    };
-    Ok(list.with_length(0, length).scatter_nd(index, item, None))
 }
 
 fn random_floats(n: &Node) -> Result<Type> {

@@ -87,8 +87,9 @@ pub const RULES: &[Rule] = &[
     binary("Xlog1py", |a, b| (a * b.log1p()).except(a.equal(0), 0)),
     binary("Xlogy", |a, b| (a * b.log()).except(a.equal(0), 0)),
     one("AddN", |n| Ok(n.inputs_from(1).into_iter().fold(n.x(), |sum, term| sum + term))),
+    one("ApproximateEqual", |n| Ok((n.x() - n.input(1)).abs().at_most(n.float("tolerance", 1e-5)))),
     one("Bitcast", |n| Ok(n.x().bit_cast_regrouping(tensors::dtype(n.need("type")?)?))),
-    one("Cast", cast),
+    one("Cast", |n| cast(n, n.x(), tensors::dtype(n.need("DstT")?)?)),
     one("ClipByValue", |n| Ok(n.x().clip(n.input(1), n.input(2).max(n.input(1))))),
     one("Equal", |n| Ok(equal(n))),
     one("LeakyRelu", |n| Ok(n.x().leaky_relu(n.float("alpha", 0.2)))),
@@ -113,8 +114,8 @@ fn shift<'b>(x: Val<'b>, direction: Func, amount: Val<'b>) -> Val<'b> {
     x.zip(direction, amount.clamp(0, i64::from(x.dtype().bits()) - 1))
 }
 
-fn cast<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let (from, to): (_, DType) = (n.x().dtype(), tensors::dtype(n.need("DstT")?)?);
+pub fn cast<'b>(n: &Node<'_, 'b>, x: Val<'b>, to: DType) -> Result<Val<'b>> {
+    let from = x.dtype();
     if n.flag("Truncate", false)
         && from.is_float()
         && to.is_float()
@@ -123,5 +124,5 @@ fn cast<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     {
         bail!(Unsupported, "TOSA rounds where a float is narrowed, and cannot truncate");
     }
-    Ok(n.x().cast(to))
+    Ok(x.cast(to))
 }

@@ -2,16 +2,26 @@
 
 mod arrays;
 mod batches;
+mod colors;
+mod complex;
 mod control_flow;
 mod elementwise;
 mod indexing;
+mod lists;
+mod losses;
 mod network;
+mod quantization;
 mod reduction;
+mod resize;
+mod search;
+mod signal;
 mod windows;
 
 use tosalize_dialects::nn::Layout;
-use tosalize_dialects::{DType, Result};
+use tosalize_dialects::{DType, Result, ensure};
+use tosalize_legalize::Val;
 
+pub use self::complex::on_complex_numbers;
 use super::tensors;
 use crate::import::node::{Node, axis_in};
 use crate::import::rule::Rule;
@@ -19,11 +29,19 @@ use crate::import::rule::Rule;
 pub const RULES: &[&[Rule]] = &[
     arrays::RULES,
     batches::RULES,
+    colors::RULES,
+    complex::RULES,
     control_flow::RULES,
     elementwise::RULES,
     indexing::RULES,
+    lists::RULES,
+    losses::RULES,
     network::RULES,
+    quantization::RULES,
     reduction::RULES,
+    resize::RULES,
+    search::RULES,
+    signal::RULES,
     windows::RULES,
 ];
 
@@ -37,12 +55,25 @@ fn axis_at(n: &Node, input: usize, rank: usize) -> Result<usize> {
     axis_in(n.number(input)?, rank)
 }
 
+/// The three entries of the last axis, which stays.
+fn triple(x: Val) -> Result<[Val; 3]> {
+    let last = x.rank().saturating_sub(1);
+    ensure!(
+        x.builder.assuming(|guards| guards.equal(x.dim(last), 3)),
+        "the last axis of {} must have 3 elements",
+        x.ty()
+    );
+    Ok(x.chunks(last))
+}
+
 fn layout(n: &Node) -> Result<Layout> {
     n.choice(
         "data_format",
         &[
             ("NHWC", Layout::Nhwc),
             ("NDHWC", Layout::Nhwc),
+            ("CHANNELS_LAST", Layout::Nhwc),
+            ("CHANNELS_FIRST", Layout::Nchw),
             ("NCHW", Layout::Nchw),
             ("NCDHW", Layout::Nchw),
         ],

@@ -1,11 +1,10 @@
-//! Matrix products, normalizations, fused operators and simulated quantization.
+//! Products, normalizations and fused operators.
 
-use tosalize_dialects::nn::{Func, Nn, Ties};
-use tosalize_dialects::{DType, Result, bail, ensure};
+use tosalize_dialects::{Result, bail, ensure};
 use tosalize_legalize::Val;
 use tosalize_legalize::formulas::einsum;
 
-use super::{dtype_or, elementwise, layout};
+use super::{dtype_or, elementwise, layout, triple};
 use crate::import::node::Node;
 use crate::import::rule::unversioned::{many, one, unary};
 use crate::import::rule::{Meaning, Rule};
@@ -17,13 +16,8 @@ pub const RULES: &[Rule] = &[
     one("BatchMatMulV3", widening_product),
     one("BiasAdd", |n| add_bias(n, n.x(), n.input(1))),
     one("BiasAddV1", |n| add_bias(n, n.x(), n.input(1))),
+    one("Cross", cross_product),
     one("Einsum", |n| einsum(n.need("equation")?, &n.inputs_from(0))),
-    one("FakeQuantWithMinMaxArgs", |n| {
-        fake_quant(n, n.x().like(n.float("min", -6.0)), n.x().like(n.float("max", 6.0)))
-    })
-    .quantizing(),
-    one("FakeQuantWithMinMaxVars", |n| fake_quant(n, n.input(1), n.input(2))).quantizing(),
-    one("FakeQuantWithMinMaxVarsPerChannel", |n| fake_quant(n, n.input(1), n.input(2))),
     many("FusedBatchNorm", fused_batch_norm),
     many("FusedBatchNormV2", fused_batch_norm),
     many("FusedBatchNormV3", fused_batch_norm),
@@ -49,6 +43,12 @@ fn factors<'b>(n: &Node<'_, 'b>, flags: [&str; 2]) -> [Val<'b>; 2] {
             if n.flag(flags[side], false) { n.input(side).transposed() } else { n.input(side) }
         },
     )
+}
+
+fn cross_product<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let (a, b) = (triple(n.x())?, triple(n.input(1))?);
+    let entries = [(1, 2), (2, 0), (0, 1)].map(|(i, j)| a[i] * b[j] - a[j] * b[i]);
+    Ok(n.builder.concat(&entries, n.x().rank() - 1))
 }
 
 fn add_bias<'b>(n: &Node<'_, 'b>, x: Val<'b>, bias: Val<'b>) -> Result<Val<'b>> {
@@ -131,23 +131,4 @@ fn local_response_norm<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
         [n.get::<usize>("depth_radius").unwrap_or(5).min(1 << 16); 2],
         parameters,
     ))
-}
-
-/// The range is nudged so that zero is one of its steps.
-fn fake_quant<'b>(n: &Node<'_, 'b>, least: Val<'b>, most: Val<'b>) -> Result<Val<'b>> {
-    let bits = n.int("num_bits", 8);
-    ensure!(
-        (2..=16).contains(&bits),
-        "the attribute \"num_bits\" is {bits}, and must be from 2 to 16"
-    );
-    let (first, last) = (f64::from(n.flag("narrow_range", false)), f64::from((1 << bits) - 1));
-    let is_empty = least.equal(0.0) & most.equal(0.0);
-    let scale = ((most - least) / (last - first)).except(is_empty, 1.0);
-    let zero = ((first - least / scale).clamp(first, last) + 0.5).floor();
-    let to = if bits > 8 { DType::I16 } else { DType::I8 };
-    let clipped = n.x().clip((first - zero) * scale, ((last - zero) * scale).except(is_empty, 0.0));
-    let zero_point = (zero + to.range().0).cast(to);
-    Ok(n.builder
-        .apply(Nn::Map(Func::Quantize { to, ties: Ties::Up }), &[clipped, scale, zero_point])
-        .dequantize(scale, zero_point))
 }

@@ -17,6 +17,10 @@ pub const RULES: &[Rule] = &[
     one("Bucketize", bucketize),
     one("Cumprod", |n| cumulative(n, Reduction::Product)),
     one("Cumsum", |n| cumulative(n, Reduction::Sum)),
+    one("CumulativeLogsumexp", |n| {
+        let (axis, exclusive, reverse) = direction(n)?;
+        Ok(n.x().cumulative_log_sum_exp(axis, exclusive, reverse))
+    }),
     unary("L2Loss", |x| x.in_f32(|x| (x * x).flatten().sum([0]).reshape(&[]) * 0.5)),
     unary("LogSoftmax", |x| x.log_softmax(x.rank().saturating_sub(1))),
     one("Max", |n| reduce(n, Reduction::Max)),
@@ -49,13 +53,14 @@ fn bucketize<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     Ok((!x.unsqueeze(last).less(boundaries)).cast(DType::I32).sum([last]).squeeze(&[last]))
 }
 
+/// The axis of a running total, and whether that is exclusive and reversed.
+fn direction(n: &Node) -> Result<(usize, bool, bool)> {
+    Ok((axis_at(n, 1, n.x().rank())?, n.flag("exclusive", false), n.flag("reverse", false)))
+}
+
 fn cumulative<'b>(n: &Node<'_, 'b>, kind: Reduction) -> Result<Val<'b>> {
-    Ok(n.x().cumulative(
-        kind,
-        axis_at(n, 1, n.x().rank())?,
-        n.flag("exclusive", false),
-        n.flag("reverse", false),
-    ))
+    let (axis, exclusive, reverse) = direction(n)?;
+    Ok(n.x().cumulative(kind, axis, exclusive, reverse))
 }
 
 fn top_k<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {

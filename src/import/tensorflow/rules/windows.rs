@@ -1,39 +1,37 @@
-//! Convolutions, pools and resizing.
+//! Convolutions and pools.
 
-use tosalize_dialects::nn::{Accumulation, Nn, Pooling, Span};
+use tosalize_dialects::nn::{Accumulation, Layout, Nn, Pooling, Reduction, Span};
 use tosalize_dialects::{DType, Dim, Result, bail, ensure};
 use tosalize_legalize::Val;
-use tosalize_legalize::formulas::{
-    AxisResize, Coordinates, Extra, Filter, Kernel, Rounding, resize_step, same_padding,
-};
+use tosalize_legalize::formulas::{Extra, same_padding};
 
-use super::layout;
 use super::network::fused;
+use super::{dtype_or, layout};
 use crate::import::attributes::checked_size;
 use crate::import::node::Node;
 use crate::import::rule::Rule;
-use crate::import::rule::unversioned::one;
-use crate::import::shared::transposed_filters;
+use crate::import::rule::unversioned::{many, one};
+use crate::import::shared::{finite_identity, transposed_filters};
 
 pub const RULES: &[Rule] = &[
     one("AvgPool", |n| pool(n, Pooling::Average)),
     one("AvgPool3D", |n| pool(n, Pooling::Average)),
-    one("Conv2D", |n| convolution(n, n.input(1))),
+    one("Conv", batched_convolution),
+    one("Conv2D", |n| convolution(n, n.x(), n.input(1))),
     one("Conv2DBackpropInput", transposed_convolution),
-    one("Conv3D", |n| convolution(n, n.input(1))),
+    one("Conv3D", |n| convolution(n, n.x(), n.input(1))),
     one("Conv3DBackpropInputV2", transposed_convolution),
     one("DepthwiseConv2dNative", depthwise),
+    one("Dilation2D", dilation),
     one("ExtractImagePatches", patches),
     one("FusedDepthwiseConv2dNative", |n| fused(n, depthwise(n)?)),
     one("MaxPool", |n| pool(n, Pooling::Max)),
     one("MaxPool3D", |n| pool(n, Pooling::Max)),
     one("MaxPoolV2", max_pool_by_inputs),
-    one("ResizeBicubic", bicubic),
-    one("ResizeBilinear", |n| resize(n, n.x().cast(DType::F32), true)),
-    one("ResizeNearestNeighbor", |n| resize(n, n.x(), false)),
+    many("MaxPoolWithArgmax", max_pool_with_positions).note("A NaN is the maximum of its windows."),
     one("_FusedConv2D", |n| {
         n.choice("filter_format", &[("HWIO", ())])
-            .and_then(|()| fused(n, convolution(n, n.input(1))?))
+            .and_then(|()| fused(n, convolution(n, n.x(), n.input(1))?))
     }),
     one("_FusedDepthwiseConv2dNative", |n| fused(n, depthwise(n)?)),
 ];
@@ -112,8 +110,8 @@ fn groups(channels: Dim, per_group: Dim) -> Result<usize> {
     }
 }
 
-fn convolution<'b>(n: &Node<'_, 'b>, weights: Val<'b>) -> Result<Val<'b>> {
-    let (x, layout, (kernel, weights)) = (n.x(), layout(n)?, filter(n, weights)?);
+fn convolution<'b>(n: &Node<'_, 'b>, x: Val<'b>, weights: Val<'b>) -> Result<Val<'b>> {
+    let (layout, (kernel, weights)) = (layout(n)?, filter(n, weights)?);
     ensure!(x.dtype().is_float(), "it takes floats, not {}", x.dtype());
     let (window, channels) = (window(n, &x.shape(), &kernel)?, layout.channel_axis(x.rank()));
     Ok(n.builder.apply(
@@ -127,6 +125,13 @@ fn convolution<'b>(n: &Node<'_, 'b>, weights: Val<'b>) -> Result<Val<'b>> {
     ))
 }
 
+/// The batch has any number of axes. The groups follow from the shapes.
+fn batched_convolution<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let batch = n.ignore(&["groups"]).get("batch_dims").unwrap_or(1);
+    let x = n.x_of_rank(batch)?;
+    Ok(convolution(n, x.merge(0..batch), n.input(1))?.regroup(0..1, &x.shape()[..batch]))
+}
+
 fn depthwise<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     let (weights, channels) = (n.input(1), n.x().dim(layout(n)?.channel_axis(4)));
     ensure!(
@@ -134,7 +139,7 @@ fn depthwise<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
         "the input has {channels} channels, which do not suit the filter {}",
         weights.ty()
     );
-    convolution(n, weights.regroup(2..4, &[Dim::ONE, weights.count(2..4)]))
+    convolution(n, n.x(), weights.regroup(2..4, &[Dim::ONE, weights.count(2..4)]))
 }
 
 /// The gradient of the convolution of an input with the sizes that are given.
@@ -162,10 +167,27 @@ fn transposed_convolution<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     ))
 }
 
-fn pool<'b>(n: &Node<'_, 'b>, kind: Pooling) -> Result<Val<'b>> {
+fn pool_window(n: &Node) -> Result<Vec<Span>> {
     let x = n.x_of_rank(3)?;
     n.need::<Vec<i64>>("ksize")?;
-    Ok(x.pool(kind, layout(n)?, &window(n, &x.shape(), &spatial(n, "ksize", x.rank())?)?))
+    window(n, &x.shape(), &spatial(n, "ksize", x.rank())?)
+}
+
+fn pool<'b>(n: &Node<'_, 'b>, kind: Pooling) -> Result<Val<'b>> {
+    Ok(n.x().pool(kind, layout(n)?, &pool_window(n)?))
+}
+
+/// A position counts the elements of one image, or of the whole batch.
+fn max_pool_with_positions<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
+    let (x, window) = (n.x(), pool_window(n)?);
+    ensure!(x.rank() == 4, "it needs an image of rank 4");
+    let maxima = x.pool(Pooling::Max, Layout::Nhwc, &window);
+    let mut pixel = x.positions_of_maxima(maxima, Layout::Nhwc, &window);
+    if n.flag("include_batch_in_index", false) {
+        pixel = pixel + x.positions(0) * pixel.like_dim(x.count(1..3));
+    }
+    let element = pixel * pixel.like_dim(x.dim(3)) + x.positions(3);
+    Ok(vec![maxima, element.cast(dtype_or(n, "Targmax", DType::I64)?)])
 }
 
 fn max_pool_by_inputs<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
@@ -182,38 +204,23 @@ fn max_pool_by_inputs<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
 fn patches<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     let [kernel, strides, rates] = ["ksizes", "strides", "rates"].map(|name| spatial(n, name, 4));
     let window = padded(n, &n.x().shape(), [&kernel?, &strides?, &rates?])?;
-    Ok(n.x().frames(2, &window[1], 0).frames(1, &window[0], 0).move_axis(2, 3).merge(3..6))
+    Ok(framed(n.x(), &window).merge(3..6))
 }
 
-/// For the rows and the columns: the axis, its new size, and the step between the points to read.
-fn steps<'b>(n: &Node<'_, 'b>) -> Result<[(usize, Dim, Val<'b>); 2]> {
-    let (sizes, corners) = (n.dims(1)?, n.flag("align_corners", false));
-    ensure!(n.x().rank() == 4 && sizes.len() == 2, "it needs an image of rank 4 and two sizes");
-    Ok([1, 2].map(|axis| {
-        let length = sizes[axis - 1];
-        (axis, length, resize_step(n.builder, n.x().dim(axis), length, corners))
-    }))
+/// As `[batch, rows, columns, window's rows, window's columns, channels]`, padded with zeros.
+fn framed<'b>(image: Val<'b>, window: &[Span]) -> Val<'b> {
+    image.frames(2, &window[1], 0).frames(1, &window[0], 0).move_axis(2, 3)
 }
 
-fn resize<'b>(n: &Node<'_, 'b>, x: Val<'b>, bilinear: bool) -> Result<Val<'b>> {
-    let (corners, centres) = (n.flag("align_corners", false), n.flag("half_pixel_centers", false));
-    let axes = steps(n)?.map(|(axis, length, step)| {
-        let coordinates = Coordinates::Steps { step, ahead: centres, back: centres && bilinear };
-        AxisResize { axis, length, scale: None, coordinates }
-    });
-    let nearest = Filter::Nearest(if corners { Rounding::HalfUp } else { Rounding::Down });
-    Ok(x.resize(&axes, if bilinear { Filter::plain(Kernel::Linear) } else { nearest }))
-}
-
-/// TensorFlow takes the weights from a table with 1,024 entries to a pixel. With half-pixel centres
-/// it has another cubic, and leaves out what lies beyond the image.
-fn bicubic<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let centres = n.flag("half_pixel_centers", false);
-    let (half, cubic) = if centres { (0.5, -0.5) } else { (0.0, -0.75) };
-    Ok(steps(n)?.into_iter().fold(n.x().cast(DType::F32), |x, (axis, length, step)| {
-        let points = (n.builder.iota(length).cast(DType::F32) + half) * step - half;
-        let taps = Kernel::Cubic(cubic).taps((points * 1024.0).round() / 1024.0, 1.0);
-        let taps = if centres { taps.without_outside(x.dim(axis)).normalized() } else { taps };
-        x.blended(axis, taps)
-    }))
+/// The greatest sum of a pixel and the filter. The padding and NaN do not count.
+fn dilation<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let [x, filter] = n.inputs();
+    ensure!(filter.rank() == 3, "the filter is {}, and must have 3 axes", filter.ty());
+    let size = |axis| checked_size("filter", filter.fixed_dim(axis)? as i64);
+    let [strides, rates] = ["strides", "rates"].map(|name| spatial(n, name, 4));
+    let window = padded(n, &x.shape(), [&[size(0)?, size(1)?], &strides?, &rates?])?;
+    let pixels = n.builder.full(DType::Bool, &[Dim::ONE, x.dim(1), x.dim(2), Dim::ONE], true);
+    let (sums, least) = (framed(x, &window) + filter, finite_identity(Reduction::Max, x.dtype()));
+    let counts = framed(pixels, &window) & sums.greater(least);
+    Ok(counts.select(sums, least).reduce(Reduction::Max, [3, 4]).squeeze(&[3, 4]))
 }
