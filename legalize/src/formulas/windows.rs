@@ -89,19 +89,17 @@ impl<'b> Val<'b> {
         padded.take(axis, starts + self.builder.iota(span.size) * span.dilation)
     }
 
-    /// For the `maxima` that pooling this NCHW tensor gives, the first flat position in its image
-    /// at which each is found.
-    pub fn positions_of_maxima(self, maxima: Val<'b>, window: &[Span]) -> Val<'b> {
+    /// For the `maxima` that pooling this tensor gives, the first place at which each is found: a
+    /// flat position over the spatial axes, in i32.
+    pub fn positions_of_maxima(self, maxima: Val<'b>, layout: Layout, window: &[Span]) -> Val<'b> {
+        let spatial = layout.spatial_axes(window.len() + 2);
+        let inner: Vec<_> = (0..window.len()).map(|index| spatial.start + 2 * index + 1).collect();
         let framed = |x: Val<'b>, fill: i32| {
-            window
-                .iter()
-                .enumerate()
-                .fold(x, |x, (index, span)| x.frames(2 + 2 * index, span, fill))
+            window.iter().zip(&inner).fold(x, |x, (span, axis)| x.frames(axis - 1, span, fill))
         };
-        let inner: Vec<_> = (0..window.len()).map(|index| 3 + 2 * index).collect();
-        let image = &self.shape()[self.rank().min(2)..];
-        let positions =
-            self.builder.iota(self.count(2..self.rank())).reshape(image).with_rank(self.rank());
+        let image: Vec<_> = spatial.clone().map(|axis| self.dim(axis)).collect();
+        let positions = self.builder.iota(self.count(spatial.clone())).reshape(&image);
+        let positions = positions.placed(spatial.start, self.rank());
         let (values, maxima) =
             (framed(self, 0), inner.iter().fold(maxima, |x, &axis| x.unsqueeze(axis)));
         let found =

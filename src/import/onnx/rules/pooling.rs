@@ -58,7 +58,7 @@ fn max_pool<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
     if !n.has_output(1) || maxima.is_poison() {
         return Ok(vec![maxima]);
     }
-    let (mut found, rank) = (x.positions_of_maxima(maxima, &window), x.rank());
+    let (mut found, rank) = (x.positions_of_maxima(maxima, Layout::Nchw, &window), x.rank());
     let number = |size: Dim| n.builder.dims(DType::I32, &[], &[size]);
     if column_major {
         let moved = |axis: usize| {
