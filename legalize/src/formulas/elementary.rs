@@ -2,6 +2,9 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, LN_2, SQRT_2};
 
+use tosalize_dialects::DType;
+use tosalize_dialects::nn::Func;
+
 use crate::Val;
 
 /// From here on, `x² ± 1` is `x²` in f32.
@@ -69,6 +72,20 @@ impl<'b> Val<'b> {
         self.in_f32(|x| {
             let size = function(x.abs());
             size.except(x.less(0.0), -size)
+        })
+    }
+
+    /// Whole powers of the base are looked up, since their logarithms often go on to be rounded.
+    pub fn log_to_base(self, base: f64) -> Val<'b> {
+        let most = f64::from(f32::MAX).log(base) as i32 - 1;
+        self.in_f32(|x| {
+            let powers = x.builder.vector(x.dtype(), (-most..=most).map(|whole| base.powi(whole)));
+            let estimate = x.log() * base.ln().recip();
+            let whole = estimate
+                .except(estimate.is_nan(), 0.0)
+                .map(Func::Saturate { to: DType::I32 })
+                .clamp(-most, most);
+            estimate.except(powers.take(0, whole + most).equal(x), whole.cast(x.dtype()))
         })
     }
 
