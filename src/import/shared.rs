@@ -1,9 +1,9 @@
 //! Rules that mean the same in more than one framework.
 
 use tosalize_dialects::nn::{Func, Layout, Nn, Reduction};
-use tosalize_dialects::{Dim, Result, Scalar, bail, ensure};
+use tosalize_dialects::{DType, Dim, Result, Scalar, bail, ensure};
 use tosalize_legalize::Val;
-use tosalize_legalize::formulas::{self, SliceEntry};
+use tosalize_legalize::formulas::{self, Border, Kernel, SliceEntry, Taps};
 
 use super::node::{Node, axis_in};
 
@@ -65,6 +65,65 @@ pub fn transposed_filters(weights: Val, layout: Layout, groups: usize) -> Val {
     let grouped =
         weights.move_axis(channels, 1).regroup(0..1, &[groups.into(), weights.dim(0) / groups]);
     grouped.move_axis(2, 1).merge(0..2).move_axis(1, channels)
+}
+
+/// From the input `theta` and the attribute `align_corners`. An axis of one element lies at `lone`.
+pub fn affine_grid<'b>(n: &Node<'_, 'b>, size: &[Dim], lone: f64) -> Result<Val<'b>> {
+    let (theta, align_corners) = (n.x().widened(), n.flag("align_corners", false));
+    ensure!(matches!(size.len(), 4 | 5), "its size must have 4 or 5 values");
+    let image = &size[2..];
+    let coordinate = |axis: usize| {
+        if image[axis] == 1 {
+            return theta.like(lone);
+        }
+        let (index, length) =
+            (n.builder.iota(image[axis]).cast(theta.dtype()), theta.like_dim(image[axis]));
+        let fraction =
+            if align_corners { index / (length - 1.0).max(1.0) } else { (index + 0.5) / length };
+        (fraction * 2.0 - 1.0).placed(axis, image.len())
+    };
+    let columns = (0..image.len())
+        .rev()
+        .map(coordinate)
+        .chain([theta.like(1)])
+        .map(|column| column.broadcast_to(image).flatten());
+    let grid = n.builder.stack(&columns.collect::<Vec<_>>(), 1).matmul(theta.transposed());
+    Ok(grid.regroup(1..2, image).cast(n.x().dtype()))
+}
+
+/// From the inputs `x` and `grid`, and the attributes `align_corners` and `padding_mode`. Without a
+/// kernel, `nearest` picks the elements along an axis of a given size.
+pub fn grid_sample<'b>(
+    n: &Node<'_, 'b>,
+    kernel: Option<Kernel>,
+    nearest: fn(Val<'b>, Dim, Option<Border>) -> Taps<'b>,
+) -> Result<Val<'b>> {
+    let (x, grid, align_corners) =
+        (n.x_of_rank(3)?, n.input(1).widened(), n.flag("align_corners", false));
+    let last = x.rank() - 1;
+    ensure!(
+        grid.rank() == x.rank() && grid.dim(last) == last as i64 - 1,
+        "the grid {} does not suit {}",
+        grid.ty(),
+        x.ty()
+    );
+    let mirror = if align_corners { Border::Reflect } else { Border::Symmetric };
+    let border = n.choice(
+        "padding_mode",
+        &[("zeros", None), ("border", Some(Border::Edge)), ("reflection", Some(mirror))],
+    )?;
+    let taps = |axis: usize| {
+        let (unit, length) =
+            (grid.merge(1..last).pick(2, last - axis) + 1.0, grid.like_dim(x.dim(axis)));
+        let points =
+            if align_corners { unit * 0.5 * (length - 1.0) } else { (unit * length - 1.0) * 0.5 };
+        kernel
+            .map_or_else(|| nearest(points, x.dim(axis), border), |kernel| kernel.taps(points, 1.0))
+    };
+    let image =
+        if kernel.is_some() && !x.dtype().is_float() { x.cast(DType::F32) } else { x.widened() };
+    let values = image.move_axis(1, last).sample(&(2..=last).map(taps).collect::<Vec<_>>(), border);
+    Ok(values.regroup(1..2, &grid.shape()[1..last]).move_axis(last, 1).cast(x.dtype()))
 }
 
 /// From the inputs `x`, `begin`, `end` and `strides`, with `ends` in place of the third. Frameworks

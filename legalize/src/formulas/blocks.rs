@@ -1,4 +1,5 @@
 //! Moving blocks of an image into the batch and back, which is how TensorFlow dilates a convolution.
+//! Also the sum of overlapping blocks.
 
 use tosalize_dialects::Dim;
 use tosalize_dialects::nn::{Nn, Span};
@@ -82,4 +83,20 @@ fn dilated<'b>(y: Val<'b>, block: &[Dim], cuts: &[[Dim; 2]]) -> Option<Val<'b>> 
     };
     operands[0] = lift(image.pad(&pads, 0));
     Some(lower(y.builder.apply(Nn::Conv { layout, window, groups, accumulation }, &operands)))
+}
+
+/// Adds up windows, `[N, C · kernel, positions]`, into `[N, C, image...]`.
+pub fn columns_to_image<'b>(x: Val<'b>, window: &[Span], image: &[Dim]) -> Val<'b> {
+    let sizes: Vec<_> = window.iter().map(|span| Dim::from(span.size)).collect();
+    let counts: Vec<_> = window.iter().zip(image).map(|(span, &size)| span.output(size)).collect();
+    let channels = x.dim(1) / sizes.iter().copied().product::<Dim>();
+    let blocks = x.regroup(2..3, &counts).regroup(1..2, &[&[channels], &sizes[..]].concat());
+    let add_up = |x: Val<'b>, index: usize| {
+        x.move_axis(2 + window.len(), index + 3).overlap_add(
+            index + 2,
+            &window[index],
+            image[index],
+        )
+    };
+    (0..window.len()).fold(blocks, add_up)
 }

@@ -26,7 +26,7 @@ mod suppression;
 mod windows;
 
 pub use attention::{Attended, Attention, Masked};
-pub use blocks::{batch_to_space, space_to_batch};
+pub use blocks::{batch_to_space, columns_to_image, space_to_batch};
 pub use double_word::{DoubleWord, Magnitude};
 pub use einsum::einsum;
 pub use fourier::Complex;

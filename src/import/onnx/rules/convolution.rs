@@ -3,7 +3,7 @@
 use tosalize_dialects::nn::{Accumulation, Layout, Nn, Span};
 use tosalize_dialects::{Dim, Result, ensure};
 use tosalize_legalize::Val;
-use tosalize_legalize::formulas::{Extra, same_padding};
+use tosalize_legalize::formulas::{Extra, columns_to_image, same_padding};
 
 use crate::import::attributes::checked_size;
 use crate::import::node::Node;
@@ -158,16 +158,5 @@ fn col2im<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
         x.rank() == 3 && image.len() == kernel.len() && kernel.len() < 16,
         "its input, image_shape and block_shape do not suit each other"
     );
-    let sizes: Vec<_> = kernel.iter().map(|&size| Dim::from(size)).collect();
-    let counts: Vec<_> = window.iter().zip(&image).map(|(span, &size)| span.output(size)).collect();
-    let channels = x.dim(1) / sizes.iter().copied().product::<Dim>();
-    let blocks = x.regroup(2..3, &counts).regroup(1..2, &[&[channels], &sizes[..]].concat());
-    let add_up = |x: Val<'b>, index: usize| {
-        x.move_axis(2 + kernel.len(), index + 3).overlap_add(
-            index + 2,
-            &window[index],
-            image[index],
-        )
-    };
-    Ok((0..kernel.len()).fold(blocks, add_up))
+    Ok(columns_to_image(x, &window, &image))
 }

@@ -8,6 +8,7 @@ use tosalize_legalize::formulas::{Border, Kernel, Taps};
 use super::convolution::{groups, kernel_of, spans};
 use crate::import::node::Node;
 use crate::import::rule::{Rule, one};
+use crate::import::shared;
 
 pub const RULES: &[Rule] = &[
     one("AffineGrid", 20, affine_grid),
@@ -18,36 +19,11 @@ pub const RULES: &[Rule] = &[
 ];
 
 fn affine_grid<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let (theta, size, align_corners) =
-        (n.x().widened(), n.dims(1)?, n.flag("align_corners", false));
-    ensure!(matches!(size.len(), 4 | 5), "its size must have 4 or 5 values");
-    let image = &size[2..];
-    let coordinate = |axis: usize| {
-        let (index, length) =
-            (n.builder.iota(image[axis]).cast(theta.dtype()), theta.like_dim(image[axis]));
-        let fraction =
-            if align_corners { index / (length - 1.0).max(1.0) } else { (index + 0.5) / length };
-        (fraction * 2.0 - 1.0).placed(axis, image.len())
-    };
-    let columns = (0..image.len())
-        .rev()
-        .map(coordinate)
-        .chain([theta.like(1)])
-        .map(|column| column.broadcast_to(image).flatten());
-    let grid = n.builder.stack(&columns.collect::<Vec<_>>(), 1).matmul(theta.transposed());
-    Ok(grid.regroup(1..2, image).cast(n.x().dtype()))
+    shared::affine_grid(n, &n.dims(1)?, if n.flag("align_corners", false) { -1.0 } else { 0.0 })
 }
 
 fn grid_sample<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let (x, grid, align_corners) =
-        (n.x_of_rank(3)?, n.input(1).widened(), n.flag("align_corners", false));
-    let (last, cubic) = (x.rank() - 1, Some(Kernel::Cubic(-0.75)));
-    ensure!(
-        grid.rank() == x.rank() && grid.dim(last) == last as i64 - 1,
-        "the grid {} does not suit {}",
-        grid.ty(),
-        x.ty()
-    );
+    let cubic = Some(Kernel::Cubic(-0.75));
     let kernel = n.choice(
         "mode",
         &[
@@ -58,22 +34,7 @@ fn grid_sample<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
             ("bicubic", cubic),
         ],
     )?;
-    let mirror = if align_corners { Border::Reflect } else { Border::Symmetric };
-    let border = n.choice(
-        "padding_mode",
-        &[("zeros", None), ("border", Some(Border::Edge)), ("reflection", Some(mirror))],
-    )?;
-    let taps = |axis: usize| {
-        let (unit, length) =
-            (grid.merge(1..last).pick(2, last - axis) + 1.0, grid.like_dim(x.dim(axis)));
-        let points =
-            if align_corners { unit * 0.5 * (length - 1.0) } else { (unit * length - 1.0) * 0.5 };
-        kernel.map_or_else(|| Taps::at(points.round()), |kernel| kernel.taps(points, 1.0))
-    };
-    let image =
-        if kernel.is_some() && !x.dtype().is_float() { x.cast(DType::F32) } else { x.widened() };
-    let values = image.move_axis(1, last).sample(&(2..=last).map(taps).collect::<Vec<_>>(), border);
-    Ok(values.regroup(1..2, &grid.shape()[1..last]).move_axis(last, 1).cast(x.dtype()))
+    shared::grid_sample(n, kernel, |points, _, _| Taps::at(points.round()))
 }
 
 fn deform_conv<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
