@@ -4,7 +4,6 @@
 
 mod job;
 mod rules;
-mod windows;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
@@ -24,7 +23,7 @@ use crate::io::protobuf_json;
 pub const FRONT_END: FrontEnd = FrontEnd {
     name: "OneFlow",
     readers: &[Reader { mark: Mark::Json { key: "net", format: "OneFlow" }, read }],
-    rules: &[rules::RULES, windows::RULES],
+    rules: rules::RULES,
     takes_weights: true,
     has_signatures: false,
     tensor_name: |name| name,

@@ -18,6 +18,7 @@ def cases() -> Iterator[Case]:
     yield from of_release_0_8()
     yield from of_release_1_0()
     yield from by_tensors()
+    yield from of_other_devices()
 
 
 def of_release_0_8() -> Iterator[Case]:
@@ -77,3 +78,15 @@ def by_tensors() -> Iterator[Case]:
             op["input"]["scalar"], op["output"]["y"] = op["input"].pop("y"), op["output"].pop("z")
             op["inputOrder"], op["outputOrder"] = ["x", "scalar"], ["y"]
         yield recorded
+
+
+def of_other_devices() -> Iterator[Case]:
+    copy = case("copy", flow._C.identity, floats(3))
+    for op in user_ops(copy, "identity"):
+        op["opTypeName"] = "copy"
+        op["attr"] = {
+            "device_type": {"atString": "cuda"},
+            "device_id": {"atInt64": "0"},
+            "pin_memory": {"atBool": False},
+        }
+    yield copy

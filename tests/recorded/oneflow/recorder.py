@@ -65,6 +65,16 @@ def case(name: str, function: Function, *inputs: Array, twin: Function | None = 
     )
 
 
+def refusal(operator: str, words: str, function: Function, *inputs: Array) -> Case:
+    """A function with one result, which is refused with these words because of this operator."""
+    graph = Graph(Call(function))
+    graph.build_graph(*map(flow.tensor, inputs))
+    ops = exported(graph)
+    [output] = [op["name"] for op in ops if "outputConf" in op]
+    blame = {"output": output, "operator": operator, "words": words}
+    return Case(operator, {"net": {"op": ops}}, refusal=blame)
+
+
 def user_ops(recorded: Case, *operators: str) -> list[Op]:
     """The ops of these operators, to be edited into a form that OneFlow 0.9 cannot write."""
     assert isinstance(recorded.model, dict)

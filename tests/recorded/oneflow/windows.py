@@ -1,20 +1,24 @@
-"""Convolutions, pools and upsampling."""
+"""Convolutions, pools, upsampling and sampling."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import oneflow as flow
 from oneflow import nn
+from oneflow.nn import functional
 
 from ..case import Case
-from ..data import floats, i32
-from .recorder import case
+from ..data import f32, floats, i32, i64, ints
+from .recorder import Function, case
 
 
 def cases() -> Iterator[Case]:
     yield from convolutions()
     yield from pools()
+    yield from maxima()
+    yield from blocks()
     yield from upsampling()
+    yield from grids()
 
 
 def convolutions() -> Iterator[Case]:
@@ -67,6 +71,41 @@ def pools() -> Iterator[Case]:
     yield case("adaptive_avg_pool3d", nn.AdaptiveAvgPool3d((1, 2, None)), floats(1, 1, 2, 3, 2))
 
 
+def maxima() -> Iterator[Case]:
+    """The few values make ties."""
+    shapes = [(2, 2, 5), (1, 2, 3, 5), (1, 1, 3, 2, 5)]
+    for rank, shape in enumerate(shapes, start=1):
+        x = f32(ints(*shape, low=-3, high=0))
+        pool = getattr(nn, f"MaxPool{rank}d")(2, 2, 1, return_indices=True, ceil_mode=True)
+        yield case(f"max_pool_{rank}d with indices", lambda x, pool=pool: tuple(pool(x)), x)
+        adaptive = getattr(functional, f"adaptive_max_pool{rank}d")
+        bins = (2, 1, 3)[-rank:]
+        yield case(f"adaptive_max_pool{rank}d", lambda x, f=adaptive, b=bins: (*f(x, b, True),), x)
+        unpool = getattr(nn, f"MaxUnpool{rank}d")(3, 2, 1)
+        small = (1, 2, *[1] * (rank - 1), 2)
+        indices = i64([1, 1, 2, 0]).reshape(small)
+        yield case(f"max_unpool_{rank}d", unpool, floats(*small), indices)
+    yield case("adaptive_max_pool2d", nn.AdaptiveMaxPool2d((2, 3)), floats(1, 1, 4, 2))
+    yield case(
+        "max_pool_2d with indices and the channels last",
+        lambda x: (*flow._C.max_pool2d(x, [2, 2], [1, 2], 0, 1, True, False, "channels_last"),),
+        floats(2, 3, 4, 2),
+    )
+    yield case(
+        "max_unpool_2d to a size",
+        lambda x, i: functional.max_unpool2d(x, i, 2, output_size=[1, 1, 3, 5]),
+        floats(1, 1, 1, 2),
+        i64([[[[6, 3]]]]),
+    )
+
+
+def blocks() -> Iterator[Case]:
+    window = {"kernel_size": (2, 3), "dilation": (2, 1), "padding": (0, 1), "stride": (1, 2)}
+    yield case("unfold", nn.Unfold(**window), floats(1, 2, 4, 4))
+    yield case("fold", nn.Fold((4, 4), **window), floats(1, 12, 4))
+    yield case("unfold_tensor", lambda x: (x.unfold(0, 2, 1), x.unfold(1, 2, 3)), floats(3, 6))
+
+
 def upsampling() -> Iterator[Case]:
     yield case("upsample_nearest_2d", nn.Upsample(scale_factor=(2.0, 1.7)), floats(1, 1, 2, 4))
     yield case("upsample_nearest_2d", nn.Upsample(size=(2, 5)), floats(1, 1, 3, 3))
@@ -75,3 +114,53 @@ def upsampling() -> Iterator[Case]:
         by_scale = nn.Upsample(scale_factor=(2.0, 1.7), **bilinear)
         yield case("upsample_bilinear_2d", by_scale, floats(1, 1, 2, 4))
         yield case("upsample_bilinear_2d", nn.Upsample((2, 5), **bilinear), floats(1, 1, 3, 3))
+    # The two kernels round this step differently, which moves the middle element.
+    yield case("upsample_nearest_1d", nn.Upsample(size=82), floats(1, 1, 2))
+    yield case("upsample_nearest_3d", nn.Upsample(size=(1, 1, 82)), floats(1, 1, 1, 1, 2))
+    for mode, name, rank in [
+        ("nearest", "nearest_1d", 1),
+        ("nearest", "nearest_3d", 3),
+        ("linear", "linear_1d", 1),
+        ("bicubic", "bicubic_2d", 2),
+        ("trilinear", "trilinear_3d", 3),
+    ]:
+        # The last scale changes no size.
+        sizes = [
+            {"scale_factor": (0.5, 2.0, 1.7)[-rank:] if rank > 1 else 1.7},
+            {"size": (3, 1, 5)[-rank:]},
+            {"scale_factor": 1.2},
+        ]
+        for aligned in [None] if mode == "nearest" else [False, True]:
+
+            def resized(x: Any, how: Any = (mode, aligned), sizes: Any = sizes) -> Any:
+                return tuple(
+                    functional.interpolate(x, mode=how[0], align_corners=how[1], **size)
+                    for size in sizes
+                )
+
+            yield case(f"upsample_{name}", resized, floats(1, 1, *(2, 2, 4)[-rank:]))
+
+
+def grids() -> Iterator[Case]:
+    def sampler(mode: str) -> Function:
+        return lambda x, grid: tuple(
+            functional.grid_sample(x, grid, mode, padding, corners)
+            for padding in ["zeros", "border", "reflection"]
+            for corners in [False, True]
+        )
+
+    for mode in ["bilinear", "nearest", "bicubic"]:
+        # OneFlow's cubic cancels terms that are several times its result.
+        plane = case("grid_sample", sampler(mode), floats(2, 2, 3, 4), floats(2, 2, 2, 2) / 2)
+        yield plane.within(1e-5) if mode == "bicubic" else plane
+    for mode in ["bilinear", "nearest"]:
+        volume, grid = floats(1, 1, 2, 3, 2), floats(1, 2, 1, 3, 3) / 2
+        yield case("grid_sample of a volume", sampler(mode), volume, grid)
+    ties = f32([[[[x / 2, 0] for x in range(-6, 7)]]])
+    yield case("grid_sample at ties", sampler("nearest"), floats(1, 1, 1, 4), ties)
+    for size in [[2, 1, 2, 3], [2, 1, 2, 1, 3]]:
+        yield case(
+            "affine_grid",
+            lambda x, size=size: tuple(functional.affine_grid(x, size, c) for c in [False, True]),
+            floats(2, len(size) - 2, len(size) - 1),
+        )
