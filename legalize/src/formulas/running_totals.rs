@@ -44,19 +44,6 @@ impl<'b> Val<'b> {
         join.totals(self, axis, exclusive, reverse)
     }
 
-    /// The logarithm of the running sum of the exponentials, without overflow.
-    pub fn cumulative_log_sum_exp(self, axis: usize) -> Val<'b> {
-        let join = Join {
-            identity: [Scalar::Float(f64::NEG_INFINITY)],
-            earlier_and_later: &|[a], [b]| {
-                // Two equal infinities have no difference.
-                let gap = (a - b).abs().except(a.equal(b), 0.0);
-                [a.max(b) + (-gap).exp().log1p()]
-            },
-        };
-        self.in_f32(|x| join.running([x], axis, MOST_LEVELS)[0])
-    }
-
     /// As [`Val::cumulative`], starting again wherever the key changes. The keys are sorted and
     /// not negative, and have this tensor's rank.
     pub fn cumulative_by_key(self, kind: Reduction, axis: usize, keys: Val<'b>) -> Val<'b> {

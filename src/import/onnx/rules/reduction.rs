@@ -17,7 +17,7 @@ pub const RULES: &[Rule] = &[
         along_rows(n, |x, axis| x.arg_max(axis).equal(x.positions(axis)).cast(x.dtype()))
     }),
     one("LogCumSumExp", 29, |n| {
-        Ok(n.x().cumulative_log_sum_exp(n.axis("axis", 0, n.x().rank())?))
+        Ok(n.x().cumulative_log_sum_exp(n.axis("axis", 0, n.x().rank())?, false, false))
     }),
     one("LogSoftmax", 1, |n| along_rows(n, Val::log_softmax)),
     one("NegativeLogLikelihoodLoss", 12, |n| likelihood_loss(n, n.x_of_rank(2)?)),

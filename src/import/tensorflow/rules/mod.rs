@@ -12,10 +12,10 @@ mod losses;
 mod network;
 mod quantization;
 mod reduction;
-mod suppression;
 mod resize;
 mod search;
 mod signal;
+mod suppression;
 mod windows;
 
 use tosalize_dialects::nn::Layout;
