@@ -9,7 +9,7 @@ use super::node::{Node, axis_in};
 
 pub const SHAPE: &str = "the shape of its result depends on the data, and TOSA's shapes cannot";
 pub const BOUNDED: &str =
-    "The length of its result is a [bounded size](shapes.md#sizes-that-depend-on-the-data).";
+    "The length of its result is a [bounded size](frameworks.md#sizes-that-depend-on-the-data).";
 
 /// With the constants of its paper.
 pub fn selu(x: Val) -> Val {

@@ -39,7 +39,9 @@ def saved(tosalize: Tosalize, name: str) -> dict[str, np.ndarray]:
     onnx.save(model, tosalize.folder / "model.onnx")
     np.savez(tosalize.folder / "in.npz", x=IDS)
     values = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": IDS})
-    return {port.name: y for port, y in zip(model.graph.output, values, strict=True)}
+    outputs = {port.name: y for port, y in zip(model.graph.output, values, strict=True)}
+    # onnxruntime adds these up as doubles, where NumPy and PyTorch wrap.
+    return outputs | ({"sum": outputs["mixed"].sum(axis=1)} if "sum" in outputs else {})
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -30,6 +30,7 @@ REFUSED = {
     r"FNUZ|FLOAT[46]|INT2|e8m0|E8M0|float4|int2": "TOSA has no .* type",
     r"INT4|int4": "cannot take or return a tensor of [iu]4",
     r"bitcast_(float64|int64)": "cannot read the bits",
+    r"log1p.*float64": "infinite near -1",
     r"NCd1d2d3d4d5": "the rank is 7",
     r"bernoulli|training_dropout(_default)?(_mask)?$": "random",
     r"unique|image_decoder": "depends on the data",

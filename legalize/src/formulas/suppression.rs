@@ -98,41 +98,73 @@ fn row_by_row<'b>(
 ) -> [Val<'b>; 2] {
     let (b, classes, rows) = (table.builder, scores.dim(1), scores.merge(0..2));
     let occupied = rows.reduce(Reduction::Max, [1]).greater(NO_BOX).true_positions();
-    let empty =
-        |shape: &[Dim]| [b.full(DType::I32, shape, 0), b.full(scores.dtype(), shape, NO_BOX)];
     let turns = b.dims(DType::I32, &[], &[occupied.len()]);
     let occupied = occupied.padded_to_bound(0, 0);
-    let results = b.repeat(turns, &empty(&[Dim::ONE, rows.dim(0), count.into()]), |turn, all| {
-        let row = occupied.take(0, turn);
-        let table = if table.dim(0) == 1 {
-            table.pick(0, 0)
-        } else {
-            table.take(0, row / row.like_dim(classes))
-        };
-        let found =
-            one_row(table, rows.take(0, row), empty(&[Dim::ONE, count.into(), Dim::ONE]), lowered);
-        let store = |(all, found): (&Val<'b>, Val<'b>)| {
-            all.scatter_distinct(row.with_rank(2), found.flatten().with_rank(3))
-        };
-        all.iter().zip(found).map(store).collect()
-    });
+    let results =
+        b.repeat(turns, &no_boxes(scores, &[Dim::ONE, rows.dim(0), count.into()]), |turn, all| {
+            let row = occupied.take(0, turn);
+            let table = if table.dim(0) == 1 {
+                table.pick(0, 0)
+            } else {
+                table.take(0, row / row.like_dim(classes))
+            };
+            let found = one_row(
+                table,
+                rows.take(0, row),
+                empty(&[Dim::ONE, count.into(), Dim::ONE]),
+                lowered,
+            );
+            let store = |(all, found): (&Val<'b>, Val<'b>)| {
+                all.scatter_distinct(row.with_rank(2), found.flatten().with_rank(3))
+            };
+            all.iter().zip(found).map(store).collect()
+        });
     [0, 1].map(|index| results.get(index).copied().unwrap_or(b.poison()))
 }
 
-/// Fills the front of `places`, which are `[1, count, 1]`.
+fn no_boxes<'b>(scores: Val<'b>, shape: &[Dim]) -> [Val<'b>; 2] {
+    [scores.builder.full(DType::I32, shape, 0), scores.builder.full(scores.dtype(), shape, NO_BOX)]
+}
+
+/// As [`one_row`]. Where a threshold has left few boxes, each turn looks only at those.
+fn among_candidates<'b>(
+    table: Val<'b>,
+    scores: Val<'b>,
+    count: usize,
+    lowered: Lowering<'_, 'b>,
+) -> Vec<Val<'b>> {
+    const FEW: usize = 1024;
+    let (b, is_candidate) = (table.builder, scores.greater(NO_BOX));
+    let among_all = || one_row(table, scores, count, lowered).to_vec();
+    if !Dim::from(4 * FEW).at_most(scores.len()) {
+        return among_all();
+    }
+    let among_few = || {
+        let candidates = is_candidate.true_positions();
+        let own_scores = scores.take(0, candidates.section(0, 0, candidates.len().min(FEW)));
+        let candidates = candidates.with_length(0, FEW);
+        let few = table.transposed().take(0, candidates).transposed();
+        let [positions, values] =
+            one_row(few, own_scores.padded_to_bound(0, NO_BOX), count, lowered);
+        vec![candidates.take(0, positions), values]
+    };
+    b.cond_if(is_candidate.cast(DType::I32).sum([0]).at_most(FEW), among_few, among_all)
+}
+
+/// The results are `[1, count, 1]`.
 fn one_row<'b>(
     table: Val<'b>,
     scores: Val<'b>,
-    places: [Val<'b>; 2],
+    count: usize,
     lowered: Lowering<'_, 'b>,
 ) -> [Val<'b>; 2] {
-    let (b, count) = (table.builder, places[0].dim(1));
+    let (b, places) = (table.builder, no_boxes(scores, &[Dim::ONE, count.into(), Dim::ONE]));
     let (columns, boxes) =
         (std::array::from_fn(|column| table.pick(0, column)), table.transposed());
     let with_best =
         |scores: Val<'b>| [scores, scores.arg_max(0), scores.take(0, scores.arg_max(0))];
     let start = [&[b.scalar(DType::I32, 0)], &places[..], &with_best(scores)].concat();
-    let more = |all: &[Val<'b>]| all[0].less(all[0].like_dim(count)) & all[5].greater(NO_BOX);
+    let more = |all: &[Val<'b>]| all[0].less(count) & all[5].greater(NO_BOX);
     let results = b.while_loop(&start, more, |all| {
         let &[turn, positions, values, scores, best, value] = all else { return vec![] };
         let store = |places: Val<'b>, x: Val<'b>| {

@@ -103,8 +103,17 @@ impl TosaOp {
             }
             Concat => (Nn::Concat { axis: axis()? }, types.len()),
             Reverse => (Nn::Reverse { axis: axis()? }, 1),
-            Gather => (Nn::Gather { axis: 1, batch: 1 }, 2),
-            Scatter => (Nn::Scatter, 3),
+            Gather | Scatter => {
+                // The type of the indices has no bearing on the shape.
+                let (indices, mut types) = (types[1].with_dtype(DType::I32), types.to_vec());
+                types[1] = &indices;
+                let like = if self.code == Gather {
+                    Nn::Gather { axis: 1, batch: 1 }
+                } else {
+                    Nn::Scatter
+                };
+                return Ok(like.infer_single(&types, guards)?.shape);
+            }
             Pad => {
                 let pads = operands[1].entries("padding", 2 * rank)?.as_chunks().0.to_vec();
                 (Nn::Pad { pads, value: Scalar::Int(0) }, 1)

@@ -100,12 +100,13 @@ impl<'g> Planner<'g> {
                 self.transposed_convolution(node, op)
             }
             Op::Tosa(op) if op.code == Opcode::Resize => self.resize(node, op),
-            Op::Tosa(op) if op.code == Opcode::ArgMax => self.argmax(node, op),
+            Op::Tosa(op) if op.code == Opcode::ArgMax && node.results[0].dtype == DType::I32 => {
+                self.argmax(node, op)
+            }
             Op::Tosa(op) if op.code == Opcode::Rescale && self.rescales_wide_sums(node) => {
                 return self.call(id, StepKind::Loop, Callee::RescaleWide(node.results[0].dtype));
             }
             Op::Tosa(op) => match node.results.first() {
-                _ if operator::has_i64(self.graph, node) && node.regions.is_empty() => None,
                 Some(ty) if ty.dtype == DType::I48 => self.wide_product(node, op),
                 _ => None,
             }

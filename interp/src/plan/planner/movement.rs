@@ -2,7 +2,7 @@
 //! straight into place.
 
 use tosalize_dialects::tosa::{Opcode, TosaOp};
-use tosalize_dialects::{Dim, Node, NodeId};
+use tosalize_dialects::{DType, Dim, Node, NodeId};
 
 use super::state::Planner;
 use crate::plan::schedule::{StepKind, Work};
@@ -57,7 +57,7 @@ impl Planner<'_> {
                 self.copy(&input, inside);
                 whole
             }
-            Gather => {
+            Gather if self.graph.ty(node.operands[1]).dtype == DType::I32 => {
                 let (values, indices) = (self.place(first), self.place(node.operands[1]));
                 let output = self.result_place(id);
                 self.step(

@@ -62,9 +62,3 @@ pub fn slides<const N: usize>(op: &TosaOp, taps: &[Dim], result: &[Dim]) -> [Sym
     }
     window
 }
-
-/// Only the reference kernels compute on i64, or take it as indices.
-pub fn has_i64(graph: &Graph, node: &Node) -> bool {
-    let operands = node.operands.iter().map(|&operand| graph.ty(operand));
-    operands.chain(&node.results).any(|ty| ty.dtype == DType::I64)
-}

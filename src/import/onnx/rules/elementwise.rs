@@ -1,7 +1,7 @@
 //! Operators on each element.
 
-use tosalize_dialects::nn::Func;
-use tosalize_dialects::{DType, Result, Scalar, ensure};
+use tosalize_dialects::nn::{Func, Nn};
+use tosalize_dialects::{DType, Result, Scalar, ensure, problem};
 use tosalize_legalize::Val;
 
 use super::{as_float, float_input, shaped_like, tensors};
@@ -26,7 +26,6 @@ pub const RULES: &[Rule] = &[
     unary("Floor", 6, |x| x.floor()),
     unary("IsNaN", 9, |x| x.is_nan()),
     unary("Log", 6, |x| x.log()),
-    unary("Log1p", 29, |x| x.log1p()),
     unary("Mish", 18, |x| x.mish()),
     unary("Neg", 6, |x| -x),
     unary("Not", 1, |x| !x),
@@ -81,6 +80,7 @@ pub const RULES: &[Rule] = &[
     one("HardSwish", 14, |n| Ok(float_input(n)?.hard_swish())),
     one("IsInf", 10, is_inf),
     one("LeakyRelu", 6, |n| Ok(float_input(n)?.leaky_relu(n.float("alpha", 0.01)))),
+    one("Log1p", 29, log1p).note("Not of f64 that is computed at run time."),
     one("Mod", 10, |n| {
         let n = checked_divisor(n)?;
         Ok(if n.flag("fmod", false) { n.x() % n.input(1) } else { n.x().modulo(n.input(1)) })
@@ -123,6 +123,19 @@ fn gelu<'b>(n: &Node<'_, 'b>, x: Val<'b>) -> Result<Val<'b>> {
     } else {
         x.gelu()
     })
+}
+
+/// f64 is computed in f32, which has no number between −1 and −1 + 6·10⁻⁸.
+fn log1p<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
+    let was_widened = n.x().produced_by(|op| matches!(op, Nn::Map(Func::Cast { .. }))).is_some();
+    if n.x().dtype() == DType::F64 && !n.x().is_constant() && !was_widened {
+        let problem = problem!(
+            Unsupported,
+            "TOSA has no f64, and in f32 its result would be infinite near -1"
+        );
+        return Err(problem.remedy("cast its input to f32 in the model, if that precision will do"));
+    }
+    Ok(n.x().log1p())
 }
 
 fn swish<'b>(n: &Node<'_, 'b>) -> Val<'b> {
