@@ -96,7 +96,10 @@ fn typed<'m>(
     let size = |size: &Dim| {
         size.size().map_or_else(|| DeclaredSize::Named(size.to_string()), DeclaredSize::Fixed)
     };
-    let shape = found.map(|ty| ty.shape.iter().map(size).collect());
+    // What is cut off no longer decides such a size, so the user has to.
+    let shape = found
+        .filter(|ty| !ty.shape.iter().any(|size| size.is_bounded()))
+        .map(|ty| ty.shape.iter().map(size).collect());
     Cut {
         name,
         input: Input { dtype: Ok(dtype.unwrap_or(DType::F32)), shape },

@@ -185,7 +185,7 @@ def test_options_that_do_not_suit_a_cache_are_refused(tosalize, flags, words):
     ("nodes", "words"),
     [
         ("y = Neg(all)", "changes from step to step"),
-        ("z = MaxPool<kernel_shape = [1, 2]>(all)  y = ReduceSum(z)", "known only at run time"),
+        ("z = AveragePool<kernel_shape = [1, 2]>(all)  y = ReduceSum(z)", "known only at run time"),
         (
             "t = Constant<value = float[3, 1] {1, 2, 3}>()  s = Slice(t, zero, length)"
             "  z = Mul(all, s)  y = ReduceSum(z)",

@@ -1,6 +1,7 @@
 """ONNX's own node tests, legalized and run in Arm's reference model.
 
-An input that decides a shape is frozen, with the very flags that the refusal suggests.
+An input that decides a shape is frozen, with the very flags that the refusal suggests. Where the
+shape is meant to depend on the data, the output is padded.
 """
 
 import re
@@ -23,6 +24,8 @@ LEFT_OUT = re.compile(
 )
 with warnings.catch_warnings(action="ignore"):
     CASES = {case.name: case for case in collect_testcases(None) if not LEFT_OUT.search(case.name)}
+
+PADDED = re.compile("nonmaxsuppression|nonzero|compress|loop11")
 
 # Each of these cases must be refused for the cause beside it, and no other case may be.
 REFUSED = {
@@ -47,6 +50,14 @@ def arrays(ports: list[onnx.ValueInfoProto], values: list[object]) -> Arrays:
     return {port.name: array(x) for port, x in tensors if port.type.HasField("tensor_type")}
 
 
+def without_padding(found: Arrays, expected: Arrays) -> Arrays:
+    for name, y in expected.items():
+        if (count := found.pop(f"{name}_count", None)) is not None:
+            assert set(count) <= set(y.shape)
+            found[name] = found[name][tuple(map(slice, y.shape))]
+    return found
+
+
 def refusal(case: str, model: onnx.ModelProto, expected: Arrays) -> str | None:
     """A pattern for the message that the case must be refused with."""
     graph = model.graph
@@ -66,7 +77,7 @@ def test_node(tosalize: Tosalize, case: str) -> None:
     onnx.save(model, tosalize.folder / "model.onnx")
     given, wanted = CASES[case].data_sets[0]
     inputs, expected = arrays(model.graph.input, given), arrays(model.graph.output, wanted)
-    flags = []
+    flags = ["--pad-outputs"] if PADDED.search(case) else []
     for port in model.graph.input:
         if any(not size.HasField("dim_value") for size in port.type.tensor_type.shape.dim):
             flags += ["--shape", f"{port.name}={'x'.join(map(str, inputs[port.name].shape))}"]
@@ -87,4 +98,4 @@ def test_node(tosalize: Tosalize, case: str) -> None:
     assert done.returncode == 0, done.stderr
     # As in ONNX's own runner: its bf16 values are rounded at every step, and ours once.
     rtol = 2**-6 if case.endswith("_bf16") else 1e-3
-    assert_close(run_in_reference_model(result, inputs), expected, rtol=rtol, atol=1e-5)
+    assert_close(without_padding(run_in_reference_model(result, inputs), expected), expected, rtol=rtol, atol=1e-5)

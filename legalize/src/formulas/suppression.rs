@@ -108,12 +108,7 @@ fn row_by_row<'b>(
             } else {
                 table.take(0, row / row.like_dim(classes))
             };
-            let found = one_row(
-                table,
-                rows.take(0, row),
-                empty(&[Dim::ONE, count.into(), Dim::ONE]),
-                lowered,
-            );
+            let found = among_candidates(table, rows.take(0, row), count, lowered);
             let store = |(all, found): (&Val<'b>, Val<'b>)| {
                 all.scatter_distinct(row.with_rank(2), found.flatten().with_rank(3))
             };

@@ -86,6 +86,10 @@ fn linear_attention<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
         None => (keys.fixed_dim(3)? as f64).sqrt().recip(),
     };
 
+    if keys.dim(2) == 0 {
+        let result = b.full(query.dtype(), &[shape[0], Dim::ZERO, queries.dim(1) * shape[3]], 0);
+        return Ok(vec![result, past, past.unsqueeze(1).section(1, 0, 0)]);
+    }
     let Turn { state, outputs } = b.scan(keys.dim(2), &[past.widened()], |token, state| {
         let row = |all: Val<'b>| all.take(2, token).unsqueeze(2);
         let decayed = decay.map_or(state[0], |decay| state[0] * row(decay).transposed());
