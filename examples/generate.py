@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from importlib import import_module
+from importlib.metadata import distribution
 from itertools import islice, takewhile
 from pathlib import Path
 
@@ -21,7 +22,9 @@ import tosalize
 
 def export(name: str, precision: str, folder: Path) -> None:
     """`name` is that of a model on the hub, or a folder with such a model's files."""
-    builder = [sys.executable, "-m", "onnxruntime_genai.models.builder"]
+    # As a script it does not load the runtime, whose C++ library may clash with PyTorch's.
+    script = distribution("onnxruntime-genai").locate_file("onnxruntime_genai/models/builder.py")
+    builder = [sys.executable, str(script)]
     files = ["*.json", "*.safetensors", "*.txt"]
     download = import_module("huggingface_hub").snapshot_download
     source = name if Path(name).is_dir() else download(name, allow_patterns=files)

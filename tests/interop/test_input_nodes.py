@@ -45,7 +45,7 @@ def test_a_random_operator_becomes_an_input(tosalize, random):
 
 
 def test_after_a_shape_that_depends_on_data_the_options_tell_the_type(tosalize):
-    nodes = "at = NonZero(x)  f = Cast<to = 1>(at)  r = RandomNormalLike(f)  y = Add(f, r)"
+    nodes = "at = Unique(x)  f = Cast<to = 1>(at)  r = RandomNormalLike(f)  y = Add(f, r)"
     model, _ = case(nodes, x=X)
     flags = ["--input-node", "r", "--input-node", "at=i64", "--shape", "at=2x3"]
     at = np.arange(6).reshape(2, 3)
