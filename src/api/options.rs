@@ -123,6 +123,7 @@ impl Options {
             kv_cache: self.kv_cache,
             kv_cache_variables: self.kv_cache_variables,
             pad_outputs: self.pad_outputs,
+            is_quantized: self.quantize.is_some(),
             asks_for_dynamic: self.asks_for_dynamic(),
             follows_quantizers: self.has_integer_ports(),
             dynamic: self.dynamic,

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use tosalize_dialects::tosa::{Feature, Target};
+use tosalize_dialects::tosa::Feature;
 use tosalize_dialects::{
     Constant, DType, Diagnostic, Dim, Graph, Origin, Port, Result, Scalar, Setting, Type, problem,
     remedy,
@@ -191,13 +191,13 @@ impl<'m> Decoder<'m> {
         &self,
         mut graph: Graph,
         step: StepShape,
-        target: Target,
+        options: &ImportOptions,
     ) -> Outcome<(Graph, Vec<State>)> {
         let length = self.past_length(step);
         self.check_guards(&graph, &length)
             .and_then(|()| self.check_outputs(&graph, &length, step))
             .map_err(|problem| vec![problem])?;
-        graph = pad_to_bound(&graph, Some(&length), target)?;
+        graph = pad_to_bound(&graph, Some(&length), options.target, options.is_quantized)?;
         if !self.in_variables {
             return Ok((graph, vec![]));
         }

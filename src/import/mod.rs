@@ -145,14 +145,14 @@ impl Attempt<'_> {
         };
         if let Some((decoder, step)) = inputs.step().map_err(one)? {
             let variables;
-            (graph, variables) = decoder.finish(graph, step, options.target)?;
+            (graph, variables) = decoder.finish(graph, step, options)?;
             let is_fed_back = |(output, _): &(String, String)| {
                 variables.is_empty() && outputs.names.contains(output)
             };
             interface.feedback = decoder.feedback().filter(is_fed_back).collect();
             interface.states.extend(variables);
         } else if graph.any_node(&|node| matches!(node.op, Op::Nn(Nn::DefineSize { .. }))) {
-            graph = pad_to_bound(&graph, None, options.target)?;
+            graph = pad_to_bound(&graph, None, options.target, options.is_quantized)?;
         }
         Ok((graph, interface))
     }

@@ -207,7 +207,7 @@ impl<'n, 'b> Node<'n, 'b> {
     /// The elements of an input that decides a shape.
     pub fn dims(&self, index: usize) -> Result<Vec<Dim>> {
         let value = self.input(index);
-        match value.known_dims() {
+        match value.bounded_dims() {
             Some(dims) => Ok(dims),
             None if value.dtype().is_float() => {
                 bail!(Invalid, "input {} must hold integers, not {}", index + 1, value.dtype())
@@ -225,10 +225,9 @@ impl<'n, 'b> Node<'n, 'b> {
 
     /// The elements of an input that the graph's structure depends on.
     pub fn numbers(&self, index: usize) -> Result<Vec<i64>> {
-        self.dims(index)?
-            .into_iter()
-            .map(|dim| dim.int().ok_or_else(|| dim.is_no_number()))
-            .collect()
+        let refusal =
+            |dim: Dim| if dim.is_bounded() { self.not_static(index) } else { dim.is_no_number() };
+        self.dims(index)?.into_iter().map(|dim| dim.int().ok_or_else(|| refusal(dim))).collect()
     }
 
     pub fn number(&self, index: usize) -> Result<i64> {

@@ -29,6 +29,8 @@ pub struct ImportOptions {
     pub kv_cache: Option<usize>,
     pub kv_cache_variables: bool,
     pub pad_outputs: bool,
+    /// Whether the graph is going to the quantizer.
+    pub is_quantized: bool,
     pub dynamic: bool,
     /// Whether the user wants open sizes, and they are not just kept for a look at the model.
     pub asks_for_dynamic: bool,

@@ -65,3 +65,19 @@ def test_a_window_of_a_fixed_length_is_never_cut_short(tosalize: Tosalize, at: i
 def test_an_opset_from_the_future_gets_a_note(tosalize: Tosalize) -> None:
     save(tosalize, "(float[2] x) => (float[2] y) { y = Relu(x) }", {}, opset=99)
     assert "opset 99 is newer" in tosalize("legalize", "model.onnx", "-o", "y.tosa").stderr
+
+
+@pytest.mark.parametrize(("scale", "centre"), [(0.001, 0), (100, -2000)])
+def test_the_padding_sets_no_range_of_the_quantizer(
+    tosalize: Tosalize, scale: float, centre: float
+) -> None:
+    graph = """(float[6,3] x, bool[6] mask) => (float[1,3] y, int64[1,3] at) <int64[1] zero = {0}> {
+        rows = Compress<axis = 0>(x, mask) y = ReduceMax(rows, zero) at = ArgMax(rows) }"""
+    samples = (np.random.default_rng(0).standard_normal((8, 6, 3)) * scale + centre).astype("f4")
+    x, mask = samples[0], np.arange(6) % 2 == 1
+    save(tosalize, graph, {"x": x, "mask": mask})
+    np.savez(tosalize.folder / "samples.npz", x=samples, mask=np.tile(mask, (8, 1)))
+    flags = ["--quantize", "int16", "--calibration", "samples.npz"]
+    tosalize("run", "model.onnx", *flags, "--inputs", "in.npz", "-o", "out.npz")
+    expected = {"y": x[mask].max(0)[None], "at": x[mask].argmax(0)[None]}
+    assert_close(dict(np.load(tosalize.folder / "out.npz")), expected, atol=scale / 100)

@@ -21,6 +21,8 @@ MODELS = {
         <float half = {0.5}> {
         real = Cast<to = 1>(x) low = Cast<to = 3>(x) any = Cast<to = 9>(x)
         less = Mul(real, half) back = Cast<to = 7>(less) }""",
+    "signs": """(int64[2,4] x) => (int64[2,4] negated, int64[2,4] size) {
+        negated = Neg(x) size = Abs(x) }""",
     "unsigned": """(int64[2,4] x) => (uint64[2,4] shifted, uint64[2,4] rest, float[2,4] real)
         <uint64 by = {33}, uint64 prime = {1000000007}> {
         u = Cast<to = 13>(x) shifted = BitShift<direction = "RIGHT">(u, by)

@@ -98,4 +98,9 @@ def test_node(tosalize: Tosalize, case: str) -> None:
     assert done.returncode == 0, done.stderr
     # As in ONNX's own runner: its bf16 values are rounded at every step, and ours once.
     rtol = 2**-6 if case.endswith("_bf16") else 1e-3
-    assert_close(without_padding(run_in_reference_model(result, inputs), expected), expected, rtol=rtol, atol=1e-5)
+    assert_close(
+        without_padding(run_in_reference_model(result, inputs), expected),
+        expected,
+        rtol=rtol,
+        atol=1e-5,
+    )

@@ -175,6 +175,12 @@ impl Dim {
         }
     }
 
+    /// Whether that interval lies within i32.
+    pub fn fits_i32(self) -> bool {
+        let (least, greatest) = self.bounds();
+        i32::try_from(least).and(i32::try_from(greatest)).is_ok()
+    }
+
     /// Whether it is proved not to be negative, by looking into `depth` of its atoms.
     fn is_natural(self, depth: u32) -> bool {
         match (self.bounds(), self.0) {

@@ -10,7 +10,8 @@ use crate::kernels::fused::{Epilogue, Nest};
 use crate::kernels::memory::Place;
 use crate::kernels::movement::{Gather, StridedCopy};
 use crate::kernels::product::{
-    Attention, BlockProduct, InPlaceProduct, Levels, Pack, PackedMatrices, Product, Winograd,
+    Attention, BlockProduct, ByteTerms, InPlaceProduct, Levels, Pack, PackedMatrices, Product,
+    Winograd,
 };
 use crate::kernels::simd::Isa;
 use crate::kernels::slide::Slide;
@@ -110,13 +111,20 @@ impl Binder<'_> {
         let output = self.place(&fused.output)?;
         Ok(match &fused.head {
             None => KernelKind::Loop(Nest::new(program, output, fused.by_rows)?),
-            Some(Head::Product { input, window, weights, winograd }) => {
+            Some(Head::Product { input, window, weights, winograd, bytes }) => {
                 let input = self.place(input)?;
                 let epilogue = Epilogue::new(program, output, input.dtype().is_float())?;
                 let (slides, [_, columns]) =
                     (self.slides(window, &input)?, epilogue.matrix_shape());
-                let product =
-                    Product::new(input, slides, self.packed(weights, columns)?, epilogue)?;
+                let weights = self.packed(weights, columns)?;
+                let product = match bytes {
+                    None => Product::new(input, slides, weights, epilogue)?,
+                    &Some(ByteTerms { zero_points, ref column_terms }) => {
+                        let terms =
+                            ByteTerms { zero_points, column_terms: self.place(column_terms)? };
+                        Product::of_bytes(input, slides, weights, terms, epilogue)?
+                    }
+                };
                 match winograd {
                     None => KernelKind::Product(product.into()),
                     Some(weights) => {

@@ -141,7 +141,7 @@ fn heading(work: &Work) -> String {
 
 fn loop_heading(fused: &Loop) -> String {
     match (&fused.head, &fused.output.shape[..]) {
-        (Some(Head::Product { input, window, weights, winograd }), [rows @ .., columns]) => {
+        (Some(Head::Product { input, window, weights, winograd, .. }), [rows @ .., columns]) => {
             let (sizes, flat) =
                 ([count(rows), weights.shape[1], *columns], SymbolicSlide::pointwise(Dim::ONE));
             let window = slides(&window[usize::from(window[0] == flat)..]);
@@ -180,6 +180,7 @@ fn call(call: &Call) -> String {
     let name = match &call.callee {
         Callee::JoinDigits(bits) => format!("join digits of {bits} bits"),
         Callee::RescaleWide(_) => "RESCALE".into(),
+        Callee::CheckDivisor => "check divisor".into(),
         Callee::WriteRows => "write rows".into(),
         Callee::UpdateCache => "update cache".into(),
         Callee::Conditional(_) => "COND_IF".into(),

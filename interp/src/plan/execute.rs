@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tosalize_dialects::tosa::Opcode;
-use tosalize_dialects::{Diagnostic, Origin, Result, Tensor};
+use tosalize_dialects::{Diagnostic, Origin, Result, Tensor, problem};
 
 use super::bind::Action;
 use super::instance::Instance;
@@ -125,6 +125,8 @@ impl Plan {
                             let cache = caches.entry(results[0].buffer()).or_default();
                             vec![cache.scatter(data, indices, updates).map_err(in_scatter)?]
                         }
+                        (Callee::CheckDivisor, _) => call(callee, operands, &mut [], run)
+                            .map_err(|problem| problem.at(&step.origin))?,
                         _ => call(callee, operands, &mut self.regions, run)?,
                     };
                     for (place, value) in results.iter().zip(values) {
@@ -171,6 +173,10 @@ fn call(
         }
         &Callee::JoinDigits(bits) => Ok(vec![wide::join_digits(&operands, bits)]),
         &Callee::RescaleWide(to) => Ok(vec![wide::rescale(&operands, to)]),
+        Callee::CheckDivisor if operands[0].elements::<i32>().contains(&0) => {
+            Err(problem!(Undefined, "an integer is divided by zero").about(Opcode::IntDiv))
+        }
+        Callee::CheckDivisor => Ok(vec![]),
         Callee::WriteRows | Callee::UpdateCache => unreachable!("they need the run's memory"),
         &Callee::Conditional(first) => {
             let branch = usize::from(operands[0].get(0).int() == 0);

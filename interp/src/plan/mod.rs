@@ -58,7 +58,7 @@ impl Plan {
     }
 
     pub fn with_options(graph: &Graph, options: Options) -> Result<Plan> {
-        let (mut schedule, regions) = planner::schedule(graph, options.fuse);
+        let (mut schedule, regions) = planner::schedule(graph, options);
         lifetimes::hoist_constant_steps(&mut schedule);
         if options.fuse {
             attention::join_attention(&mut schedule);

@@ -1,12 +1,13 @@
 //! What a plan consists of: buffers, and the steps that read and write them.
 //!
-//! Each element of a buffer is written once, but for bands and scatters. Nothing here depends on the processor.
+//! Each element of a buffer is written once, but for bands and scatters. Of the processor,
+//! it matters here only whether it has dot products of bytes.
 
 use tosalize_dialects::{Constant, DType, Dim, Guard, Node, Origin, Type};
 
 use super::symbolic_place::SymbolicPlace;
 use crate::kernels::fused::FusedProgram;
-use crate::kernels::product::Levels;
+use crate::kernels::product::{ByteTerms, Levels};
 use crate::kernels::window::Combine;
 
 #[derive(Default)]
@@ -107,6 +108,8 @@ pub enum Head {
         weights: SymbolicPlace,
         /// The weights again, for Winograd's algorithm.
         winograd: Option<SymbolicPlace>,
+        /// If the input is of bytes.
+        bytes: Option<ByteTerms<SymbolicPlace>>,
     },
     /// A product of `[rows, depth]` with codes of this many bits. Its weights are in panels.
     BlockProduct {
@@ -151,6 +154,8 @@ pub enum Callee {
     JoinDigits(u32),
     /// A RESCALE from i48 to this type.
     RescaleWide(DType),
+    /// Stops a run if an element of its operand, a divisor, is zero.
+    CheckDivisor,
     /// Writes rows into its result, which an earlier step has filled. It takes a SCATTER's indices
     /// and updates.
     WriteRows,
@@ -184,8 +189,9 @@ impl SymbolicSlide {
 impl Loop {
     fn reads(&self) -> impl Iterator<Item = &SymbolicPlace> {
         let head = match &self.head {
-            Some(Head::Product { input, weights, winograd, .. }) => {
-                [input, weights].into_iter().chain(winograd).collect()
+            Some(Head::Product { input, weights, winograd, bytes, .. }) => {
+                let terms = bytes.as_ref().map(|terms| &terms.column_terms);
+                [input, weights].into_iter().chain(winograd).chain(terms).collect()
             }
             Some(Head::BlockProduct { input, codes, scales, levels, .. }) => match levels {
                 Levels::ShiftedByBlock(zero_points) => vec![input, codes, scales, zero_points],

@@ -123,6 +123,25 @@ impl<'b> Val<'b> {
         Ok(self.stopping_unless(is_valid).as_size(0..=most.greatest()?))
     }
 
+    /// As [`Val::known_dims`], where an element may also be a count of a mask, or be capped by a number.
+    pub fn bounded_dims(self) -> Option<Vec<Dim>> {
+        const MOST_ELEMENTS: usize = 64;
+        self.known_dims().or_else(|| {
+            let count = self
+                .len()
+                .size()
+                .filter(|&count| count <= MOST_ELEMENTS && self.dtype().is_integer())?;
+            let (least, most) = self.interval()?;
+            let range = least.max(i32::MIN.into())..=i32::try_from(most).ok()?.into();
+            let size = |index: usize| {
+                let element = self.flatten().pick(0, index);
+                let within = || element.max(*range.start()).as_size(range.clone());
+                element.known_difference(element.like(0)).unwrap_or_else(within)
+            };
+            Some((0..count).map(size).collect())
+        })
+    }
+
     /// With `value` after the end of an axis, as far as the greatest length that it can have.
     pub fn padded_to_bound(self, axis: usize, value: impl Into<Scalar>) -> Val<'b> {
         let size = self.dim(axis);

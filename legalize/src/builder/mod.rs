@@ -9,6 +9,7 @@ mod bounded;
 mod dependencies;
 mod difference;
 mod fold;
+mod interval;
 mod merge;
 mod movement;
 mod regions;

@@ -1,7 +1,7 @@
 //! Reshaping, slicing and joining on [`Val`]. An axis that does not exist is a recorded problem.
 
 use tosalize_dialects::nn::Nn;
-use tosalize_dialects::{Dim, Listed, Scalar, Shape, problem};
+use tosalize_dialects::{DType, Dim, Listed, Scalar, Shape, problem};
 
 use super::{Builder, Val};
 
@@ -222,6 +222,11 @@ impl<'b> Val<'b> {
         for (axis, &wanted) in (0..aligned.rank()).rev().zip(shape.iter().rev()) {
             match aligned.dim(axis) {
                 Dim::ONE => multiples[axis] = wanted,
+                present if wanted.is_bounded() && !present.is_bounded() => {
+                    let size = self.builder.dims(DType::I32, &[], &[wanted]);
+                    aligned =
+                        aligned.stopping_unless(size.equal(1) | size.equal(size.like_dim(present)));
+                }
                 present if present.is_bounded() => {
                     aligned =
                         aligned.stretched_if_single(axis, self.builder.joint_size(present, wanted));

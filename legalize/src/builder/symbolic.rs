@@ -71,7 +71,9 @@ pub fn fold<'b>(b: &'b Builder, op: &Nn, operands: &[Val<'b>], ty: &Type) -> Opt
         }
         _ => return None,
     };
-    Some(b.dims(ty.dtype, &shape, &dims))
+    // A bounded size is computed in i32.
+    let fits = |dim: &Dim| !dim.is_bounded() || dim.fits_i32();
+    dims.iter().all(fits).then(|| b.dims(ty.dtype, &shape, &dims))
 }
 
 /// Sizes that have gone through floats to be scaled, as in PyTorch's `interpolate`:

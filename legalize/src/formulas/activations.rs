@@ -32,6 +32,10 @@ impl<'b> Val<'b> {
         self.in_f32(|x| x.except(x.less(0.0), x.expm1() * alpha))
     }
 
+    pub fn celu(self, alpha: f64) -> Val<'b> {
+        self.in_f32(|x| x.except(x.less(0.0), (x / alpha).expm1() * alpha))
+    }
+
     pub fn selu(self, alpha: f64, gamma: f64) -> Val<'b> {
         self.in_f32(|x| x.elu(alpha) * gamma)
     }

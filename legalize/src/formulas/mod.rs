@@ -39,5 +39,5 @@ pub use ranges::Border;
 pub use resize::{AxisResize, Coordinates, Filter, Rounding, is_legal_resize, resize_step};
 pub use sample::{Kernel, Taps};
 pub use strided_slice::{SliceEntry, strided_slice};
-pub use suppression::{NO_BOX, Overlap, suppress_non_maxima};
+pub use suppression::{Decay, NO_BOX, Overlap, suppress_non_maxima};
 pub use windows::{Extra, same_padding, with_ceil_mode};

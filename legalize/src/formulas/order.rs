@@ -1,7 +1,7 @@
 //! Positions by order. Ties go to the lower position, and NaN is the greatest.
 
 use tosalize_dialects::nn::{Nn, Reduction};
-use tosalize_dialects::{DType, Dim, Scalar, problem};
+use tosalize_dialects::{DType, Dim, problem};
 
 use crate::Val;
 
@@ -43,9 +43,17 @@ impl<'b> Val<'b> {
         } else {
             self
         };
-        // The padding loses its ties, by its position.
-        let keys =
-            keys.padded_to_bound(axis, Scalar::lowest(self.builder.target().held_in(keys.dtype())));
+        let keys = match keys.dim(axis).greatest() {
+            Ok(most) if keys.dim(axis).is_bounded() => {
+                // The padding loses its ties, by its position.
+                let (all, least) =
+                    (keys.with_length(axis, most), keys.reduce(Reduction::Min, [axis]));
+                all.positions(axis)
+                    .less(self.builder.dims(DType::I32, &[], &[keys.dim(axis)]))
+                    .select(all, least)
+            }
+            _ => keys,
+        };
         match (if k.is_bounded() { k.min(keys.dim(axis)) } else { k }).greatest() {
             Ok(most) => keys.greatest_keys(axis, most.max(0) as usize).section(axis, 0, k),
             Err(problem) => self.builder.fail(problem),
@@ -91,8 +99,8 @@ impl<'b> Val<'b> {
             (self.dim(1), self.builder.full(DType::I32, &[self.dim(0), searches], 0));
         let halvings = (0..31).take_while(|bit| !length.below(1i64 << bit));
         let halved = |[first, count]: [Val<'b>; 2], _| {
-            let (half, last) = (count >> 1, first.like_dim(length - 1));
-            let middle = self.take_batched(1, 1, (first + half).min(last));
+            let (half, last) = (count >> 1, first.like_dim((length - 1).max(0)));
+            let middle = self.padded_to_bound(1, 0).take_batched(1, 1, (first + half).min(last));
             let lies_beyond = passes(middle) & count.greater(0);
             [
                 lies_beyond.select(first + half + 1, first),

@@ -29,7 +29,7 @@ impl Border {
             Border::Edge => position.max(0).min(number(size - 1)),
             Border::Reflect => mirrored(size * 2 - 2, size * 2 - 2),
             Border::Symmetric => mirrored(size * 2, size * 2 - 1),
-            Border::Wrap => position.modulo(number(size)),
+            Border::Wrap => position.modulo(number(size.max(1))),
         }
     }
 }
@@ -92,9 +92,9 @@ impl<'b> Val<'b> {
                 return b
                     .fail(problem!(Invalid, "the empty axis {axis} has no elements to pad with"));
             }
-            Border::Edge => [(Dim::ZERO, before), (size - 1, after)]
+            Border::Edge if !size.is_bounded() => [(Dim::ZERO, before), (size - 1, after)]
                 .map(|(at, pad)| self.section(axis, at, 1).stretch(axis, pad)),
-            _ if !before.max(after).at_most(size - skip) => {
+            _ if size.is_bounded() || !before.max(after).at_most(size - skip) => {
                 let positions = b.iota(before + size + after);
                 return self
                     .take(axis, border.inside(positions - positions.like_dim(before), size));

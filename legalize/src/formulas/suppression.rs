@@ -35,6 +35,43 @@ impl<'b> Overlap<'b> {
     }
 }
 
+/// The factor by which a soft suppression makes each score decay.
+#[derive(Clone, Copy)]
+pub struct Decay<'b> {
+    /// `−1 / (2·sigma)`, or 0 for none.
+    rate: Val<'b>,
+}
+
+impl<'b> Decay<'b> {
+    pub fn new(sigma: Val<'b>) -> Decay<'b> {
+        Decay { rate: sigma.greater(0.0).select(-0.5 / sigma, 0.0).reshape(&[]) }
+    }
+
+    /// A negative score would rise. The frameworks decay a score only when it is the best, so such
+    /// boxes keep their order, and are left to [`Decay::of_picked`].
+    pub fn lowered(self, scores: Val<'b>, overlap: Overlap<'b>) -> Val<'b> {
+        if self.rate.is_known(|rate| rate.float() == 0.0) {
+            return scores;
+        }
+        (scores * (self.rate * overlap.ratio() * overlap.ratio()).exp())
+            .except(scores.less(0.0), scores)
+    }
+
+    /// The final scores of the boxes `[count, 4]` that were picked, whose scores were above `least`.
+    pub fn of_picked(self, boxes: Val<'b>, scores: Val<'b>, least: Val<'b>) -> Val<'b> {
+        if self.rate.is_known(|rate| rate.float() == 0.0)
+            || least.is_known(|least| least.float() >= 0.0)
+        {
+            return scores;
+        }
+        let columns = table_of(boxes.with_rank(3)).pick(0, 0).chunks(0);
+        let ratios = overlap(columns, columns.map(Val::transposed)).ratio();
+        let squares = ratios.diagonal_offsets().greater(0).select(ratios * ratios, 0.0);
+        let decayed = scores * (self.rate * squares.sum([0]).flatten()).exp();
+        scores.except(scores.less(0.0) & scores.greater(NO_BOX), decayed)
+    }
+}
+
 /// Makes new scores of the old ones.
 pub type Lowering<'l, 'b> = &'l dyn Fn(Val<'b>, Overlap<'b>) -> Val<'b>;
 
@@ -54,10 +91,7 @@ pub fn suppress_non_maxima<'b>(
         return [b.full(DType::I32, &shape, 0), b.full(scores.dtype(), &shape, NO_BOX)];
     }
     let (boxes, scores) = (boxes.padded_to_bound(1, 0), scores.padded_to_bound(2, NO_BOX));
-    let [first, second] = boxes.transposed().chunks(1);
-    let (low, high) = (first.min(second), first.max(second));
-    let [width, height] = (high - low).chunks(1);
-    let table = b.concat(&[low, high, width * height], 1);
+    let table = table_of(boxes);
     if count > b.turns_to_unroll() && b.can_loop() {
         return row_by_row(table, scores, count, lowered).map(|rows| rows.reshape(&shape));
     }
@@ -82,10 +116,22 @@ fn after_picking<'b>(
     picked: Columns<'b>,
     lowered: Lowering<'_, 'b>,
 ) -> Val<'b> {
-    let side = |axis: usize| all[axis + 2].min(picked[axis + 2]) - all[axis].max(picked[axis]);
+    let is_picked = scores.positions(scores.rank() - 1).equal(best);
+    lowered(scores, overlap(all, picked)).except(is_picked, NO_BOX)
+}
+
+/// From `[B, N, 4]` to the [`Columns`], `[B, 5, N]`.
+fn table_of(boxes: Val) -> Val {
+    let [first, second] = boxes.transposed().chunks(1);
+    let (low, high) = (first.min(second), first.max(second));
+    let [width, height] = (high - low).chunks(1);
+    boxes.builder.concat(&[low, high, width * height], 1)
+}
+
+fn overlap<'b>(a: Columns<'b>, b: Columns<'b>) -> Overlap<'b> {
+    let side = |axis: usize| a[axis + 2].min(b[axis + 2]) - a[axis].max(b[axis]);
     let shared = side(0).max(0.0) * side(1).max(0.0);
-    let overlap = Overlap { shared, union: all[4] + picked[4] - shared };
-    lowered(scores, overlap).except(scores.positions(scores.rank() - 1).equal(best), NO_BOX)
+    Overlap { shared, union: a[4] + b[4] - shared }
 }
 
 /// Takes a turn for each box that is picked, and none for a row that has no box. Most classes of

@@ -119,7 +119,12 @@ fn in_held_types<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
     Some(match *op {
         _ if new == old => return None,
         Nn::Map(Func::Cast { .. }) if old.bits() == 4 => (x.cast(new) << 4) >> 4,
-        Nn::Map(Func::Cast { .. }) => x.cast(new),
+        Nn::Map(Func::Cast { .. }) => {
+            if x.dtype().bits() == 64 {
+                b.note("TOSA has no f64, so 64-bit integers that are cast to it keep only 24 bits");
+            }
+            x.cast(new)
+        }
         Nn::Map(Func::Saturate { .. }) => x.map(Func::Saturate { to: new }),
         Nn::Map(Func::Clamp { min, .. }) if min.float() > 0.0 && vanishes(min) => {
             b.fail(too_wide(Some(min), old))

@@ -50,6 +50,9 @@ fn widen<'b>(site: &Site<'_, 'b>) -> Option<Val<'b>> {
         Nn::Map(func @ (Func::Add | Func::Sub)) if dtype == DType::I64 => {
             (!is_small(x) || !is_small(y)).then(|| wrapping(x, func, y))
         }
+        // TOSA's own do not wrap.
+        Nn::Map(Func::Neg) if dtype == DType::I64 => Some(x * -1),
+        Nn::Map(Func::Abs) if dtype == DType::I64 => Some(x.max(x * -1)),
         Nn::Reduce { kind: Reduction::Sum, ref axes } if dtype == DType::I64 => {
             (!is_small(x)).then(|| int64::wrapping_sum(x, axes))
         }

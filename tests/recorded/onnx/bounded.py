@@ -53,6 +53,14 @@ def selections() -> Iterator[Case]:
         found = NonZero(mask) places = Transpose(found)
         used = Slice(v, zero, count) y = ScatterND<reduction = "add">(x, places, used)"""
     yield masked("masked assignment", assigned, v=floats(8, 3))
+    counted = """
+        found = NonZero(mask) places = Transpose(found) ones = Cast<to = 7>(mask) sum = ReduceSum(ones)
+        shape = Concat<axis = 0>(sum, three) new = Expand(rows, shape) y = ScatterND(x, places, new)"""
+    yield masked("counted assignment", counted)
+    hashed = """
+        prime = Constant<value_int = 1000000007>() size = Constant<value_int = 1000>()
+        product = Mul(count, prime) y = Mod(product, size)"""
+    yield masked("hash of a count", hashed)
     repeated = """
         ids = Compress<axis = 0>(all_ids, mask) y = ScatterND(x, ids, rows)"""
     yield masked("masked repeats", repeated, all_ids=i64([[1], [2], [0], [2], [2], [5]]))
@@ -61,6 +69,7 @@ def selections() -> Iterator[Case]:
 def on_selected_rows() -> Iterator[Case]:
     for operator in ["ReduceSum", "ReduceMean", "ReduceMax", "ReduceProd", "ReduceL2"]:
         yield masked(operator, f" y = {operator}(rows, zero)")
+    yield masked("ReduceMin", " y = ReduceMin(rows)")
     yield masked("mean of all", " y = ReduceMean(rows)")
     yield masked(
         "pad",
@@ -181,6 +190,7 @@ def suppression() -> Iterator[Case]:
     yield padded(run(np.abs(boxes), scores, [4], [0.2], center_point_box=1), {0: 24})
     runs = [run(boxes, scores, i64([most]), f32([0.2]), f32([0.1])) for most in [2, 0, 99]]
     yield padded(in_turn(*runs), {0: 144})
+    yield padded(run(boxes, scores, [4], [0.1], center_point_box=1), {0: 24})
     yield run(Const(boxes), Const(scores), [2], [0.5])
     detector = f"""{CONSTANTS}
         least = Constant<value_float = 0.0>() overlap = Constant<value_floats = [0.3]>()

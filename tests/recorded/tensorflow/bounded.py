@@ -26,6 +26,14 @@ def masks() -> Iterator[Case]:
         {0: 4},
     )
 
+    rolled = [function("roll", lambda x, mask: tf.roll(x[mask], 2, 0), x, grid) for grid in grids]
+    yield padded(in_turn(*rolled), {0: 12})
+
+    def ranks(x: Any, mask: Any) -> Any:
+        return tf.searchsorted(tf.range(12.0)[tf.reshape(mask, [-1])], x[0])
+
+    yield in_turn(*(function("searchsorted", ranks, x, grid) for grid in grids))
+
     def doubled(x: Any, mask: Any) -> Any:
         return tf.tensor_scatter_nd_update(x, tf.where(mask), 2 * x[mask])
 
@@ -67,6 +75,7 @@ def suppression() -> Iterator[Case]:
         yield op(
             "NonMaxSuppressionV5", boxes, scores, 20, 0.2, 0.1, sigma, pad_to_max_output_size=True
         )
+    yield op("NonMaxSuppressionV5", boxes, scores, 24, 0.2, -9.0, 0.3, pad_to_max_output_size=True)
     yield op("CombinedNonMaxSuppression", floats(2, 9, 1, 4), floats(2, 9, 3), 2, 8, 0.2, 0.0)
     own = floats(2, 20, 3, 4)
     yield op(

@@ -121,6 +121,7 @@ pub(super) unsafe fn apply<V: Vector>(
         IntAdd | Join(Reducer::IntSum) => map!(|a, b| a.int_add(b)),
         IntSub => map!(|a, b| a.int_sub(b)),
         IntMul => map!(|a, b| a.int_mul(b)),
+        IntDiv => scalar!(|a: i32, b| if b == 0 { 0 } else { a.wrapping_div(b) }),
         IntAbs => map!(|x| x.int_max(V::int(0).int_sub(x))),
         IntClamp(min, max) => map!(|x| x.int_max(V::int(min)).int_min(V::int(max))),
         IntEqual => map!(|a, b| truth(a.int_equal(b))),
@@ -134,18 +135,25 @@ pub(super) unsafe fn apply<V: Vector>(
             map!(|a, b| V::select(is_shift(b), a.shift_left(b.and(V::int(31))), V::int(0)))
         }
         ShiftRight => map!(|a, b| a.shift_right(V::select(is_shift(b), b, V::int(31)))),
-        ShiftRightLogical => scalar!(|a, b| (a as u32).unbounded_shr(b as u32) as i32),
+        ShiftRightLogical => map!(|a, b| {
+            let amount = b.and(V::int(31));
+            let copies_of_sign = a.and(V::int(i32::MIN)).shift_right(amount).shift_left(V::int(1));
+            V::select(is_shift(b), a.shift_right(amount).xor(copies_of_sign), V::int(0))
+        }),
         Wrap(bits) => {
             let spare = V::int(32 - bits as i32);
             map!(|x| x.shift_left(spare).shift_right(spare))
         }
-        Rescale { double_round, min, max, zero_point } => long!(|x, index| {
+        Rescale(scaling) if scaling.has_long_shifts => match scaling.double_round {
+            true => map!(|x, by, shift| scaling.bounded(x.long_fixed_point(by, shift, true))),
+            false => map!(|x, by, shift| scaling.bounded(x.long_fixed_point(by, shift, false))),
+        },
+        Rescale(scaling) => long!(|x, index| {
             let multiplier = arguments.vector(arguments.others[0], index);
             let shift: HalfBlock<V> = arguments.vector(arguments.others[1], index);
-            let int = HalfBlock::<V>::int;
             // The lanes past the end of a row are zero, which is no shift.
-            let scaled = x.fixed_point(multiplier, shift.int_max(int(1)), double_round);
-            scaled.int_max(int(min)).int_min(int(max)).int_add(int(zero_point))
+            let shift = shift.int_max(HalfBlock::<V>::int(1));
+            scaling.bounded(x.fixed_point(multiplier, shift, scaling.double_round))
         }),
         Select => map!(|condition, a, b| V::select(condition.int_equal(V::int(0)), b, a)),
         ToFloat => map!(|x| x.int_to_float()),

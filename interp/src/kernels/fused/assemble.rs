@@ -68,7 +68,10 @@ impl Assembler<'_> {
             }
             InstructionKind::Lookup(table) => {
                 self.replace_block(operands[0]);
-                Code::Lookup(table.clone())
+                match table.iter().all(|&entry| i8::try_from(entry).is_ok()) {
+                    true => Code::LookupByte(Box::new(table.map(|entry| entry as i8))),
+                    false => Code::Lookup(table.clone()),
+                }
             }
             _ => unreachable!("nothing else is computed by code"),
         };

@@ -25,6 +25,8 @@ pub enum Code {
     Apply(Operation, [Argument; 2]),
     /// Indexed by each lane's low byte.
     Lookup(Box<[i32; 256]>),
+    /// The same, for a table whose entries are bytes.
+    LookupByte(Box<[i8; 256]>),
 }
 
 #[derive(Clone, Copy)]

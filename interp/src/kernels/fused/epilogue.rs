@@ -1,7 +1,7 @@
 //! What happens to the sums of a convolution, a product or a pool on their way to memory.
 //!
-//! A bias, a residual and a clamp are applied while the sums are still in registers. The rest of
-//! the fused program runs on each finished tile while that is still in the cache.
+//! A bias, a residual and a clamp are applied while the sums are still in registers. A RESCALE
+//! and the rest of the fused program run on each finished tile while that is still in the cache.
 
 use std::ops::Range;
 
@@ -10,10 +10,11 @@ use tosalize_dialects::Result;
 use super::nest::{Nest, check_operands};
 use super::operation::Operation;
 use super::program::{FusedProgram, Instruction, InstructionKind};
+use super::requantize::Requantize;
 use super::sink::{MOST_ADDENDS, Sink};
 use crate::kernels::check::{lacks, require};
 use crate::kernels::memory::{LaneRows, Memory, Place};
-use crate::kernels::simd::Vector;
+use crate::kernels::simd::{Element, Vector};
 
 pub struct Epilogue {
     /// Matrices of lanes with dense rows, as large as the nest.
@@ -22,6 +23,9 @@ pub struct Epilogue {
     is_float: bool,
     /// Whether sums go straight to the output, and [`Epilogue::finish`] has nothing to do.
     is_direct: bool,
+    requantize: Option<Requantize>,
+    /// Whether the nest would only copy the tile to dense rows.
+    only_stores: bool,
     nest: Nest,
 }
 
@@ -35,9 +39,10 @@ impl Epilogue {
         check_operands(&program, &output)?;
         // A tile may end in the middle of a row.
         require(!program.reduces(), "an epilogue without reductions")?;
-        let (mut addends, mut clamp) = (vec![], None);
+        program = program.combined();
+        let (mut addends, mut clamp, mut requantize) = (vec![], None, None);
         let add = InstructionKind::Apply(if is_float { Operation::Add } else { Operation::IntAdd });
-        while clamp.is_none() {
+        while clamp.is_none() && requantize.is_none() {
             let tile = program.tile().ok_or_else(|| lacks("an epilogue that reads its tile"))?;
             let [reader] = program.readers(tile)[..] else { break };
             let Instruction { kind, operands } = &program.instructions[reader];
@@ -52,24 +57,31 @@ impl Epilogue {
                 (_, Some(addend)) if *kind == add && addends.len() < MOST_ADDENDS => {
                     addends.push(addend)
                 }
-                _ => break,
+                _ => match Requantize::of(&program, reader) {
+                    None => break,
+                    found => requantize = found,
+                },
             }
             program.instructions[reader] =
                 Instruction { kind: InstructionKind::Tile, operands: vec![] };
             program = program.ending_in(program.instructions.len() - 1);
         }
-        let only_stores = program.instructions.len() == 1;
+        let is_bare = program.instructions.len() == 1;
         let nest = Nest::of_checked(program, output, true)?;
         let output = nest.output();
+        let only_stores = is_bare && output.has_dense_rows();
         let is_direct = only_stores
+            && requantize.is_none()
             && output.dtype().size() == 4
-            && output.shape().len() == 2
-            && output.has_dense_rows();
-        Ok(Epilogue { addends, clamp, is_float, is_direct, nest })
+            && output.shape().len() == 2;
+        Ok(Epilogue { addends, clamp, is_float, is_direct, requantize, only_stores, nest })
     }
 
     pub fn reads(&self) -> impl Iterator<Item = &Place> {
-        self.addends.iter().chain(self.nest.inputs())
+        self.addends
+            .iter()
+            .chain(self.nest.inputs())
+            .chain(self.requantize.iter().flat_map(Requantize::reads))
     }
 
     pub fn output(&self) -> &Place {
@@ -121,9 +133,52 @@ impl Epilogue {
         columns: Range<usize>,
         sink: &Sink,
     ) {
-        if !self.is_direct {
-            // SAFETY: the sink's rows are those of the tile, and the program does not reduce.
-            unsafe { self.nest.run_part::<V>(memory, rows, columns, sink.rows()) };
+        let tile = sink.rows();
+        // SAFETY: the sink's rows are those of the tile, and the program does not reduce. The output
+        // is written as elements of its own size.
+        unsafe {
+            match (&self.requantize, self.only_stores.then(|| self.output().dtype().size())) {
+                (Some(each), Some(1)) => self.store::<V, i8>(each, memory, rows, columns, tile),
+                (Some(each), Some(2)) => self.store::<V, i16>(each, memory, rows, columns, tile),
+                (Some(each), _) => {
+                    each.run::<V, i32>(
+                        memory,
+                        tile,
+                        rows.len(),
+                        columns.clone(),
+                        (sink.start, sink.pitch),
+                    );
+                    self.nest.run_part::<V>(memory, rows, columns, tile);
+                }
+                (None, _) if self.is_direct => {}
+                (None, _) => self.nest.run_part::<V>(memory, rows, columns, tile),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Epilogue::finish`], with an output of `E` in dense rows.
+    unsafe fn store<V: Vector, E: Element>(
+        &self,
+        requantize: &Requantize,
+        memory: &Memory,
+        mut rows: Range<usize>,
+        columns: Range<usize>,
+        mut tile: LaneRows,
+    ) {
+        let output = self.output();
+        let outer_axes = output.shape().len() - 1;
+        let even_rows = output.shape()[outer_axes - 1];
+        while !rows.is_empty() {
+            let count = rows.len().min(even_rows - rows.start % even_rows);
+            let skipped = output.distance(outer_axes, rows.start) + columns.start as isize;
+            let to =
+                (memory.start::<E>(output).wrapping_offset(skipped), output.matrix_strides()[0]);
+            // SAFETY: these rows are some of the part's, and are evenly spaced in the output.
+            unsafe { requantize.run::<V, E>(memory, tile, count, columns.clone(), to) };
+            rows.start += count;
+            tile.start = tile.start.wrapping_offset(count as isize * tile.pitch);
         }
     }
 }

@@ -5,7 +5,7 @@
 //! machine code has to be generated.
 
 use super::apply::apply;
-use super::block::{Arguments, BLOCK, store};
+use super::block::{Arguments, BLOCK, block, store};
 use super::code::{Argument, Code, Stage};
 use super::stream::{BlockPosition, Stream, VectorPosition};
 use crate::kernels::memory::LaneBuffer;
@@ -82,9 +82,10 @@ impl Machine {
                                     apply(operation, block, &Arguments { others, slots, spare });
                             }
                             Code::Lookup(ref table) => {
-                                let arguments = Arguments { others: NONE, slots, spare };
-                                block = arguments
-                                    .by_lane(block, |index, _| table[index as u8 as usize]);
+                                block = block!(|index| block[index].lookup_lane(table))
+                            }
+                            Code::LookupByte(ref table) => {
+                                block = block!(|index| block[index].lookup_byte(table))
                             }
                         }
                     }

@@ -13,13 +13,14 @@ mod nest;
 mod operation;
 mod program;
 mod reducer;
+mod requantize;
 mod sink;
 mod stages;
 mod stream;
 
 pub use epilogue::Epilogue;
 pub use nest::Nest;
-pub use operation::Operation;
+pub use operation::{Operation, Scaling};
 pub use program::{FusedProgram, Id, Instruction, InstructionKind};
 pub use reducer::Reducer;
 pub(super) use sink::Sink;

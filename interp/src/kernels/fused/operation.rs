@@ -3,6 +3,7 @@
 #![deny(unsafe_code)]
 
 use super::reducer::Reducer;
+use crate::kernels::simd::Vector;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Operation {
@@ -32,6 +33,8 @@ pub enum Operation {
     IntAdd,
     IntSub,
     IntMul,
+    /// Truncates. Dividing by zero gives 0.
+    IntDiv,
     IntAbs,
     IntClamp(i32, i32),
     IntEqual,
@@ -47,19 +50,32 @@ pub enum Operation {
     ShiftRightLogical,
     /// Extends the sign of this many low bits.
     Wrap(u32),
-    /// Takes a value, a multiplier and a shift. The bounds apply before the zero point is added.
-    Rescale {
-        double_round: bool,
-        min: i32,
-        max: i32,
-        zero_point: i32,
-    },
+    /// Takes a value, a multiplier and a shift.
+    Rescale(Scaling),
     Select,
     ToFloat,
     ToInt,
     FromF16,
     ToF16,
     ToBf16,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Scaling {
+    pub double_round: bool,
+    /// Whether no multiplier is negative, and every shift is 32 or more.
+    pub has_long_shifts: bool,
+    /// The bounds apply before the zero point is added.
+    pub min: i32,
+    pub max: i32,
+    pub zero_point: i32,
+}
+
+impl Scaling {
+    #[inline(always)]
+    pub(super) fn bounded<V: Vector>(self, scaled: V) -> V {
+        scaled.int_max(V::int(self.min)).int_min(V::int(self.max)).int_add(V::int(self.zero_point))
+    }
 }
 
 impl Operation {

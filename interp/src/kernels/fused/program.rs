@@ -3,7 +3,7 @@
 
 use tosalize_dialects::Result;
 
-use super::operation::Operation;
+use super::operation::{Operation, Scaling};
 use super::reducer::Reducer;
 use crate::kernels::check::require;
 
@@ -138,8 +138,12 @@ impl<Input: Clone> FusedProgram<Input> {
                 self.instructions[id].kind
                 && let operand = self.instructions[id].operands[0]
                 && let mut scaling = self.instructions[operand].clone()
-                && let InstructionKind::Apply(Operation::Rescale { min, max, zero_point, .. }) =
-                    &mut scaling.kind
+                && let InstructionKind::Apply(Operation::Rescale(Scaling {
+                    min,
+                    max,
+                    zero_point,
+                    ..
+                })) = &mut scaling.kind
                 && self.readers(operand).len() == 1
             {
                 [*min, *max] =

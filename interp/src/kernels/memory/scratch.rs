@@ -9,6 +9,8 @@ pub struct Scratch {
     pub tile: LaneBuffer,
     /// What one kernel hands to the next.
     pub band: LaneBuffer,
+    /// The left side of a product of bytes.
+    pub windows: LaneBuffer,
     pub addresses: Vec<*const i32>,
 }
 

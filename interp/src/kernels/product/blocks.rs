@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use tosalize_dialects::{DType, Result};
 
-use super::microkernel::Strip;
+use super::microkernel::{Dot, Strip};
 use super::panels::PackedMatrices;
 use crate::kernels::check::{require, require_sizes};
 use crate::kernels::fused::{Epilogue, Sink};
@@ -211,7 +211,7 @@ impl BlockProduct {
             // tile has for the sums. Each address has the depth of the panel.
             unsafe {
                 self.use_panel::<V>(memory, panel, part, Use::Unpack(weights));
-                strip.multiply::<V, true>();
+                strip.multiply::<V>(Dot::Floats);
             }
         }
         // SAFETY: the last sink has received these rows and columns.

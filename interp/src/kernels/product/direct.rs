@@ -8,18 +8,19 @@ use std::ops::Range;
 
 use tosalize_dialects::{DType, Result};
 
-use super::microkernel::{Strip, block_rows};
+use super::bytes::{ByteTerms, Windows, window_sum};
+use super::microkernel::{Dot, Strip, block_rows};
 use super::panels::PackedMatrices;
 use super::tiling::{Part, ProductSizes, Tiling};
 use crate::kernels::check::{require, require_sizes};
 use crate::kernels::fused::{Epilogue, Sink};
-use crate::kernels::memory::{Memory, Place, Scratch};
-use crate::kernels::simd::{Isa, Vector};
+use crate::kernels::memory::{LaneRows, Memory, Place, Scratch};
+use crate::kernels::simd::{Isa, MOST_LANES, Vector};
 use crate::kernels::slide::{Slide, checked_totals};
 use crate::kernels::team::Team;
 
 pub struct Product {
-    /// `[batch, depth, height, width, channels]` with dense rows, of f32 or of `i16` pairs.
+    /// `[batch, depth, height, width, channels]` with dense rows, of f32, `i16` pairs or bytes.
     input: Place,
     slides: [Slide; 3],
     /// One matrix, or one for each of the batch, with a row for each channel of each tap.
@@ -30,6 +31,8 @@ pub struct Product {
     matrix_rows: usize,
     /// What a tap in the padding reads: a zero for each channel, if there is padding.
     zeros: Vec<i32>,
+    /// If the input is of bytes. A row of the weights then has four of a window's bytes.
+    bytes: Option<ByteTerms<Place>>,
 }
 
 impl Product {
@@ -39,20 +42,49 @@ impl Product {
         weights: PackedMatrices,
         epilogue: Epilogue,
     ) -> Result<Product> {
+        require(input.dtype() == weights.place().dtype(), "an input with the type of its weights")?;
+        Product::checked(input, slides, weights, None, epilogue)
+    }
+
+    pub fn of_bytes(
+        input: Place,
+        slides: [Slide; 3],
+        weights: PackedMatrices,
+        terms: ByteTerms<Place>,
+        epilogue: Epilogue,
+    ) -> Result<Product> {
+        require(weights.isa().byte_offset().is_some(), "an instruction set with dot products")?;
+        require(input.dtype() == DType::I8, "an input of bytes")?;
+        require(terms.column_terms.is_dense_lanes(), "terms that are dense lanes")?;
+        let [matrices, _, columns] = weights.shape();
+        require_sizes(
+            terms.column_terms.sizes()? == [matrices, columns.next_multiple_of(MOST_LANES)],
+        )?;
+        Product::checked(input, slides, weights, Some(terms), epilogue)
+    }
+
+    fn checked(
+        input: Place,
+        slides: [Slide; 3],
+        weights: PackedMatrices,
+        bytes: Option<ByteTerms<Place>>,
+        epilogue: Epilogue,
+    ) -> Result<Product> {
         let [batch, image @ .., channels] = input.sizes::<5>()?;
         require(input.has_dense_rows(), "an input with dense rows")?;
-        require(input.dtype() == weights.place().dtype(), "an input with the type of its weights")?;
         let [taps, pixels] = checked_totals(&slides, &image)?;
         let ([matrices, depth, columns], [rows, output_columns]) =
             (weights.shape(), epilogue.matrix_shape());
-        require_sizes(taps.checked_mul(channels) == Some(depth) && [1, batch].contains(&matrices))?;
+        let lanes = taps.checked_mul(channels).map(|all| all.div_ceil(4 / input.dtype().size()));
+        require_sizes(lanes == Some(depth) && [1, batch].contains(&matrices))?;
         require_sizes(batch.checked_mul(pixels) == Some(rows) && columns == output_columns)?;
         let zeros = vec![0; if slides.iter().any(Slide::is_padded) { channels } else { 0 }];
-        Ok(Product { input, slides, weights, epilogue, matrix_rows: rows / matrices, zeros })
+        Ok(Product { input, slides, weights, epilogue, matrix_rows: rows / matrices, zeros, bytes })
     }
 
     pub fn reads(&self) -> impl Iterator<Item = &Place> {
-        self.epilogue.reads().chain([&self.input, self.weights.place()])
+        let terms = self.bytes.as_ref().map(|terms| &terms.column_terms);
+        self.epilogue.reads().chain([&self.input, self.weights.place()]).chain(terms)
     }
 
     pub fn output(&self) -> &Place {
@@ -79,8 +111,13 @@ impl Product {
         &self.epilogue
     }
 
+    /// The lanes of each tap. A window of bytes counts as one tap.
     pub(super) fn channels(&self) -> usize {
-        self.input.shape()[4]
+        if self.bytes.is_some() { self.weights.panels().depth() } else { self.input.shape()[4] }
+    }
+
+    pub(super) fn dot(&self) -> Dot {
+        Dot::of(self.input.dtype(), self.isa())
     }
 
     /// # Safety
@@ -93,7 +130,9 @@ impl Product {
         let (bands, across) =
             (self.matrix_rows.div_ceil(band_rows), panels.count().div_ceil(task_panels));
         // Neighbouring tasks go to one thread, so each reads only its share of the larger side.
-        let by_panels = panels.lanes() > self.input.len() / matrices && streams_weights;
+        let by_panels = 4 * panels.lanes()
+            > self.input.len() * self.input.dtype().size() / matrices
+            && streams_weights;
         team.for_each(matrices * bands * across, &|task, scratch| {
             let (matrix, task) = (task / (bands * across), task % (bands * across));
             let (band, share) = match by_panels {
@@ -132,7 +171,14 @@ impl Product {
         scratch: &mut Scratch,
     ) {
         let (panels, parts, channels) = (self.weights.panels(), &tiling.parts, self.channels());
-        self.find_rows(memory, rows.clone(), &mut scratch.addresses);
+        let row_terms = match &self.bytes {
+            // SAFETY: the memory admits the input.
+            Some(terms) => unsafe { self.copy_windows::<V>(memory, terms, rows.clone(), scratch) },
+            None => {
+                self.find_rows(memory, rows.clone(), &mut scratch.addresses);
+                vec![]
+            }
+        };
         let weights = self.weights.start(memory, rows.start / self.matrix_rows).cast_const();
         let part_of = |part: usize, panel: usize| {
             let Part { taps, lanes } = &parts[part];
@@ -159,13 +205,20 @@ impl Product {
                     (false, false) => part_of(part + 1, share.start),
                     (false, true) => part_of(0, share.end % panels.count()),
                 };
+                let earlier = match part {
+                    // SAFETY: the tile has these rows, and the panel's columns as whole vectors.
+                    0 => unsafe {
+                        self.first_sums::<V>(memory, rows.start, &row_terms, &columns, tile)
+                    },
+                    _ => Some(tile.rows()),
+                };
                 let strip = Strip {
                     addresses: &scratch.addresses[taps.start * rows.len()..taps.end * rows.len()],
                     rows: rows.len(),
                     depth: lanes.clone(),
                     weights: part_of(part, panel).start,
                     columns: columns.len(),
-                    earlier: (part > 0).then(|| tile.rows()),
+                    earlier,
                     sink: &sink,
                     upcoming: upcoming.start.cast()..upcoming.end.cast(),
                 };
@@ -173,16 +226,102 @@ impl Product {
                 // were made for `V`, so the rows of the weights and of the tile are the columns as
                 // whole vectors. `new` has checked that the epilogue has these rows and columns.
                 unsafe {
-                    match self.input.dtype() {
-                        DType::F32 => strip.multiply::<V, true>(),
-                        _ => strip.multiply::<V, false>(),
-                    }
+                    strip.multiply::<V>(self.dot());
                     if is_last {
                         self.epilogue.finish::<V>(memory, rows.clone(), columns, &sink);
                     }
                 }
             }
         }
+    }
+
+    /// Makes the addresses those of copies of the rows. The answer has each row's term of the sums,
+    /// unless the weights' zero point is 0.
+    ///
+    /// # Safety
+    ///
+    /// The memory must admit the input, and these must be some of its rows.
+    unsafe fn copy_windows<V: Vector>(
+        &self,
+        memory: &Memory,
+        &ByteTerms { zero_points, .. }: &ByteTerms<Place>,
+        rows: Range<usize>,
+        scratch: &mut Scratch,
+    ) -> Vec<i32> {
+        // Rows that are a whole number of pages apart would share their cache sets.
+        let lanes = self.channels();
+        let pitch = lanes + if lanes.is_multiple_of(128) { MOST_LANES } else { 0 };
+        let start = scratch.windows.reserve(rows.len() * pitch);
+        scratch.addresses.clear();
+        scratch
+            .addresses
+            .extend((0..rows.len()).map(|row| start.wrapping_add(row * pitch).cast_const()));
+        let windows = Windows {
+            input: &self.input,
+            slides: &self.slides,
+            zero_point: zero_points[0],
+            pitch: 4 * pitch,
+        };
+        // SAFETY: `checked` has seen that the slides suit the input, and that a window fits its lanes.
+        unsafe { windows.copy::<V>(memory, rows, start.cast()) };
+        if zero_points[1] == 0 {
+            return vec![];
+        }
+        let length =
+            self.slides.iter().map(|slide| slide.taps).product::<usize>() * self.input.shape()[4];
+        let mut terms = vec![0; scratch.addresses.len()];
+        V::enter(
+            #[inline(always)]
+            || {
+                for (term, window) in terms.iter_mut().zip(&scratch.addresses) {
+                    // SAFETY: the window has just been written.
+                    let window = unsafe { std::slice::from_raw_parts(window.cast(), length) };
+                    *term = window_sum::<V>(window).wrapping_mul(-i32::from(zero_points[1]));
+                }
+            },
+        );
+        terms
+    }
+
+    /// What the zero points add to a product of bytes, for the rows from `row` on.
+    ///
+    /// # Safety
+    ///
+    /// The memory must admit this kernel. `tile` must have a row for each term, with room for the
+    /// columns as whole vectors.
+    unsafe fn first_sums<V: Vector>(
+        &self,
+        memory: &Memory,
+        row: usize,
+        row_terms: &[i32],
+        columns: &Range<usize>,
+        tile: Sink,
+    ) -> Option<LaneRows> {
+        let terms = &self.bytes.as_ref()?.column_terms;
+        let skipped = row / self.matrix_rows * terms.shape()[1] + columns.start;
+        let start = memory.start::<i32>(terms).wrapping_add(skipped).cast_const();
+        if row_terms.is_empty() {
+            return Some(LaneRows { start, pitch: 0 });
+        }
+        V::enter(
+            #[inline(always)]
+            || {
+                for (row, &term) in row_terms.iter().enumerate() {
+                    for column in (0..columns.len()).step_by(V::LANES) {
+                        // SAFETY: the terms too have room for the columns as whole vectors.
+                        unsafe {
+                            tile.put(
+                                [[V::load(start.add(column)).int_add(V::int(term))]],
+                                row,
+                                column,
+                                V::LANES,
+                            )
+                        };
+                    }
+                }
+            },
+        );
+        Some(tile.rows())
     }
 
     /// Lists, for each tap in turn, the address that it meets for each of the rows.

@@ -5,9 +5,35 @@
 
 use std::ops::Range;
 
+use tosalize_dialects::DType;
+
 use crate::kernels::fused::Sink;
 use crate::kernels::memory::LaneRows;
-use crate::kernels::simd::Vector;
+use crate::kernels::simd::{Isa, Vector, always_inlined};
+
+/// What a lane of each side holds, and how the two are multiplied.
+#[derive(Clone, Copy)]
+pub enum Dot {
+    Floats,
+    /// Of `i16`.
+    Pairs,
+    /// The same, with the instruction set's dot products.
+    FusedPairs,
+    /// Of bytes, with the instruction set's dot products.
+    Quads,
+}
+
+impl Dot {
+    /// For a left side of this type. Bytes need an instruction set with dot products.
+    pub fn of(dtype: DType, isa: Isa) -> Dot {
+        match (dtype, isa.byte_offset()) {
+            (DType::F32, _) => Dot::Floats,
+            (_, None) => Dot::Pairs,
+            (DType::I8, Some(_)) => Dot::Quads,
+            (_, Some(_)) => Dot::FusedPairs,
+        }
+    }
+}
 
 /// Some rows of the left side, by part of one panel.
 ///
@@ -37,12 +63,25 @@ pub fn block_rows<V: Vector>(vectors: usize) -> usize {
 }
 
 impl Strip<'_> {
-    /// Lanes are floats if `FLOAT`, and otherwise pairs of `i16`.
-    ///
     /// # Safety
     ///
-    /// The strip must be valid for vectors of `V`.
-    pub unsafe fn multiply<V: Vector, const FLOAT: bool>(&self) {
+    /// The strip must be valid for vectors of `V`, and `dot` must be one of their instruction set's.
+    pub unsafe fn multiply<V: Vector>(&self, dot: Dot) {
+        // SAFETY: the contracts are the same.
+        unsafe {
+            match dot {
+                Dot::Floats => self.multiply_by::<V, { Dot::Floats as u8 }>(),
+                Dot::Pairs => self.multiply_by::<V, { Dot::Pairs as u8 }>(),
+                Dot::FusedPairs => self.multiply_by::<V, { Dot::FusedPairs as u8 }>(),
+                Dot::Quads => self.multiply_by::<V, { Dot::Quads as u8 }>(),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Strip::multiply`].
+    unsafe fn multiply_by<V: Vector, const DOT: u8>(&self) {
         let vectors = self.columns.div_ceil(V::LANES);
         // Blocks of nearly equal height are faster than full ones and a small remainder.
         let blocks = self.rows.div_ceil(block_rows::<V>(vectors));
@@ -58,7 +97,7 @@ impl Strip<'_> {
                         _ if rows.is_empty() => ahead,
                         $($(($vectors, $height) if const { $vectors <= V::PANEL } => {
                             // SAFETY: the rows are whole blocks of this height and these vectors.
-                            unsafe { self.blocks::<V, FLOAT, $height, $vectors>(rows, ahead, step) }
+                            unsafe { self.blocks::<V, DOT, $height, $vectors>(rows, ahead, step) }
                         })+)+
                         _ => unreachable!("no block has {height} rows of {vectors} vectors"),
                     }
@@ -78,14 +117,14 @@ impl Strip<'_> {
     /// # Safety
     ///
     /// The strip must be valid, and its columns must take `C` vectors. `rows` must be a multiple of
-    /// `R` of its rows.
-    unsafe fn blocks<V: Vector, const FLOAT: bool, const R: usize, const C: usize>(
+    /// `R` of its rows. `DOT` must be one of the instruction set's.
+    unsafe fn blocks<V: Vector, const DOT: u8, const R: usize, const C: usize>(
         &self,
         rows: Range<usize>,
         mut ahead: *const u8,
         step: usize,
     ) -> *const u8 {
-        V::enter(
+        let work = always_inlined(
             #[inline(always)]
             // SAFETY: each block is `R` of the strip's rows, so each tap has that many addresses
             // from `tap` on. `weights` moves by one of its rows for each tap and lane. A prefetch
@@ -119,10 +158,11 @@ impl Strip<'_> {
                             for r in 0..R {
                                 let x = V::int(left[r].add(k).read());
                                 for (sum, &right) in sums[r].iter_mut().zip(&right) {
-                                    *sum = if FLOAT {
-                                        x.mul_add(right, *sum)
-                                    } else {
-                                        x.dot_pairs(right, *sum)
+                                    *sum = match DOT {
+                                        _ if DOT == Dot::Floats as u8 => x.mul_add(right, *sum),
+                                        _ if DOT == Dot::Pairs as u8 => x.dot_pairs(right, *sum),
+                                        _ if DOT == Dot::Quads as u8 => x.dot_quads(right, *sum),
+                                        _ => x.fused_dot_pairs(right, *sum),
                                     };
                                 }
                             }
@@ -135,6 +175,11 @@ impl Strip<'_> {
                 }
                 ahead
             },
-        )
+        );
+        match const { DOT == Dot::FusedPairs as u8 || DOT == Dot::Quads as u8 } {
+            // SAFETY: the instruction set has the dot products.
+            true => unsafe { V::enter_with_dots(work) },
+            false => V::enter(work),
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod attention;
 mod blocks;
+mod bytes;
 mod direct;
 mod in_place;
 mod microkernel;
@@ -13,6 +14,7 @@ mod winograd;
 
 pub use attention::Attention;
 pub use blocks::{BlockProduct, Levels};
+pub use bytes::ByteTerms;
 pub use direct::Product;
 pub use in_place::InPlaceProduct;
 pub use pack::Pack;

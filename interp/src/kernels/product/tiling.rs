@@ -13,6 +13,8 @@ const PART_DEPTH_OF_TAPS: usize = PART_DEPTH * 5 / 4;
 const RESIDENT_WEIGHTS: usize = 64 << 10;
 /// The most rows in a band, when the weights stay in the cache and when they do not.
 const BAND_ROWS: [usize; 2] = [48, 216];
+/// Up to this depth a band has twice the rows, since starting it would take a large part of its time.
+const SHALLOW_DEPTH: usize = 64;
 /// The most sums that a task keeps between parts.
 const TASK_SUMS: usize = 48 << 10;
 /// The fewest multiplications that are worth another task.
@@ -96,7 +98,9 @@ fn wanted_tasks(sizes: ProductSizes, threads: usize) -> usize {
 /// As many rows as suit the cache, or fewer if that leaves too few tasks.
 fn band_rows(sizes: ProductSizes, tasks: usize, streams_weights: bool) -> usize {
     let ProductSizes { rows, panels, block_rows, .. } = sizes;
-    let for_cache = rows.div_ceil(BAND_ROWS[usize::from(streams_weights)]);
+    let is_shallow = !streams_weights && panels.depth() <= SHALLOW_DEPTH;
+    let for_cache =
+        rows.div_ceil(BAND_ROWS[usize::from(streams_weights)] << usize::from(is_shallow));
     // Each band reads all the weights, so large ones are shared out by panels first.
     let most_tasks_per_band = if streams_weights { panels.count() } else { 1 };
     let for_threads = tasks.div_ceil(most_tasks_per_band).min(rows / (2 * block_rows));

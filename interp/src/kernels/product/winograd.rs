@@ -183,7 +183,7 @@ impl Winograd {
                 if (panel, j) == (share.start, 0) {
                     transforms::inputs::<V, FLOAT>(pixels, i, channels, inputs, pitch);
                 }
-                strip.multiply::<V, FLOAT>();
+                strip.multiply::<V>(self.direct.dot());
                 if j == 3 {
                     let to = halves.add(2 * i * plane);
                     transforms::across::<V, FLOAT>(sums, plane, [count, width], to);

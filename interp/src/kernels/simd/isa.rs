@@ -11,7 +11,11 @@ use super::x86;
 
 /// An instruction set that this processor has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Isa(Level);
+pub struct Isa {
+    level: Level,
+    /// Whether it has dot products of bytes: VNNI, or Arm's.
+    has_dots: bool,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Level {
@@ -33,16 +37,39 @@ pub(crate) trait Vectorized {
 impl Isa {
     /// All that this processor has, the fastest first.
     pub fn available() -> Vec<Isa> {
-        let levels = [
+        let sets = [
             #[cfg(target_arch = "x86_64")]
-            (Level::Avx512, x86::has_avx512()),
+            (Level::Avx512, true, x86::has_avx512_vnni()),
             #[cfg(target_arch = "x86_64")]
-            (Level::Avx2, x86::has_avx2()),
+            (Level::Avx512, false, x86::has_avx512()),
+            #[cfg(target_arch = "x86_64")]
+            (Level::Avx2, true, x86::has_avx2_vnni()),
+            #[cfg(target_arch = "x86_64")]
+            (Level::Avx2, false, x86::has_avx2()),
             #[cfg(target_arch = "aarch64")]
-            (Level::Neon, std::arch::is_aarch64_feature_detected!("neon")),
-            (Level::Portable, true),
+            (Level::Neon, true, std::arch::is_aarch64_feature_detected!("dotprod")),
+            #[cfg(target_arch = "aarch64")]
+            (Level::Neon, false, std::arch::is_aarch64_feature_detected!("neon")),
+            (Level::Portable, false, true),
+            // A model of VNNI, with which any machine can test the products of bytes.
+            (Level::Portable, true, true),
         ];
-        levels.into_iter().filter(|level| level.1).map(|level| Isa(level.0)).collect()
+        sets.into_iter()
+            .filter(|set| set.2)
+            .map(|(level, has_dots, _)| Isa { level, has_dots })
+            .collect()
+    }
+
+    /// [`Vector::BYTE_OFFSET`], if it has dot products of bytes.
+    pub(crate) fn byte_offset(self) -> Option<u8> {
+        struct Offset;
+        impl Vectorized for Offset {
+            type Output = u8;
+            fn run<V: Vector>(self) -> u8 {
+                V::BYTE_OFFSET
+            }
+        }
+        self.has_dots.then(|| self.dispatch(Offset))
     }
 
     pub fn best() -> Isa {
@@ -50,7 +77,7 @@ impl Isa {
     }
 
     pub(crate) fn dispatch<W: Vectorized>(self, work: W) -> W::Output {
-        match self.0 {
+        match self.level {
             #[cfg(target_arch = "x86_64")]
             Level::Avx512 => work.run::<x86::Avx512>(),
             #[cfg(target_arch = "x86_64")]
@@ -76,7 +103,9 @@ impl Isa {
 
 impl fmt::Display for Isa {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(&format!("{:?}", self.0).to_lowercase())
+        f.pad(
+            &format!("{:?}{}", self.level, if self.has_dots { "+dot" } else { "" }).to_lowercase(),
+        )
     }
 }
 
@@ -96,7 +125,14 @@ mod tests {
             let scale = |part: &[i32]| {
                 let (x, shift) =
                     (V::from_fn(|lane| part[lane]), V::from_fn(|lane| shifts[lane % 2]));
-                x.fixed_point(V::int(multiplier), shift, double_round).lanes()[..V::LANES].to_vec()
+                let scaled = x.fixed_point(V::int(multiplier), shift, double_round).lanes();
+                if shifts.iter().all(|&shift| shift > 31) {
+                    assert_eq!(
+                        x.long_fixed_point(V::int(multiplier), shift, double_round).lanes(),
+                        scaled
+                    );
+                }
+                scaled[..V::LANES].to_vec()
             };
             values.chunks(V::LANES).flat_map(scale).collect()
         }

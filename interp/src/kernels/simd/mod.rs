@@ -19,3 +19,8 @@ pub(super) use isa::Vectorized;
 pub(super) use pair::Pair;
 pub use vector::MOST_LANES;
 pub(super) use vector::{Element, Vector};
+
+/// A closure can have an attribute only where it is an argument.
+pub(super) fn always_inlined<F>(closure: F) -> F {
+    closure
+}

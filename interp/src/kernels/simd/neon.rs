@@ -1,6 +1,7 @@
 //! NEON on AArch64.
 
 use std::arch::aarch64::*;
+use std::arch::asm;
 
 use super::methods::methods;
 use super::vector::Vector;
@@ -16,14 +17,39 @@ impl Neon {
     }
 }
 
+/// Its intrinsic is not in stable Rust.
+#[inline]
+#[target_feature(enable = "dotprod")]
+fn sdot(mut total: int32x4_t, left: int32x4_t, right: int32x4_t) -> int32x4_t {
+    // SAFETY: the instruction touches only these registers.
+    unsafe {
+        asm!("sdot {:v}.4s, {:v}.16b, {:v}.16b", inout(vreg) total, in(vreg) left, in(vreg) right, options(pure, nomem, nostack))
+    };
+    total
+}
+
 impl Vector for Neon {
     const LANES: usize = 4;
     const PANEL: usize = 4;
+    const BYTE_OFFSET: u8 = 0;
     type Mask = uint32x4_t;
 
     #[inline(never)]
     fn enter<R>(work: impl FnOnce() -> R) -> R {
         work()
+    }
+
+    #[inline(always)]
+    unsafe fn enter_with_dots<R>(work: impl FnOnce() -> R) -> R {
+        /// # Safety
+        ///
+        /// The processor must have these features.
+        #[target_feature(enable = "dotprod")]
+        fn enabled<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // SAFETY: an instruction set has the dot products only if these features were detected.
+        unsafe { enabled(work) }
     }
 
     methods! {
@@ -71,6 +97,11 @@ impl Vector for Neon {
             let low = vmull_s16(vget_low_s16(self.halves()), vget_low_s16(other.halves()));
             total.int_add(Self::of(vpaddq_s32(low, vmull_high_s16(self.halves(), other.halves()))))
         };
+        @unsafe dot_quads(self, other: Self, total: Self) -> Self = Self::of(sdot(total.bits(), self.bits(), other.bits()));
+        high_product(self, multiplier: Self, rounds: bool) -> Self = Self::of(match rounds {
+            true => vqrdmulhq_s32(self.bits(), multiplier.bits()),
+            false => vqdmulhq_s32(self.bits(), multiplier.bits()),
+        });
         exchange(self, distance: usize) -> Self = Self(match distance {
             1 => vrev64q_f32(self.0),
             _ => vextq_f32::<2>(self.0, self.0),

@@ -47,6 +47,8 @@ impl<V: Vector> Vector for Pair<V> {
             true => Pair(self.1, self.0),
             false => Pair(self.0.exchange(distance), self.1.exchange(distance)),
         };
+        high_product(self, multiplier: Self, rounds: bool) -> Self =
+            Pair(self.0.high_product(multiplier.0, rounds), self.1.high_product(multiplier.1, rounds));
         fixed_point(self, multiplier: Self, shift: Self, double_round: bool) -> Self = Pair(
             self.0.fixed_point(multiplier.0, shift.0, double_round),
             self.1.fixed_point(multiplier.1, shift.1, double_round),

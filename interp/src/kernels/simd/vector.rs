@@ -12,10 +12,23 @@ pub(crate) trait Vector: Copy {
     const PANEL: usize;
     /// Whether [`Vector::lookup`] is a single instruction.
     const HAS_FAST_LOOKUP: bool = false;
+    /// What [`Vector::dot_quads`] needs added to the signed bytes on its left: 128 if it takes them
+    /// as unsigned, and otherwise 0.
+    const BYTE_OFFSET: u8 = 128;
     type Mask: Copy;
 
     /// Compiles `work` for this instruction set. It, and all that it calls, must be inlined.
     fn enter<R>(work: impl FnOnce() -> R) -> R;
+
+    /// As [`Vector::enter`], for work that uses the dot products too.
+    ///
+    /// # Safety
+    ///
+    /// The instruction set must [have those](super::Isa::byte_offset).
+    #[inline(always)]
+    unsafe fn enter_with_dots<R>(work: impl FnOnce() -> R) -> R {
+        Self::enter(work)
+    }
 
     fn int(value: i32) -> Self;
     /// # Safety
@@ -81,6 +94,30 @@ pub(crate) trait Vector: Copy {
     #[inline(always)]
     fn float(value: f32) -> Self {
         Self::int(value.to_bits() as i32)
+    }
+
+    /// `total` plus the dot product of the four bytes in each lane. Those of `other` are signed.
+    ///
+    /// # Safety
+    ///
+    /// It must be called within [`Vector::enter_with_dots`].
+    #[inline(always)]
+    unsafe fn dot_quads(self, other: Self, total: Self) -> Self {
+        let (left, right) = (self.lanes(), other.lanes());
+        total.int_add(Self::from_fn(|lane| {
+            let pairs = left[lane].to_le_bytes().into_iter().zip(right[lane].to_le_bytes());
+            pairs.map(|(a, b)| i32::from(a) * i32::from(b as i8)).sum()
+        }))
+    }
+
+    /// [`Vector::dot_pairs`], in one instruction where there is one.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Vector::dot_quads`].
+    #[inline(always)]
+    unsafe fn fused_dot_pairs(self, other: Self, total: Self) -> Self {
+        self.dot_pairs(other, total)
     }
 
     /// The first `count` lanes, and zeros.
@@ -176,6 +213,38 @@ pub(crate) trait Vector: Copy {
     fn lookup(self, table: &[f32; 16]) -> Self {
         let indices = self.lanes();
         Self::from_fn(|lane| table[indices[lane] as usize % 16].to_bits() as i32)
+    }
+
+    /// The signed byte of the table that each lane's low byte names.
+    #[inline(always)]
+    fn lookup_byte(self, table: &[i8; 256]) -> Self {
+        let indices = self.lanes();
+        Self::from_fn(|lane| table[indices[lane] as u8 as usize].into())
+    }
+
+    /// The entry that each lane's low byte names.
+    #[inline(always)]
+    fn lookup_lane(self, table: &[i32; 256]) -> Self {
+        let indices = self.lanes();
+        Self::from_fn(|lane| table[indices[lane] as u8 as usize])
+    }
+
+    /// The product over 2³¹, rounded down or else to the nearest. A multiplier is not negative.
+    #[inline(always)]
+    fn high_product(self, multiplier: Self, rounds: bool) -> Self {
+        let (values, multipliers) = (self.lanes(), multiplier.lanes());
+        let product = |lane: usize| i64::from(values[lane]) * i64::from(multipliers[lane]);
+        Self::from_fn(|lane| ((product(lane) + (i64::from(rounds) << 30)) >> 31) as i32)
+    }
+
+    /// [`Vector::fixed_point`] for shifts from 32 on, whose results always fit.
+    #[inline(always)]
+    fn long_fixed_point(self, multiplier: Self, shift: Self, double_round: bool) -> Self {
+        let (mut high, one) = (self.high_product(multiplier, double_round), Self::int(1));
+        if double_round {
+            high = high.int_add(self.shift_right(Self::int(31)));
+        }
+        high.shift_right(shift.and(Self::int(31))).int_add(one).shift_right(one)
     }
 
     /// `self·2^exponent`, for a whole `exponent` from -252 to 254.

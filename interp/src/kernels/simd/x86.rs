@@ -17,6 +17,14 @@ pub fn has_avx512() -> bool {
         && is_x86_feature_detected!("avx512vl")
 }
 
+pub fn has_avx2_vnni() -> bool {
+    has_avx2() && is_x86_feature_detected!("avxvnni")
+}
+
+pub fn has_avx512_vnni() -> bool {
+    has_avx512() && is_x86_feature_detected!("avx512vnni")
+}
+
 const DOWN: i32 = _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC;
 const UP: i32 = _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC;
 
@@ -67,6 +75,19 @@ impl Vector for Avx512 {
             work()
         }
         // SAFETY: this type is dispatched to only if `has_avx512`, which tests these features.
+        unsafe { enabled(work) }
+    }
+
+    #[inline(always)]
+    unsafe fn enter_with_dots<R>(work: impl FnOnce() -> R) -> R {
+        /// # Safety
+        ///
+        /// The processor must have these features.
+        #[target_feature(enable = "avx2,fma,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+        fn enabled<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // SAFETY: an instruction set has the dot products only if these features were detected.
         unsafe { enabled(work) }
     }
 
@@ -125,6 +146,26 @@ impl Vector for Avx512 {
         lookup(self, table: &[f32; 16]) -> Self = Self(_mm512_permutexvar_ps(self.bits(), _mm512_loadu_ps(table.as_ptr())));
         dot_pairs(self, other: Self, total: Self) -> Self =
             total.int_add(Self::of(_mm512_madd_epi16(self.bits(), other.bits())));
+        @unsafe fused_dot_pairs(self, other: Self, total: Self) -> Self =
+            Self::of(_mm512_dpwssd_epi32(total.bits(), self.bits(), other.bits()));
+        @unsafe dot_quads(self, other: Self, total: Self) -> Self =
+            Self::of(_mm512_dpbusd_epi32(total.bits(), self.bits(), other.bits()));
+        high_product(self, multiplier: Self, rounds: bool) -> Self = {
+            let half = _mm512_set1_epi64(i64::from(rounds) << 30);
+            let even = _mm512_add_epi64(_mm512_mul_epi32(self.bits(), multiplier.bits()), half);
+            let odd = _mm512_add_epi64(_mm512_mul_epi32(self.odd_lanes().bits(), multiplier.odd_lanes().bits()), half);
+            Self::select(0x5555, Self::of(_mm512_srli_epi64::<31>(even)), Self::of(_mm512_add_epi64(odd, odd)))
+        };
+        lookup_byte(self, table: &[i8; 256]) -> Self = {
+            let (words, index) = (table.as_ptr().cast::<__m512i>(), _mm512_srli_epi32::<2>(self.bits()));
+            let low = _mm512_permutex2var_epi32(words.read_unaligned(), index, words.add(1).read_unaligned());
+            let high = _mm512_permutex2var_epi32(words.add(2).read_unaligned(), index, words.add(3).read_unaligned());
+            let word = Self::select(_mm512_test_epi32_mask(self.bits(), _mm512_set1_epi32(128)), Self::of(high), Self::of(low));
+            let above = self.shift_left(Self::int(3)).xor(Self::int(24)).and(Self::int(24));
+            word.shift_left(above).shift_right(Self::int(24))
+        };
+        lookup_lane(self, table: &[i32; 256]) -> Self =
+            Self::of(_mm512_i32gather_epi32::<4>(self.and(Self::int(255)).bits(), table.as_ptr()));
         exchange(self, distance: usize) -> Self = Self(match distance {
             1 => _mm512_permute_ps::<0b10_11_00_01>(self.0),
             2 => _mm512_permute_ps::<0b01_00_11_10>(self.0),
@@ -205,6 +246,19 @@ impl Vector for Avx2 {
         unsafe { enabled(work) }
     }
 
+    #[inline(always)]
+    unsafe fn enter_with_dots<R>(work: impl FnOnce() -> R) -> R {
+        /// # Safety
+        ///
+        /// The processor must have these features.
+        #[target_feature(enable = "avx2,fma,avxvnni")]
+        fn enabled<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // SAFETY: an instruction set has the dot products only if these features were detected.
+        unsafe { enabled(work) }
+    }
+
     methods! {
         int(value: i32) -> Self = Self::of(_mm256_set1_epi32(value));
         @unsafe load(from: *const i32) -> Self = Self(_mm256_loadu_ps(from.cast()));
@@ -267,6 +321,16 @@ impl Vector for Avx2 {
         };
         dot_pairs(self, other: Self, total: Self) -> Self =
             total.int_add(Self::of(_mm256_madd_epi16(self.bits(), other.bits())));
+        @unsafe fused_dot_pairs(self, other: Self, total: Self) -> Self =
+            Self::of(_mm256_dpwssd_avx_epi32(total.bits(), self.bits(), other.bits()));
+        @unsafe dot_quads(self, other: Self, total: Self) -> Self =
+            Self::of(_mm256_dpbusd_avx_epi32(total.bits(), self.bits(), other.bits()));
+        high_product(self, multiplier: Self, rounds: bool) -> Self = {
+            let half = _mm256_set1_epi64x(i64::from(rounds) << 30);
+            let even = _mm256_add_epi64(_mm256_mul_epi32(self.bits(), multiplier.bits()), half);
+            let odd = _mm256_add_epi64(_mm256_mul_epi32(self.odd_lanes(), multiplier.odd_lanes()), half);
+            Self::of(_mm256_blend_epi32::<0b1010_1010>(_mm256_srli_epi64::<31>(even), _mm256_add_epi64(odd, odd)))
+        };
         exchange(self, distance: usize) -> Self = Self(match distance {
             1 => _mm256_permute_ps::<0b10_11_00_01>(self.0),
             2 => _mm256_permute_ps::<0b01_00_11_10>(self.0),

@@ -10,7 +10,7 @@ use tosalize_dialects::Result;
 use super::check::{require, require_sizes};
 use super::fused::{Epilogue, Reducer, Sink};
 use super::memory::{Memory, Place};
-use super::simd::{Element, Vector};
+use super::simd::{Element, Vector, always_inlined};
 use super::slide::{Slide, checked_totals};
 use super::team::Team;
 use crate::reference::scale::reciprocal_scale;
@@ -101,19 +101,20 @@ impl Window {
             (Combine::Weighted(_), _) => {
                 slide!(i8, 0, |total, x, weight| x.int_sub(V::int(zero)).dot_pairs(weight, total));
             }
-            (Combine::Average, 4) => {
+            (Combine::Average, 4) if self.input.dtype().is_float() => {
                 slide!(i32, i32::MIN, |total, x, _| total.add(x), |sum, count| sum
                     .div(V::float(count as f32)));
             }
-            (Combine::Average, _) => slide!(i8, 0, |total, x, _| total.int_add(x), |sum, count| {
-                let scale = reciprocal_scale(count);
-                let centred = sum.int_sub(V::int(zero.wrapping_mul(count as i32)));
-                centred.fixed_point(
-                    V::int(scale.multiplier as i32),
-                    V::int(scale.shift as i32),
-                    false,
-                )
-            }),
+            (Combine::Average, 4) => {
+                slide!(i32, 0, |total, x, _| total.int_add(x), |sum, count| rounded_average(
+                    sum, count, zero
+                ))
+            }
+            (Combine::Average, _) => {
+                slide!(i8, 0, |total, x, _| total.int_add(x), |sum, count| rounded_average(
+                    sum, count, zero
+                ))
+            }
             (Combine::Reduce(Reducer::Sum), _) => slide!(i32, i32::MIN, |total, x, _| total.add(x)),
             (Combine::Reduce(Reducer::Max), _) => {
                 slide!(i32, Reducer::Max.identity(), |total, x, _| Reducer::Max.join(total, x));
@@ -196,6 +197,13 @@ impl Window {
     }
 }
 
+#[inline(always)]
+fn rounded_average<V: Vector>(sum: V, count: usize, zero_point: i32) -> V {
+    let scale = reciprocal_scale(count);
+    let centred = sum.int_sub(V::int(zero_point.wrapping_mul(count as i32)));
+    centred.fixed_point(V::int(scale.multiplier as i32), V::int(scale.shift as i32), false)
+}
+
 /// The ranges of outputs that have the same taps inside the input, with those taps.
 fn outputs_with_same_taps(slide: &Slide) -> Vec<(Range<usize>, Range<usize>)> {
     let mut ranges: Vec<(Range<usize>, Range<usize>)> = vec![];
@@ -206,9 +214,4 @@ fn outputs_with_same_taps(slide: &Slide) -> Vec<(Range<usize>, Range<usize>)> {
         }
     }
     ranges
-}
-
-/// A closure can have an attribute only where it is an argument.
-fn always_inlined<F>(closure: F) -> F {
-    closure
 }

@@ -8,7 +8,7 @@ use tosalize_dialects::{DType, Graph, Node, Op, Scalar};
 
 use super::operator::{reducer, setting};
 use crate::kernels::fused::Operation::{self, *};
-use crate::kernels::fused::{Id, InstructionKind, Reducer};
+use crate::kernels::fused::{Id, InstructionKind, Reducer, Scaling};
 use crate::plan::symbolic_place::SymbolicPlace;
 use crate::reference::scale::with_flag;
 
@@ -34,7 +34,7 @@ fn elementwise_operands(code: Opcode) -> Option<usize> {
         Abs | BitwiseNot | Cast | Ceil | Clamp | Clz | Cos | Erf | Exp | Floor | Log
         | LogicalNot | Negate | Reciprocal | Rsqrt | Sigmoid | Sin | Table | Tanh => Some(1),
         Add | ArithmeticRightShift | BitwiseAnd | BitwiseOr | BitwiseXor | Equal | Greater
-        | GreaterEqual | LogicalAnd | LogicalLeftShift | LogicalOr | LogicalRightShift
+        | GreaterEqual | IntDiv | LogicalAnd | LogicalLeftShift | LogicalOr | LogicalRightShift
         | LogicalXor | Maximum | Minimum | Mul | Pow | Sub => Some(2),
         Rescale | Select => Some(3),
         _ => None,
@@ -91,13 +91,17 @@ impl SymbolicProgram {
         let result = match op.code {
             Opcode::Select => return Some(self.apply(Select, operands)),
             Opcode::Mul if setting(2)? != 0.0 => {
-                let shift = Some(setting(2)? as i32).filter(|shift| (1..=31).contains(shift))?;
-                let shift = self.constant(Some(shift).filter(|_| from == DType::I32)?);
-                let (min, max) = (i32::MIN, i32::MAX);
-                self.apply(
-                    Rescale { double_round: false, min, max, zero_point: 0 },
-                    &[x, decoded[1], shift],
-                )
+                let shift = Some(setting(2)? as i32).filter(|shift| (1..=63).contains(shift));
+                self.shifted_product(x, decoded[1], shift.filter(|_| from == DType::I32)?)
+            }
+            Opcode::IntDiv => {
+                let divisor = graph
+                    .constant(node.operands[1])
+                    .filter(|all| all.all(|each| each.int() != 0))?;
+                match divisor.uniform().map(|divisor| divisor.int() as i32) {
+                    Some(divisor @ 1..) => self.quotient(x, divisor),
+                    _ => self.apply(IntDiv, &decoded),
+                }
             }
             Opcode::Negate if from.is_float() => {
                 setting(1).zip(setting(2))?;
@@ -127,6 +131,50 @@ impl SymbolicProgram {
             _ => self.integer(op, from, &decoded)?,
         };
         Some(self.encode(to, result))
+    }
+
+    /// MUL with a shift, which rounds ties up.
+    fn shifted_product(&mut self, a: Id, b: Id, shift: i32) -> Id {
+        let scaling = Scaling {
+            double_round: false,
+            has_long_shifts: false,
+            min: i32::MIN,
+            max: i32::MAX,
+            zero_point: 0,
+        };
+        let amount = self.constant(shift);
+        let scaled = self.apply(Rescale(scaling), &[a, b, amount]);
+        if shift < 32 {
+            return scaled;
+        }
+        // The square of the least integer is one more than that instruction can hold.
+        let greater = self.apply(Join(Reducer::IntMax), &[a, b]);
+        let is_square = self.with_constant(IntEqual, greater, i32::MIN);
+        let square = self.constant((((1i64 << 62 >> (shift - 1)) + 1) >> 1) as i32);
+        self.apply(Select, &[is_square, square, scaled])
+    }
+
+    /// Truncates. A product with the reciprocal is at most one off, which the remainder shows.
+    fn quotient(&mut self, x: Id, divisor: i32) -> Id {
+        if divisor == 1 {
+            return x;
+        }
+        let shift = 31 + (divisor - 1).ilog2() as i32;
+        let reciprocal = self.constant((((1i64 << shift) - 1) / i64::from(divisor)) as i32);
+        let nearest = self.shifted_product(x, reciprocal, shift);
+        let taken = self.with_constant(IntMul, nearest, divisor);
+        let rest = self.apply(IntSub, &[x, taken]);
+        // Rounding went away from zero if it left a rest of the other sign.
+        let sign = self.with_constant(ShiftRight, x, 31);
+        let sign = self.with_constant(Or, sign, 1);
+        let rest = self.apply(IntMul, &[rest, sign]);
+        let (over, under) = (
+            self.with_constant(ShiftRight, rest, 31),
+            self.with_constant(IntGreaterEqual, rest, divisor),
+        );
+        let error = self.apply(IntAdd, &[over, under]);
+        let error = self.apply(IntMul, &[error, sign]);
+        self.apply(IntAdd, &[nearest, error])
     }
 
     /// A TABLE of i16. One lane holds an entry and its slope, and each sign has 256 of those.
@@ -272,8 +320,9 @@ impl SymbolicProgram {
         }
         let [min, max] = <[i128; 2]>::from(written.range()).map(|bound| bound as i32 - zero_point);
         let double_round = op.choice("rounding_mode") == choice::DOUBLE_ROUND;
-        let scaled =
-            self.apply(Rescale { double_round, min, max, zero_point }, &[value, x[1], x[2]]);
+        let has_long_shifts = all(2, |shift| shift > 31);
+        let scaling = Scaling { double_round, has_long_shifts, min, max, zero_point };
+        let scaled = self.apply(Rescale(scaling), &[value, x[1], x[2]]);
         Some(if written == to { scaled } else { self.wrap(to, scaled) })
     }
 

@@ -6,7 +6,7 @@
 //! with one convolution, product or pool.
 
 use tosalize_dialects::tosa::Opcode;
-use tosalize_dialects::{DType, Dim, Graph, Node, NodeId, Op, Value};
+use tosalize_dialects::{Dim, Graph, Node, NodeId, Op, Value};
 
 use super::elementwise::data_operands;
 use super::operator::{is_lane, reducer, zero_points};
@@ -211,9 +211,7 @@ fn role(graph: &Graph, node: &Node) -> FusionRole {
         Conv2d | Conv3d | DepthwiseConv2d | MatMul if zero_points(graph, node).is_some() => {
             FusionRole::Head
         }
-        AvgPool2d if input.dtype != DType::I16 && zero_points(graph, node).is_some() => {
-            FusionRole::Head
-        }
+        AvgPool2d if zero_points(graph, node).is_some() => FusionRole::Head,
         MaxPool2d => FusionRole::Head,
         _ if reducer(op, input.dtype).is_some() && op.attr("axis").is_some() => {
             match count(&input.shape[op.axis() + 1..]) {

@@ -6,15 +6,18 @@
 //!    at the graph.
 //! 2. `state` holds the [`Planner`]. `destinations`, `copies`, `loops` and `conversions` give it
 //!    ways to add steps.
-//! 3. `movement`, `scatters`, `products`, `matrix_products`, `windows`, `wide_products`, `argmax`
+//! 3. `movement`, `scatters`, `byte_products`, `products`, `matrix_products`, `division`, `windows`, `wide_products`, `argmax`
 //!    and `resize` plan one family of operators each.
 //! 4. `heads` and `groups` plan fused operators, and this file walks the graph.
 
 mod argmax;
+mod byte_products;
 mod consumers;
+
 mod conversions;
 mod copies;
 mod destinations;
+mod division;
 mod elementwise;
 mod fusion;
 mod groups;
@@ -37,15 +40,15 @@ use std::borrow::Cow;
 use tosalize_dialects::tosa::Opcode;
 use tosalize_dialects::{DType, Graph, Node, NodeId, Op, Value};
 
-use super::loop_state;
 use super::schedule::{Callee, Schedule, StepKind, Storage};
 use super::symbolic_place::count;
+use super::{Options, loop_state};
 use state::Planner;
 
 /// The steps of a graph, and the regions that they call.
-pub fn schedule(graph: &Graph, fuse: bool) -> (Schedule, Vec<Cow<'_, Graph>>) {
+pub fn schedule(graph: &Graph, Options { fuse, isa }: Options) -> (Schedule, Vec<Cow<'_, Graph>>) {
     let uses = graph.uses();
-    let mut planner = Planner::new(graph, &uses);
+    let mut planner = Planner::new(graph, &uses, isa);
     if fuse {
         planner.packed_weights = packed_weights::packed_weights(graph);
     }
@@ -96,7 +99,10 @@ impl<'g> Planner<'g> {
                 let callee = Callee::Reference(node.clone().into());
                 return self.call_without_copying(id, StepKind::Reference, callee);
             }
-            Op::Tosa(op) if op.code == Opcode::TransposeConv2d => {
+            Op::Tosa(op) if op.code == Opcode::IntDiv => self.division(node),
+            Op::Tosa(op)
+                if op.code == Opcode::TransposeConv2d && node.results[0].dtype != DType::I48 =>
+            {
                 self.transposed_convolution(node, op)
             }
             Op::Tosa(op) if op.code == Opcode::Resize => self.resize(node, op),

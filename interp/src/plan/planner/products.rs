@@ -1,6 +1,6 @@
 //! Convolutions and matrix products.
 //!
-//! Floats are multiplied as f32. Integers lose their zero points and become pairs of `i16`, whose
+//! Floats are multiplied as f32. Integers that are no [byte products](super::byte_products) lose their zero points and become pairs of `i16`, whose
 //! products are exact, and in which padding is zero.
 
 use tosalize_dialects::tosa::TosaOp;
@@ -90,7 +90,7 @@ impl Planner<'_> {
         let window = slides(op, &filters.shape[1..filters.rank() - 1], &node.results[0].shape);
         let filters = filters.repeated(0, Dim::ONE);
         let mut head = self.product(&with_rank(input, 5), window, &filters, zero_points);
-        if let Head::Product { input, window, winograd, .. } = &mut head
+        if let Head::Product { input, window, winograd, bytes: None, .. } = &mut head
             && !op.flag("local_bound")
             && suits_winograd(input, window, &filters)
         {
@@ -139,15 +139,27 @@ impl Planner<'_> {
         node: &Node,
         op: &TosaOp,
     ) -> Option<SymbolicPlace> {
+        let (ty, input) = (&node.results[0], self.graph.ty(node.operands[0]));
+        (is_lane(input.dtype) && is_lane(ty.dtype)).then_some(())?;
+        let input = self.place(node.operands[0]);
+        self.in_phases(node, op, &input, ty.dtype)
+    }
+
+    /// A transposed convolution of `input` into `dtype`. A bias of i48 is left out.
+    pub(super) fn in_phases(
+        &mut self,
+        node: &Node,
+        op: &TosaOp,
+        input: &SymbolicPlace,
+        dtype: DType,
+    ) -> Option<SymbolicPlace> {
         let (ty, strides, zero_points) =
-            (&node.results[0], op.sizes("stride"), zero_points(self.graph, node)?);
-        let is_tuned = is_lane(self.graph.ty(node.operands[0]).dtype) && is_lane(ty.dtype);
+            (node.results[0].with_dtype(dtype), op.sizes("stride"), zero_points(self.graph, node)?);
         let kernel = self.graph.ty(node.operands[1]).sizes()?;
-        if !is_tuned || strides[0].checked_mul(strides[1])? > MOST_PHASES {
+        if strides[0].checked_mul(strides[1])? > MOST_PHASES {
             return None;
         }
-        let (input, weights) = (self.place(node.operands[0]), self.place(node.operands[1]));
-        let whole = self.fresh(ty.dtype, &ty.shape);
+        let (weights, whole) = (self.place(node.operands[1]), self.fresh(dtype, &ty.shape));
         for phase in 0..strides[0] * strides[1] {
             let (mut output, mut filters) = (whole.clone(), weights.clone());
             let mut window = [SymbolicSlide::pointwise(Dim::ONE); 3];
@@ -170,7 +182,7 @@ impl Planner<'_> {
             }
             let head = (!filters.shape.contains(&Dim::ZERO)).then(|| {
                 self.product(
-                    &with_rank(&input, 5),
+                    &with_rank(input, 5),
                     window,
                     &filters.repeated(0, Dim::ONE),
                     zero_points,
@@ -196,7 +208,7 @@ impl Planner<'_> {
         sums: Id,
     ) -> Id {
         let bias = self.place(node.operands[2]);
-        if self.splat(&bias) == Some(0) {
+        if bias.dtype == DType::I48 || self.splat(&bias) == Some(0) {
             return sums;
         }
         let add = if bias.dtype.is_float() { Operation::Add } else { Operation::IntAdd };
@@ -214,6 +226,9 @@ impl Planner<'_> {
         filters: &SymbolicPlace,
         zero_points: [i32; 2],
     ) -> Head {
+        if let Some(head) = self.byte_product(input, window, filters, zero_points) {
+            return head;
+        }
         let (form, across) = (OperandForm::for_product(input, zero_points[0]), window[2]);
         let lanes =
             if input.dtype.is_float() { input.shape[4] } else { input.shape[4].div_ceil(2) };
@@ -237,7 +252,7 @@ impl Planner<'_> {
         }
 
         let filters = as_lanes(self.converted_filters(filters, zero_points[1]));
-        Head::Product { input, window, weights: self.pack(&filters), winograd: None }
+        Head::Product { input, window, weights: self.pack(&filters), winograd: None, bytes: None }
     }
 
     fn converted_filters(&mut self, filters: &SymbolicPlace, zero_point: i32) -> SymbolicPlace {

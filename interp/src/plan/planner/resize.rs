@@ -19,7 +19,7 @@ impl Planner<'_> {
             (numbers(graph.dims(node.operands[1])?)?, numbers(graph.dims(node.operands[2])?)?);
         let image = |shape: &[Dim]| Some([1, shape[1].size()?, shape[2].size()?]);
         let (from, to) = (image(&graph.ty(node.operands[0]).shape)?, image(&ty.shape)?);
-        if !is_lane(ty.dtype) {
+        if !is_lane(graph.ty(node.operands[0]).dtype) {
             return None;
         }
         let [rows, columns] = Sample::grid(&scale, &offset, &from, &to);
@@ -34,7 +34,17 @@ impl Planner<'_> {
                 &columns,
                 if ty.dtype.is_float() { DType::F32 } else { DType::I32 },
             );
-            self.blend(&wide, 1, &rows, ty.dtype)
+            match ty.dtype {
+                DType::I48 => {
+                    // A numerator has at most 12 bits, so the sums of each half fit a lane.
+                    let halves = [0..16, 16..32].map(|bits| {
+                        let half = self.digit(&wide, bits, 32, DType::I32);
+                        self.blend(&half, 1, &rows, DType::I32)
+                    });
+                    self.join_digits(halves.into(), 16)
+                }
+                dtype => self.blend(&wide, 1, &rows, dtype),
+            }
         })
     }
 

@@ -10,11 +10,13 @@ use tosalize_dialects::{
 use super::consumers::{Consumer, consumers};
 use super::packed_weights::PackedWeights;
 use super::run_to_run::{lasting_results, varying_results};
+use crate::kernels::simd::Isa;
 use crate::plan::schedule::{Buffer, Call, Callee, Schedule, Step, StepKind, Storage, Work};
 use crate::plan::symbolic_place::SymbolicPlace;
 
 pub struct Planner<'g> {
     pub graph: &'g Graph,
+    pub isa: Isa,
     pub schedule: Schedule,
     pub regions: Vec<Cow<'g, Graph>>,
     /// The source of the steps being added.
@@ -45,9 +47,10 @@ pub struct OperandForm {
 
 impl<'g> Planner<'g> {
     /// With a buffer for each input, and no steps.
-    pub fn new(graph: &'g Graph, uses: &Uses) -> Planner<'g> {
+    pub fn new(graph: &'g Graph, uses: &Uses, isa: Isa) -> Planner<'g> {
         let mut planner = Planner {
             graph,
+            isa,
             schedule: Schedule { guards: graph.guards.clone(), ..Schedule::default() },
             regions: vec![],
             origin: Origin::default(),

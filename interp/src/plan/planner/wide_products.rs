@@ -1,6 +1,8 @@
 //! Products whose sums are i48. The input is cut into digits so short that each digit's sums fit the
 //! lanes, and those are put together afterwards.
 
+use std::ops::Range;
+
 use tosalize_dialects::tosa::{Opcode, TosaOp};
 use tosalize_dialects::{DType, Dim, Node, Op};
 
@@ -29,13 +31,15 @@ impl Planner<'_> {
         let (kind, terms, digit_type) = match op.code {
             Opcode::MatMul => (StepKind::MatMul, weights.shape[1], DType::I16),
             Opcode::Conv2d => (StepKind::Conv2d, count(&weights.shape[1..]), DType::I16),
+            Opcode::TransposeConv2d => {
+                (StepKind::TransposeConv2d, count(&weights.shape[1..]), DType::I16)
+            }
             Opcode::Conv3d => (StepKind::Conv3d, count(&weights.shape[1..]), DType::I16),
             Opcode::DepthwiseConv2d => (StepKind::Depthwise, count(&weights.shape[..2]), DType::I8),
             _ => return None,
         };
         let largest_weight = if weights.dtype == DType::I16 { 1 << 15 } else { 255 };
         let room = i64::from(i32::MAX).checked_div(terms.int()?.checked_mul(largest_weight)?)?;
-        // Only the top digit has a sign.
         let bits = match room.checked_ilog2()? {
             0 => return None,
             15.. if digit_type == DType::I16 => 16,
@@ -43,15 +47,12 @@ impl Planner<'_> {
         };
         let (input, mut operands) = (self.place(node.operands[0]), vec![]);
         for shift in (0..16).step_by(bits as usize) {
-            let mut program = SymbolicProgram::default();
-            let whole = program.load(input.clone());
-            let shifted = program.with_constant(Operation::ShiftRight, whole, shift as i32);
-            if shift + bits < 16 {
-                program.with_constant(Operation::And, shifted, (1 << bits) - 1);
-            }
-            let digit = self.fresh(digit_type, &input.shape);
-            self.map(program, &digit);
+            let digit = self.digit(&input, shift..(shift + bits).min(16), 16, digit_type);
             let head = match kind {
+                StepKind::TransposeConv2d => {
+                    operands.push(self.in_phases(node, op, &digit, DType::I32)?);
+                    continue;
+                }
                 StepKind::MatMul => self.matmul(node, &digit, zero_points),
                 StepKind::Depthwise => self.depthwise(node, op, digit, zero_points),
                 _ => {
@@ -70,9 +71,36 @@ impl Planner<'_> {
             operands.push(output);
         }
         operands.extend((op.code != Opcode::MatMul).then(|| self.place(node.operands[2])));
-        let sums = self.fresh(DType::I48, &result.shape);
+        Some(self.join_digits(operands, bits))
+    }
+
+    /// Some bits of integers that have `width` of them. Only the top digit has a sign.
+    pub(super) fn digit(
+        &mut self,
+        input: &SymbolicPlace,
+        bits: Range<u32>,
+        width: u32,
+        dtype: DType,
+    ) -> SymbolicPlace {
+        if bits.len() == width as usize && dtype == input.dtype {
+            return input.clone();
+        }
+        let mut program = SymbolicProgram::default();
+        let whole = program.load(input.clone());
+        let shifted = program.with_constant(Operation::ShiftRight, whole, bits.start as i32);
+        if bits.end < width {
+            program.with_constant(Operation::And, shifted, (1 << bits.len()) - 1);
+        }
+        let digit = self.fresh(dtype, &input.shape);
+        self.map(program, &digit);
+        digit
+    }
+
+    /// From the sums of each digit, the lowest first, and perhaps a bias.
+    pub(super) fn join_digits(&mut self, operands: Vec<SymbolicPlace>, bits: u32) -> SymbolicPlace {
+        let sums = self.fresh(DType::I48, &operands[0].shape);
         let call = Call { callee: Callee::JoinDigits(bits), operands, results: vec![sums.clone()] };
         self.step(StepKind::Loop, Work::Call(Box::new(call)));
-        Some(sums)
+        sums
     }
 }

@@ -32,6 +32,17 @@ pub fn padded<'b>(sizes: &Sizes<'_, 'b>, node: &Node, operands: &[Padded<'b>]) -
             let count = if ty.dtype.is_float() { count } else { count.max(1) };
             terms.in_f32(|terms| terms.sum(axes.iter().copied()) / count.cast(terms.dtype()))
         }
+        Nn::Reduce { kind: kind @ (Reduction::Max | Reduction::Min), axes }
+            if ty.dtype.is_float() =>
+        {
+            let extreme = sizes.repeating_first(x, axes).then(op.clone());
+            let count = sizes.value(axes.iter().map(|&axis| x.shape[axis]).product());
+            match sizes.is_for_integers {
+                true => extreme,
+                false => count.greater(0).select(extreme, kind.identity(ty.dtype)),
+            }
+        }
+        &Nn::ArgMax { axis } => sizes.repeating_first(x, &[axis]).then(op.clone()),
         _ => match (op, masked(sizes, op, operands).as_deref()) {
             (Nn::MatMul { .. }, Some(&[left, right])) if ty.dtype.is_float() => {
                 left.matmul_in_place(right)
@@ -81,10 +92,14 @@ fn masked<'b>(sizes: &Sizes<'_, 'b>, op: &Nn, operands: &[Padded<'b>]) -> Option
                 values[1] = sizes.filled(right, [last - 1], right_zero);
             }
         }
+        // The sums of the padding must not overflow either.
+        Nn::Reduce { kind: Reduction::Sum, .. } if dtype.is_integer() => {
+            values[0] = everywhere(x, 0)
+        }
         Nn::Reduce { kind, axes } => {
             values[0] = sizes.filled(x, axes.iter().copied(), identity(*kind))
         }
-        &Nn::ArgMax { axis } | &Nn::Softmax { axis } => {
+        &Nn::Softmax { axis } => {
             values[0] = sizes.filled(x, [axis], identity(Reduction::Max));
         }
         Nn::Conv { layout, window, accumulation, .. }

@@ -39,10 +39,16 @@ impl<'b> Padded<'b> {
 }
 
 /// The inputs must have fixed shapes, and an output keeps its padding. Each open size must be a
-/// bounded one, or else `past`, which must meet the graph's guards at each of its values.
-pub fn pad_to_bound(graph: &Graph, past: Option<&PastLength>, target: Target) -> Outcome<Graph> {
+/// bounded one, or else `past`, which must meet the graph's guards at each of its values. In a graph that
+/// `is_for_integers`, the greatest or the least of no elements is any number.
+pub fn pad_to_bound(
+    graph: &Graph,
+    past: Option<&PastLength>,
+    target: Target,
+    is_for_integers: bool,
+) -> Outcome<Graph> {
     let b = Builder::new(Building::Optimizing, target);
-    let sizes = Sizes::new(&b, past);
+    let sizes = Sizes::new(&b, past, is_for_integers);
     let input = |port: &Port| {
         let (name, ty) = (&port.name, graph.ty(port.value));
         let has_finite_padding = past.is_some_and(|past| past.caches.contains(name));
@@ -149,10 +155,17 @@ fn checked<'b>(
     let result = masks::padded(sizes, node, &operands);
     let result =
         (0..ty.rank()).fold(result, |x, axis| x.with_length(axis, sizes.bound(ty.shape[axis])));
-    match needs.0.iter().map(|guard| sizes.holds(guard)).reduce(|a, b| a & b) {
-        Some(fits) => result.stopping_unless(fits | sizes.value(ty.count()).equal(0)),
-        None => result,
-    }
+    // A slice of nothing may start anywhere.
+    let holds = |guard: &Guard| match guard.or_less {
+        true => sizes.holds(guard) | sizes.value(ty.count()).equal(0),
+        false => sizes.holds(guard),
+    };
+    needs
+        .0
+        .iter()
+        .map(holds)
+        .reduce(|a, b| a & b)
+        .map_or(result, |fits| result.stopping_unless(fits))
 }
 
 /// Two sizes that must be equal may have different bounds. Both get the number that one of them is,

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use rustc_hash::FxHashMap;
-use tosalize_dialects::{DType, Dim, DimForm, Guard, Scalar};
+use tosalize_dialects::{DType, Dim, DimForm, Guard, Scalar, problem};
 
 use super::Padded;
 use crate::{Builder, Val};
@@ -49,14 +49,26 @@ impl PastLength {
 pub(super) struct Sizes<'s, 'b> {
     builder: &'b Builder,
     past: Option<&'s PastLength>,
+    /// Whether the graph is to be quantized, so that an infinity would only spoil a range.
+    pub is_for_integers: bool,
     /// The symbols that are in scope, with their values.
     defined: RefCell<Vec<(Dim, Val<'b>)>>,
     bounds: RefCell<FxHashMap<Dim, Dim>>,
 }
 
 impl<'s, 'b> Sizes<'s, 'b> {
-    pub fn new(builder: &'b Builder, past: Option<&'s PastLength>) -> Sizes<'s, 'b> {
-        Sizes { builder, past, defined: RefCell::default(), bounds: RefCell::default() }
+    pub fn new(
+        builder: &'b Builder,
+        past: Option<&'s PastLength>,
+        is_for_integers: bool,
+    ) -> Sizes<'s, 'b> {
+        Sizes {
+            builder,
+            past,
+            is_for_integers,
+            defined: RefCell::default(),
+            bounds: RefCell::default(),
+        }
     }
 
     pub fn builder(&self) -> &'b Builder {
@@ -113,6 +125,9 @@ impl<'s, 'b> Sizes<'s, 'b> {
             DimForm::Int(value) => {
                 self.builder.scalar(DType::I32, value.clamp(i32::MIN.into(), i32::MAX.into()))
             }
+            _ if !size.fits_i32() && size.greatest().is_ok() => self
+                .builder
+                .fail(problem!(Limit, "it computes with a size that may not fit 32 bits")),
             DimForm::Add(a, b) => self.value(a) + self.value(b),
             DimForm::Sub(a, b) => self.value(a) - self.value(b),
             DimForm::Mul(a, b) => self.value(a) * self.value(b),
@@ -135,6 +150,13 @@ impl<'s, 'b> Sizes<'s, 'b> {
     pub fn holds(&self, guard: &Guard) -> Val<'b> {
         let (left, right) = (self.value(guard.left), self.value(guard.right));
         if guard.or_less { left.at_most(right) } else { left.equal(right) }
+    }
+
+    /// With the first entry of each of these axes in its padding, which changes no extreme.
+    pub fn repeating_first(&self, x: &Padded<'b>, axes: &[usize]) -> Val<'b> {
+        axes.iter().filter(|&&axis| x.shape[axis].int().is_none()).fold(x.value, |all, &axis| {
+            all.positions(axis).less(self.value(x.shape[axis])).select(all, all.section(axis, 0, 1))
+        })
     }
 
     /// With `value` in the padding of these axes.

@@ -197,7 +197,7 @@ fn bound(n: &Node, end: &str) -> Result<Scalar> {
 
 fn celu<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     let alpha = n.need::<f64>("alpha")?;
-    Ok(n.x().in_f32(|x| x.except(x.less(0.0), (x / alpha).expm1() * alpha)))
+    Ok(n.x().celu(alpha))
 }
 
 fn soft_shrink<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {

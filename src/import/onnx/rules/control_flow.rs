@@ -97,7 +97,7 @@ fn general_loop<'b>(n: &Node<'_, 'b>) -> Result<Vec<Item<'b>>> {
         n.optional(1).map_or(b.scalar(DType::Bool, true), |go| go.reshape(&[])),
     );
     let never_starts = go.truth() == Some(false);
-    let count = trips.and_then(Val::known_dims).map(|count| count[0].max(0));
+    let count = trips.and_then(Val::bounded_dims).map(|count| count[0].max(0));
     let count = if never_starts { Some(Dim::ZERO) } else { count };
     let Ok(state) = initial.iter().map(Item::tensor).collect::<Result<Vec<_>>>() else {
         return the_loop.unrolled(count, go, initial);

@@ -210,7 +210,7 @@ fn greatest(dtype: DType) -> f64 {
 fn celu<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     let alpha = n.float("alpha", 1.0);
     ensure!(alpha != 0.0, "the attribute \"alpha\" must not be 0");
-    Ok(n.x().in_f32(|x| x.except(x.less(0.0), (x / alpha).expm1() * alpha)))
+    Ok(n.x().celu(alpha))
 }
 
 /// A bound that is left out is the end of the finite range.

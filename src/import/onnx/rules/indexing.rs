@@ -47,7 +47,8 @@ fn one_hot<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     let indices = if indices.dtype().is_float() {
         indices.widened().clamp(-2e9, 2e9).cast(DType::I32)
     } else {
-        indices.cast(DType::I64).clamp(-2e9, 2e9).cast(DType::I32)
+        let wide = if indices.dtype() == DType::U64 { indices.min(i32::MAX) } else { indices };
+        wide.cast(DType::I64).clamp(-2e9, 2e9).cast(DType::I32)
     };
     let hot = (indices + indices.less(0).select(indices.like_dim(depth), 0))
         .one_hot(n.axis("axis", -1, indices.rank() + 1)?, depth);

@@ -24,7 +24,9 @@ fn suppression<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
     );
     if n.flag("center_point_box", false) {
         let [centres, sizes] = boxes.chunks(2);
-        boxes = n.builder.concat(&[centres - sizes * 0.5, centres + sizes * 0.5], 2);
+        // A box of a negative size overlaps none.
+        let halves = sizes.max(0.0) * 0.5;
+        boxes = n.builder.concat(&[centres - halves, centres + halves], 2);
     }
     let given =
         |input| n.optional(input).filter(|value| !value.is_empty()).map(|value| value.reshape(&[]));

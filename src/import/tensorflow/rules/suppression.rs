@@ -3,7 +3,7 @@
 use tosalize_dialects::nn::Reduction;
 use tosalize_dialects::{DType, Dim, Result, ensure};
 use tosalize_legalize::Val;
-use tosalize_legalize::formulas::{NO_BOX, Overlap, suppress_non_maxima};
+use tosalize_legalize::formulas::{Decay, NO_BOX, Overlap, suppress_non_maxima};
 
 use crate::import::node::Node;
 use crate::import::rule::Rule;
@@ -35,19 +35,20 @@ fn suppression<'b>(
     ensure!(fits, "the boxes {} do not suit the scores {}", boxes.ty(), given_scores.ty());
     let scalar = |value: Val<'b>| value.reshape(&[]).widened();
     let least = least.map_or(n.builder.scalar(DType::F32, f32::MIN), scalar);
+    let sigma = sigma.map_or(least.like(0), scalar);
+    let decay = Decay::new(sigma);
     let kept = |scores: Val<'b>| scores.greater(least).select(scores, NO_BOX);
     let lowered = |scores: Val<'b>, overlap: Overlap<'b>| {
         let hard = scores.except(overlap.exceeds(scalar(most_overlap)), NO_BOX);
         // The soft form has no limit on the overlap.
-        sigma.map(scalar).map_or(hard, |sigma| {
-            let weights = (overlap.ratio() * overlap.ratio() * (-0.5 / sigma)).exp();
-            sigma.greater(0.0).select(kept(scores * weights), hard)
-        })
+        sigma.greater(0.0).select(kept(decay.lowered(scores, overlap)), hard)
     };
     let (limit, scores) = (limit.reshape(&[]), kept(given_scores.widened()).with_rank(3));
     let most = most_boxes(limit, boxes.dim(0))?;
     let [positions, values] =
         suppress_non_maxima(boxes.widened().with_rank(3), scores, most, &lowered).map(Val::flatten);
+    let values =
+        decay.of_picked(boxes.widened().padded_to_bound(0, 0).take(0, positions), values, least);
     let count = values.greater(NO_BOX).cast(DType::I32).sum([0]).reshape(&[]).min(limit.max(0));
     let length = count.as_size(0..=most as i64);
     let padded = n.flag("pad_to_max_output_size", false).then(|| n.dim(2)).transpose()?;

@@ -3,7 +3,7 @@
 use tosalize_dialects::nn::Reduction;
 use tosalize_dialects::{DType, Dim, Result, ensure};
 use tosalize_legalize::Val;
-use tosalize_legalize::formulas::{NO_BOX, Overlap, suppress_non_maxima};
+use tosalize_legalize::formulas::{Decay, NO_BOX, Overlap, suppress_non_maxima};
 
 use super::operands::{dequantized, scales_of};
 use crate::import::node::Node;
@@ -27,15 +27,15 @@ fn suppression<'b>(n: &Node<'_, 'b>, sigma: Option<Val<'b>>) -> Result<[Val<'b>;
     let [boxes, scores, _, most_overlap, least_score] = n.inputs();
     ensure!(boxes.rank() == 2 && boxes.dim(1) == 4, "{} does not hold boxes", boxes.ty());
     let kept = |scores: Val<'b>| scores.greater(least_score.reshape(&[])).select(scores, NO_BOX);
+    let decay = Decay::new(sigma.unwrap_or(scores.like(0)));
     let lowered = |scores: Val<'b>, overlap: Overlap<'b>| {
-        let overlaps = overlap.ratio();
-        let rate = sigma.map(|sigma| sigma.greater(0.0).select(-0.5 / sigma, 0.0).reshape(&[]));
-        let softened = rate.map_or(scores, |rate| scores * (rate * overlaps * overlaps).exp());
-        kept(softened).except(overlaps.at_least(most_overlap.reshape(&[])), NO_BOX)
+        kept(decay.lowered(scores, overlap))
+            .except(overlap.ratio().at_least(most_overlap.reshape(&[])), NO_BOX)
     };
     let [positions, scores] =
         suppress_non_maxima(boxes.with_rank(3), kept(scores.with_rank(3)), n.count(2)?, &lowered)
             .map(Val::flatten);
+    let scores = decay.of_picked(boxes.take(0, positions), scores, least_score);
     let is_found = scores.greater(NO_BOX);
     Ok([is_found.select(positions, 0), is_found.select(scores, 0), count_of(is_found).reshape(&[])])
 }

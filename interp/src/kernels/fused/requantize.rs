@@ -1,0 +1,123 @@
+//! The RESCALE that follows nearly every integer product. It has a loop of its own, since a product
+//! of few channels takes less time than interpreting its epilogue would.
+
+use std::ops::Range;
+
+use super::operation::{Operation, Scaling};
+use super::program::{FusedProgram, Id, InstructionKind};
+use crate::kernels::memory::{LaneRows, Memory, Place};
+use crate::kernels::simd::{Element, Vector};
+
+pub struct Requantize {
+    multipliers: ByColumn,
+    shifts: ByColumn,
+    scaling: Scaling,
+}
+
+enum ByColumn {
+    Same(i32),
+    /// Dense rows, which are all the same one.
+    Each(Place),
+}
+
+impl Requantize {
+    /// If this instruction rescales the tile by long shifts, with factors that no row changes.
+    pub fn of(program: &FusedProgram<Place>, id: Id) -> Option<Requantize> {
+        let instruction = &program.instructions[id];
+        let (&InstructionKind::Apply(Operation::Rescale(scaling)), &[x, multipliers, shifts]) =
+            (&instruction.kind, &instruction.operands[..])
+        else {
+            return None;
+        };
+        let by_column = |id: Id| match program.instructions[id].kind {
+            InstructionKind::Constant(lane) => Some(ByColumn::Same(lane)),
+            InstructionKind::Load(input) => {
+                let place = &program.inputs[input];
+                let mut outer = place.shape().iter().zip(place.strides()).rev().skip(1);
+                let is_one_row = outer.all(|(&size, &stride)| size == 1 || stride == 0);
+                (is_one_row && place.has_dense_rows()).then(|| ByColumn::Each(place.clone()))
+            }
+            _ => None,
+        };
+        (scaling.has_long_shifts && Some(x) == program.tile()).then_some(())?;
+        Some(Requantize {
+            multipliers: by_column(multipliers)?,
+            shifts: by_column(shifts)?,
+            scaling,
+        })
+    }
+
+    pub fn reads(&self) -> impl Iterator<Item = &Place> {
+        [&self.multipliers, &self.shifts].into_iter().filter_map(|factors| match factors {
+            ByColumn::Same(_) => None,
+            ByColumn::Each(place) => Some(place),
+        })
+    }
+
+    /// `to` is the first result and the distance to that of the next row. It may be the sums themselves.
+    ///
+    /// # Safety
+    ///
+    /// The memory must admit these columns of the factors. `sums` must have the rows, each with room
+    /// up to a whole vector, and `to` must be valid for writing the rows and the columns.
+    pub unsafe fn run<V: Vector, E: Element>(
+        &self,
+        memory: &Memory,
+        sums: LaneRows,
+        rows: usize,
+        columns: Range<usize>,
+        (to, pitch): (*mut E, isize),
+    ) {
+        let scaling = self.scaling;
+        V::enter(
+            #[inline(always)]
+            // SAFETY: each vector starts at one of the columns, and only those are written.
+            move || unsafe {
+                for column in (0..columns.len()).step_by(V::LANES) {
+                    let count = V::LANES.min(columns.len() - column);
+                    let multipliers: V =
+                        self.multipliers.load(memory, columns.start + column, count);
+                    let shifts: V = self.shifts.load(memory, columns.start + column, count);
+                    macro_rules! each_row {
+                        ($double_round:expr, $count:expr) => {
+                            for row in 0..rows as isize {
+                                let x = V::load(sums.start.offset(row * sums.pitch).add(column));
+                                let y = scaling.bounded(x.long_fixed_point(
+                                    multipliers,
+                                    shifts,
+                                    $double_round,
+                                ));
+                                E::store(y, to.offset(row * pitch).add(column), $count);
+                            }
+                        };
+                    }
+                    match (scaling.double_round, count == V::LANES) {
+                        (true, true) => each_row!(true, V::LANES),
+                        (false, true) => each_row!(false, V::LANES),
+                        (double_round, false) => each_row!(double_round, count),
+                    }
+                }
+            },
+        );
+    }
+}
+
+impl ByColumn {
+    /// # Safety
+    ///
+    /// The memory must admit `count` columns from `column` on, which must be at most a vector's lanes.
+    #[inline(always)]
+    unsafe fn load<V: Vector>(&self, memory: &Memory, column: usize, count: usize) -> V {
+        // SAFETY: each arm takes elements of the place's size.
+        unsafe {
+            match self {
+                &ByColumn::Same(lane) => V::int(lane),
+                ByColumn::Each(place) => match place.dtype().size() {
+                    1 => i8::load(memory.start::<i8>(place).add(column), count),
+                    2 => i16::load(memory.start::<i16>(place).add(column), count),
+                    _ => i32::load(memory.start::<i32>(place).add(column), count),
+                },
+            }
+        }
+    }
+}
