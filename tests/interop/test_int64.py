@@ -1,4 +1,4 @@
-"""With the extension int64, 64-bit integers give onnxruntime's values in Arm's model and in IREE."""
+"""With the extension int64, integers have onnxruntime's values in Arm's model and in IREE."""
 
 import json
 
@@ -27,7 +27,8 @@ MODELS = {
         <uint64 by = {33}, uint64 prime = {1000000007}> {
         u = Cast<to = 13>(x) shifted = BitShift<direction = "RIGHT">(u, by)
         rest = Mod(u, prime) real = Cast<to = 1>(u) }""",
-    "order": """(int64[2,4] x) => (int64[2,1] where, int64[2,2] top, int64[2,4] clipped, int64[4,3] moved)
+    "order": """(int64[2,4] x) => (int64[2,1] where, int64[2,2] top,
+        int64[2,4] clipped, int64[4,3] moved)
         <int64[1] k = {2}, int64 low = {-5000000000}, int64 high = {5000000000},
          int64[4] pads = {0, 1, 0, 0}, int64[4] order = {3, 0, 0, 2}> {
         where = ArgMax<axis = 1>(x) top, places = TopK(x, k) clipped = Clip(x, low, high)

@@ -62,7 +62,7 @@ fn a_broken_document_is_refused_with_its_cause() {
         (|all| all["version"]["_major"] = json!(0), "declares TOSA 0.0.0"),
         (|all| all["colour"] = json!(1), "unknown field `colour`"),
         (|all| main_block(all)["outputs"][0] = json!("ghost"), "\"ghost\" is not declared"),
-        (|all| main_block(all)["tensors"][0]["type"] = json!("INT64"), "INT64 is not in TOSA 1.0"),
+        (|all| main_block(all)["tensors"][0]["type"] = json!("FP4E2M1"), "FP4E2M1"),
         (|all| main_block(all)["tensors"][0]["shape"][0] = json!(-1), "a size of -1"),
         (|all| main_block(all)["tensors"][2]["data"] = json!([1]), "needs 4 bytes, and has 1"),
         (|all| main_block(all)["operators"][1]["attribute"]["body_graph"] = json!("main"), "nest"),

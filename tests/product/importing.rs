@@ -19,7 +19,7 @@ fn one_refusal_names_every_node_and_a_way_forward() {
     let model = model
         .op("a = Add x mask")
         .op("b = com.example:Fancy a")
-        .op("c = NonMaxSuppression b b")
+        .op("c = Unique b")
         .op("d = Reshape x shape");
     let error = refusal(model.node("e = Relu x", json!({"leak": 1})).returning("c d e"));
     let nodes: Vec<_> = error.problems().iter().map(|problem| problem.node()).collect();

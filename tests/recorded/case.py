@@ -48,7 +48,7 @@ def encoded(value: bytes | Array) -> object:
 
 
 def padded(case: Case, *bounds: dict[int, int]) -> Case:
-    """With its first outputs padded, each to a length for some of its axes, and with their counts."""
+    """With its first outputs padded, each to a length for some axes, and with their counts."""
     for outputs in [case.outputs, *(outputs for _, outputs in case.later_runs)]:
         for name, lengths in zip(list(outputs), bounds, strict=False):
             y = outputs[name]

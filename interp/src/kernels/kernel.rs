@@ -6,21 +6,23 @@ use super::check::{require, require_sizes};
 use super::fused::Nest;
 use super::memory::{ISOLATES_BUFFERS, Memory, Place};
 use super::movement::{Gather, StridedCopy};
-use super::product::{Attention, BlockProduct, InPlaceProduct, Pack, Product, Winograd};
+use super::product::{Attention, BlockProduct, Expansion, InPlaceProduct, Pack, Product, Winograd};
 use super::simd::{Isa, Vector, Vectorized};
 use super::team::Team;
-use super::window::Window;
+use super::window::{Share, Window};
 
 /// A kernel that writes nothing that it reads, with the instruction set that it runs on.
 pub struct Kernel {
     isa: Isa,
     kind: KernelKind,
+    reads: Vec<Place>,
 }
 
 pub enum KernelKind {
     Attention(Box<Attention>),
     BlockProduct(Box<BlockProduct>),
     Copy(StridedCopy),
+    Expansion(Box<Expansion>),
     Gather(Box<Gather>),
     InPlaceProduct(Box<InPlaceProduct>),
     Loop(Nest),
@@ -36,17 +38,21 @@ impl Kernel {
         require(has_right_panels, "panels that were made for its instruction set")?;
         let overlaps = kind.reads().iter().any(|read| read.overlaps(kind.output()));
         require(!overlaps, "an output that shares no element with an input")?;
-        Ok(Kernel { isa, kind })
+        Ok(Kernel { isa, reads: kind.reads().into_iter().cloned().collect(), kind })
     }
 
     pub fn run(&self, memory: &mut Memory, team: &Team) -> Result<()> {
-        let (reads, output) = (self.kind.reads(), self.kind.output());
-        require_sizes(reads.iter().chain([&output]).all(|place| memory.contains(place)))?;
+        let (reads, output) = (&self.reads, self.kind.output());
+        require_sizes(reads.iter().chain([output]).all(|place| memory.contains(place)))?;
         require(memory.is_writable(output), "an output that may be written")?;
         let overlaps = reads.iter().any(|read| memory.shares_bytes(read.buffer(), output.buffer()));
         require(!overlaps, "an output whose buffer lies apart from those of the inputs")?;
-        let run = |memory: &Memory| self.isa.dispatch(Admitted { kind: &self.kind, memory, team });
-        if ISOLATES_BUFFERS { memory.isolated(&reads, output, run) } else { run(memory) }
+        let run = |memory: &Memory| self.isa.dispatch(Admitted { kernel: self, memory, team });
+        if ISOLATES_BUFFERS {
+            memory.isolated(&self.kind.reads(), output, run)
+        } else {
+            run(memory)
+        }
     }
 }
 
@@ -54,6 +60,7 @@ impl KernelKind {
     fn reads(&self) -> Vec<&Place> {
         match self {
             KernelKind::Attention(attention) => attention.reads().collect(),
+            KernelKind::Expansion(both) => both.reads().collect(),
             KernelKind::BlockProduct(product) => product.reads().collect(),
             KernelKind::Copy(copy) => vec![copy.input()],
             KernelKind::InPlaceProduct(product) => product.reads().collect(),
@@ -69,6 +76,7 @@ impl KernelKind {
     fn output(&self) -> &Place {
         match self {
             KernelKind::Attention(attention) => attention.output(),
+            KernelKind::Expansion(both) => both.output(),
             KernelKind::BlockProduct(product) => product.output(),
             KernelKind::Copy(copy) => copy.output(),
             KernelKind::InPlaceProduct(product) => product.output(),
@@ -84,6 +92,7 @@ impl KernelKind {
     fn isa_of_panels(&self) -> Option<Isa> {
         match self {
             KernelKind::Attention(attention) => Some(attention.isa()),
+            KernelKind::Expansion(both) => Some(both.isa()),
             KernelKind::BlockProduct(product) => Some(product.isa()),
             KernelKind::Pack(pack) => Some(pack.isa()),
             KernelKind::Product(product) => Some(product.isa()),
@@ -99,7 +108,7 @@ impl KernelKind {
 
 /// A kernel with memory that admits it. Only [`Kernel::run`] makes one.
 struct Admitted<'a> {
-    kind: &'a KernelKind,
+    kernel: &'a Kernel,
     memory: &'a Memory<'a>,
     team: &'a Team<'a>,
 }
@@ -108,13 +117,14 @@ impl Vectorized for Admitted<'_> {
     type Output = Result<()>;
 
     fn run<V: Vector>(self) -> Result<()> {
-        let Admitted { kind, memory, team } = self;
+        let Admitted { kernel: Kernel { kind, isa, .. }, memory, team } = self;
         // SAFETY: `Kernel::new` has checked that reads and writes within one buffer are apart, and
         // that `V` is the vector of the panels. `Kernel::run` has checked the places against the
         // memory, and holds it exclusively until this returns.
         unsafe {
             match kind {
                 KernelKind::Attention(attention) => attention.run::<V>(memory, team),
+                KernelKind::Expansion(both) => both.run::<V>(memory, team),
                 KernelKind::BlockProduct(product) => product.run::<V>(memory, team),
                 KernelKind::Copy(copy) => copy.run::<V>(memory, team),
                 KernelKind::InPlaceProduct(product) => product.run::<V>(memory, team),
@@ -122,7 +132,7 @@ impl Vectorized for Admitted<'_> {
                 KernelKind::Loop(nest) => nest.run::<V>(memory, team),
                 KernelKind::Pack(pack) => pack.run::<V>(memory, team),
                 KernelKind::Product(product) => product.run::<V>(memory, team),
-                KernelKind::Window(window) => window.run::<V>(memory, team),
+                KernelKind::Window(window) => window.run::<V>(memory, *isa, Share::All(team)),
                 KernelKind::Winograd(winograd) => winograd.run::<V>(memory, team),
             }
         }

@@ -10,8 +10,8 @@ use crate::kernels::fused::{Epilogue, Nest};
 use crate::kernels::memory::Place;
 use crate::kernels::movement::{Gather, StridedCopy};
 use crate::kernels::product::{
-    Attention, BlockProduct, ByteTerms, InPlaceProduct, Levels, Pack, PackedMatrices, Product,
-    Winograd,
+    Attention, BlockProduct, ByteTerms, Expansion, InPlaceProduct, Levels, Pack, PackedMatrices,
+    Product, Winograd,
 };
 use crate::kernels::simd::Isa;
 use crate::kernels::slide::Slide;
@@ -56,6 +56,12 @@ impl Binder<'_> {
                 KernelKind::Pack(Pack::new(from, self.packed(to, columns)?)?)
             }
             Work::Loop(fused) => self.fused(fused)?,
+            Work::Expansion(loops) => match [self.fused(&loops[0])?, self.fused(&loops[1])?] {
+                [KernelKind::Product(product), KernelKind::Window(window)] => {
+                    KernelKind::Expansion(Expansion::new(*product, *window)?.into())
+                }
+                _ => unreachable!("an expansion is a product and a window"),
+            },
             Work::Attention(loops) => {
                 match [self.fused(&loops[0])?, self.fused(&loops[1])?, self.fused(&loops[2])?] {
                     [
@@ -74,7 +80,7 @@ impl Binder<'_> {
         PackedMatrices::new(self.isa, self.place(symbolic)?, columns)
     }
 
-    fn place(&self, symbolic: &SymbolicPlace) -> Result<Place> {
+    pub fn place(&self, symbolic: &SymbolicPlace) -> Result<Place> {
         let strides = symbolic.strides.iter().map(|&stride| self.symbols.int(stride));
         let view = View {
             offset: self.symbols.size(symbolic.offset)?,

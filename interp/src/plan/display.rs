@@ -24,6 +24,7 @@ impl StepKind {
             StepKind::Conv3d => "conv3d",
             StepKind::Copy => "copy",
             StepKind::Depthwise => "depthwise",
+            StepKind::Expansion => "expansion",
             StepKind::Gather => "gather",
             StepKind::Loop => "loop",
             StepKind::MatMul => "matmul",
@@ -97,16 +98,9 @@ impl Plan {
         match work {
             Work::Loop(fused) => loop_body(fused),
             Work::Attention(loops) => {
-                let lines = |(fused, kind): (&Loop, StepKind)| {
-                    std::iter::once(format!("{} {}", kind.name(), loop_heading(fused)))
-                        .chain(indented(loop_body(fused)))
-                };
-                loops
-                    .iter()
-                    .zip([StepKind::MatMul, StepKind::Loop, StepKind::MatMul])
-                    .flat_map(lines)
-                    .collect()
+                parts(&loops[..], &[StepKind::MatMul, StepKind::Loop, StepKind::MatMul])
             }
+            Work::Expansion(loops) => parts(&loops[..], &[StepKind::Conv2d, StepKind::Depthwise]),
             Work::Call(call) => match call.callee {
                 Callee::Conditional(first) | Callee::Loop(first, _) => {
                     joined(&self.regions[first..first + 2], "").lines().map(String::from).collect()
@@ -116,6 +110,15 @@ impl Plan {
             _ => vec![],
         }
     }
+}
+
+/// The loops that one step is made of.
+fn parts(loops: &[Loop], kinds: &[StepKind]) -> Vec<String> {
+    let lines = |(fused, kind): (&Loop, &StepKind)| {
+        std::iter::once(format!("{} {}", kind.name(), loop_heading(fused)))
+            .chain(indented(loop_body(fused)))
+    };
+    loops.iter().zip(kinds).flat_map(lines).collect()
 }
 
 /// A step on one line: its sizes, and what is fused into it.
@@ -133,6 +136,9 @@ fn heading(work: &Work) -> String {
         Work::Gather { values, indices, output } => format!("{output} <- {values} at {indices}"),
         Work::Call(call) => self::call(call),
         Work::Loop(fused) => loop_heading(fused),
+        Work::Expansion(loops) => {
+            format!("{}, then {}", loop_heading(&loops[0]), loop_heading(&loops[1]))
+        }
         Work::Attention(loops) => {
             format!("{} in bands of b{}", extent(&loops[1].output.shape), loops[1].output.buffer)
         }
@@ -184,8 +190,10 @@ fn call(call: &Call) -> String {
         Callee::WriteRows => "write rows".into(),
         Callee::UpdateCache => "update cache".into(),
         Callee::Conditional(_) => "COND_IF".into(),
-        Callee::Loop(_, scattered) if scattered.is_empty() => "WHILE_LOOP".into(),
-        Callee::Loop(_, scattered) => format!("WHILE_LOOP, {} scattered in place", scattered.len()),
+        Callee::Loop(_, changes) if changes.scattered.is_empty() => "WHILE_LOOP".into(),
+        Callee::Loop(_, changes) => {
+            format!("WHILE_LOOP, {} scattered in place", changes.scattered.len())
+        }
         Callee::Reference(node) => match &node.op {
             Op::Tosa(op) => op.code.to_string(),
             Op::Dims(dims) => Listed(dims).to_string(),

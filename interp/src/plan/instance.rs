@@ -12,13 +12,14 @@ use super::lifetimes::place_temporaries;
 use super::schedule::{Schedule, Storage};
 use super::symbols::SymbolValues;
 use super::weights::Weights;
-use crate::kernels::memory::Allocation;
+use crate::kernels::memory::{Allocation, Place};
 use crate::kernels::simd::Isa;
 
 /// A plan's kernels and memory for one choice of sizes.
 pub struct Instance {
     pub symbols: SymbolValues,
     pub actions: Vec<Action>,
+    pub outputs: Vec<Place>,
     pub temporaries: Allocation,
     /// By buffer: its bytes within the allocation or the tensor that holds it.
     pub ranges: Vec<Range<usize>>,
@@ -55,6 +56,16 @@ impl Instance {
             .map(|step| binder.action(&step.work).map_err(|e| e.at(&step.origin)));
         let (actions, temporaries) = (actions.collect::<Result<_>>()?, Allocation::new(length)?);
         let (results, caches) = (vec![None; buffers.len()], HashMap::new());
-        Ok(Instance { symbols: symbols.clone(), actions, temporaries, ranges, results, caches })
+        let outputs =
+            schedule.outputs.iter().map(|output| binder.place(output)).collect::<Result<_>>()?;
+        Ok(Instance {
+            symbols: symbols.clone(),
+            actions,
+            outputs,
+            temporaries,
+            ranges,
+            results,
+            caches,
+        })
     }
 }

@@ -1,85 +1,88 @@
-//! Runs a WHILE_LOOP so that a SCATTER into its state does not copy that state at each turn.
+//! The form in which a WHILE_LOOP is planned, so that a turn costs little more than its kernels.
 //!
-//! That is how every loop collects its outputs, so copying would make it quadratic. The body gives
-//! the indices and the updates in place of the SCATTER's result, and they are written between
-//! turns.
-
-use std::borrow::Cow;
-use std::sync::Arc;
+//! One plan computes the next state and then the condition on that, in memory that lasts for the
+//! whole loop. A SCATTER into the state is how every loop collects its outputs, and copying the state
+//! for it would make the loop quadratic. So the plan gives the indices and the updates, and they are
+//! written between turns. Outside loops, `cache` does the like between runs.
 
 use tosalize_dialects::tosa::Opcode;
-use tosalize_dialects::{Graph, Node, Op, Result, Tensor, Value};
+use tosalize_dialects::{Graph, Node, Op, Origin, Value};
 
-use super::schedule::Scattered;
-use crate::kernels::memory::Allocation;
-use crate::reference::layout::scatter_into;
+/// What a turn does to each position of the state. Those that are not listed stay as they are.
+#[derive(Clone, Default)]
+pub struct Changes {
+    pub replaced: Vec<usize>,
+    /// With the origin of each SCATTER.
+    pub scattered: Vec<(usize, Origin)>,
+}
 
-/// The body with those tensors passed through unchanged, and with the indices and the updates of
-/// each as further outputs.
-pub fn without_scatters(body: &Graph) -> (Cow<'_, Graph>, Vec<Scattered>) {
-    let uses = body.uses();
-    let (mut changed, mut scattered) = (Cow::Borrowed(body), vec![]);
+impl Changes {
+    pub fn positions(&self) -> impl Iterator<Item = usize> {
+        self.replaced.iter().copied().chain(self.scattered.iter().map(|(position, _)| *position))
+    }
+}
+
+/// The graph of one turn. It takes the state, and gives each tensor that is replaced, the indices and
+/// the updates of each that is scattered into, and whether to go on.
+pub fn turn(condition: &Graph, body: &Graph) -> (Graph, Changes) {
+    let (uses, condition_uses) = (body.uses(), condition.uses());
+    let (mut changes, mut replacements, mut rows) = (Changes::default(), vec![], vec![]);
     for (position, (input, output)) in body.inputs.iter().zip(&body.outputs).enumerate() {
         let result = before_reshapes(body, output.value, |value| uses.is_single(value));
         let node = body.producer(result);
         if is(node, Opcode::Scatter)
             && uses.is_single(result)
             && before_reshapes(body, node.operands[0], |_| true) == input.value
+            && !condition_uses.is_live(condition.inputs[position].value.node)
         {
-            let changed = changed.to_mut();
-            changed.outputs[position].value = input.value;
-            node.operands[1..].iter().for_each(|&operand| changed.add_output("", operand));
-            scattered.push(Scattered { position, origin: node.origin.clone() });
+            rows.extend_from_slice(&node.operands[1..]);
+            changes.scattered.push((position, node.origin.clone()));
+        } else if output.value != input.value {
+            replacements.push(output.value);
+            changes.replaced.push(position);
         }
     }
-    (changed, scattered)
+    let mut graph = body.clone();
+    graph.outputs.clear();
+    let goes_on = append(&mut graph, condition, body.outputs.iter().map(|port| port.value));
+    replacements
+        .into_iter()
+        .chain(rows)
+        .chain([goes_on])
+        .for_each(|value| graph.add_output("", value));
+    (graph, changes)
+}
+
+/// Adds the nodes of `other` on these arguments, and gives its first result.
+fn append(graph: &mut Graph, other: &Graph, arguments: impl Iterator<Item = Value>) -> Value {
+    let mut firsts = vec![None; other.node_count()];
+    other
+        .inputs
+        .iter()
+        .zip(arguments)
+        .for_each(|(port, argument)| firsts[port.value.node.index()] = Some(argument));
+    let moved = |firsts: &[Option<Value>], value: Value| {
+        let first = firsts[value.node.index()].expect("a node comes after its operands");
+        Value { index: first.index + value.index, ..first }
+    };
+    for (id, node) in other.nodes().filter(|(_, node)| node.op != Op::Input) {
+        let operands = node.operands.iter().map(|&operand| moved(&firsts, operand)).collect();
+        firsts[id.index()] = Some(Value::new(graph.push(Node { operands, ..node.clone() }), 0));
+    }
+    moved(&firsts, other.outputs[0].value)
 }
 
 fn is(node: &Node, code: Opcode) -> bool {
     matches!(&node.op, Op::Tosa(op) if op.code == code)
 }
 
-fn before_reshapes(graph: &Graph, mut value: Value, may_skip: impl Fn(Value) -> bool) -> Value {
+pub(super) fn before_reshapes(
+    graph: &Graph,
+    mut value: Value,
+    may_skip: impl Fn(Value) -> bool,
+) -> Value {
     while is(graph.producer(value), Opcode::Reshape) && may_skip(value) {
         value = graph.producer(value).operands[0];
     }
     value
-}
-
-/// The state after the last turn. `region` runs the condition (0), or the changed body (1).
-pub fn run(
-    mut state: Vec<Tensor>,
-    scattered: &[Scattered],
-    mut region: impl FnMut(usize, &[Tensor]) -> Result<Vec<Tensor>>,
-) -> Result<Vec<Tensor>> {
-    let mut allocations: Vec<Option<Arc<Allocation>>> = vec![None; scattered.len()];
-    while region(0, &state)?[0].get(0).int() != 0 {
-        let count = state.len();
-        state = region(1, &state)?;
-        let changes = state.split_off(count);
-        for ((each, slot), change) in scattered.iter().zip(&mut allocations).zip(changes.chunks(2))
-        {
-            let old = state.remove(each.position);
-            let (dtype, shape) = (old.dtype(), old.shape().to_vec());
-            let mut allocation = exclusive(slot.take(), old)?;
-            scatter_into(allocation.as_mut(), &change[0], &change[1])
-                .map_err(|problem| problem.about(Opcode::Scatter).at(&each.origin))?;
-            let bytes = Allocation::shared_bytes(slot.insert(Arc::new(allocation)));
-            state.insert(each.position, Tensor::from_bytes(dtype, &shape, bytes)?);
-        }
-    }
-    Ok(state)
-}
-
-/// Memory with the contents of `tensor` that nothing else sees. After the first turn that is
-/// `allocation`, which holds them, unless the body has also passed them on elsewhere.
-fn exclusive(allocation: Option<Arc<Allocation>>, tensor: Tensor) -> Result<Allocation> {
-    let copy = |bytes: &[u8]| {
-        let mut allocation = Allocation::new(bytes.len())?;
-        allocation.as_mut().copy_from_slice(bytes);
-        Ok(allocation)
-    };
-    let Some(allocation) = allocation else { return copy(tensor.bytes()) };
-    drop(tensor);
-    Arc::try_unwrap(allocation).or_else(|shared| copy((*shared).as_ref()))
 }

@@ -9,6 +9,8 @@ mod bind;
 mod cache;
 mod display;
 mod execute;
+mod expansion;
+mod frame;
 mod instance;
 mod lifetimes;
 mod loop_state;
@@ -24,7 +26,7 @@ pub use crate::kernels::simd::Isa;
 use crate::kernels::team::Team;
 pub use execute::StepTime;
 use instance::Instance;
-use schedule::Schedule;
+use schedule::{Role, Schedule};
 use weights::Weights;
 
 /// A graph that is ready to run. It prints as its buffers and steps.
@@ -58,13 +60,19 @@ impl Plan {
     }
 
     pub fn with_options(graph: &Graph, options: Options) -> Result<Plan> {
-        let (mut schedule, regions) = planner::schedule(graph, options);
+        Plan::in_role(graph, options, Role::Whole)
+    }
+
+    fn in_role(graph: &Graph, options: Options, role: Role) -> Result<Plan> {
+        let (mut schedule, regions) = planner::schedule(graph, options, role);
         lifetimes::hoist_constant_steps(&mut schedule);
         if options.fuse {
             attention::join_attention(&mut schedule);
+            expansion::join_expansions(&mut schedule);
         }
         let weights = Team::with(|team| Weights::new(&schedule, options.isa, team))?;
-        let regions = regions.into_iter().map(|region| Plan::with_options(&region, options));
+        let regions =
+            regions.into_iter().map(|(region, role)| Plan::in_role(&region, options, role));
         let regions = regions.collect::<Result<_>>()?;
         Ok(Plan { schedule, isa: options.isa, weights, regions, instance: None })
     }

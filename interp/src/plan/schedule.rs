@@ -5,6 +5,7 @@
 
 use tosalize_dialects::{Constant, DType, Dim, Guard, Node, Origin, Type};
 
+use super::loop_state::Changes;
 use super::symbolic_place::SymbolicPlace;
 use crate::kernels::fused::FusedProgram;
 use crate::kernels::product::{ByteTerms, Levels};
@@ -20,6 +21,17 @@ pub struct Schedule {
     /// Each is all of a buffer, in order.
     pub outputs: Vec<SymbolicPlace>,
     pub guards: Vec<Guard>,
+}
+
+/// How a plan is run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Whole,
+    /// Again and again in the same memory, as a [turn](super::loop_state::turn) of a loop. This many
+    /// of its first outputs change places with inputs, so each has a buffer of its own.
+    Turn {
+        replaced: usize,
+    },
 }
 
 pub struct Buffer {
@@ -59,6 +71,7 @@ pub enum StepKind {
     Conv3d,
     Copy,
     Depthwise,
+    Expansion,
     Gather,
     Loop,
     MatMul,
@@ -88,6 +101,8 @@ pub enum Work {
     Loop(Box<Loop>),
     /// A product, a loop and a product, which pass their rows on through a [`Storage::Band`].
     Attention(Box<[Loop; 3]>),
+    /// A convolution and a window, which do the same with their lines.
+    Expansion(Box<[Loop; 2]>),
     Call(Box<Call>),
 }
 
@@ -163,15 +178,8 @@ pub enum Callee {
     UpdateCache,
     /// Its two regions are the plan's from this number on, as are those of a loop.
     Conditional(usize),
-    Loop(usize, Vec<Scattered>),
-}
-
-/// A tensor of a loop's state that is updated in place.
-#[derive(Clone)]
-pub struct Scattered {
-    /// Its position in the state.
-    pub position: usize,
-    pub origin: Origin,
+    /// Those are its condition and its turn. Its results are the positions that change.
+    Loop(usize, Changes),
 }
 
 impl Schedule {
@@ -216,6 +224,7 @@ impl Work {
             Work::Call(call) => call.operands.iter().collect(),
             Work::Loop(fused) => fused.reads().collect(),
             Work::Attention(loops) => loops.iter().flat_map(Loop::reads).collect(),
+            Work::Expansion(loops) => loops.iter().flat_map(Loop::reads).collect(),
         }
     }
 
@@ -225,6 +234,7 @@ impl Work {
             Work::Gather { output, .. } => output,
             Work::Loop(fused) => &fused.output,
             Work::Attention(loops) => &loops[2].output,
+            Work::Expansion(loops) => &loops[1].output,
             Work::Call(call) => return &call.results,
         })
     }

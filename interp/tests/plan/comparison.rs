@@ -24,7 +24,7 @@ pub struct Expected {
 /// Panics unless the results are as expected, but for the sign of a zero and the bits of a NaN, on
 /// every instruction set and also without fusion. The number of threads may not change a bit.
 ///
-/// Returns the plan with fusion and the one without, as they print.
+/// Returns the plans with fusion, one after the other, and the one without, as they print.
 pub fn compare(graph: &Graph, inputs: &[Tensor], expected: &[Expected]) -> [String; 2] {
     let text = Text(graph, Constants::Digests);
     let violations = verify_tosa(graph, Target::ANY).violations;
@@ -46,7 +46,7 @@ pub fn compare(graph: &Graph, inputs: &[Tensor], expected: &[Expected]) -> [Stri
                 panic!("output {output}: {difference}, with {options:?} in\n{text}\n{plan}");
             }
         }
-        printed[usize::from(!options.fuse)] = plan.to_string();
+        printed[usize::from(!options.fuse)] += &plan.to_string();
     }
     printed
 }

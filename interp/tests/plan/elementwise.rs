@@ -137,7 +137,7 @@ fn arithmetic_on_integers_is_exact() {
 #[test]
 fn casts_are_exact() {
     let is_tuned = |types: &&[DType]| {
-        types.iter().all(|each| ![F8E4M3, F8E5M2].contains(each)) && *types != [I32, BF16]
+        types.iter().all(|each| ![F8E4M3, F8E5M2, I64].contains(each)) && *types != [I32, BF16]
     };
     for types in Opcode::Cast.modes().map(|mode| mode.types).filter(is_tuned) {
         let mut case = Case::new(3);
@@ -251,4 +251,36 @@ fn softmax_and_layer_norm_run_row_by_row() {
         let normal = case.mul(normal, gain);
         case.check_within(&[softmax, normal], 1e-5);
     }
+}
+
+#[test]
+fn integer_division_truncates_for_constant_and_computed_divisors() {
+    let mut case = Case::new(5);
+    let x = integers(&mut case, I32, 32);
+    let divisors = [1, 2, 3, 7, -2, -3, 641, 1 << 30, i32::MAX, -i32::MAX, i32::MIN];
+    let each = Tensor::collect(I32, &[COUNT], divisors.into_iter().cycle().take(COUNT));
+    let mut operands = vec![case.fixed(each.clone()), case.given(each)];
+    operands.extend(divisors.map(|divisor| case.single(I32, divisor)));
+    let outputs: Vec<_> =
+        operands.into_iter().map(|divisor| case.op(Opcode::IntDiv, &[], &[x, divisor])).collect();
+    case.check(&outputs);
+}
+
+/// The plan may look such a chain up in a table.
+#[test]
+fn a_function_of_one_byte_is_exact_at_every_argument() {
+    let mut case = Case::new(6);
+    let x = case.given(Tensor::collect(I8, &[64, 256], (0..64).flat_map(|_| -128..128)));
+    let table = case.random(I8, &[256]);
+    let table = case.fixed(table);
+    let gate = case.op(Opcode::Table, &[], &[x, table]);
+    let rescale = |case: &mut Case, x: Value, to: DType, multiplier: i32, shift: i32| {
+        let (multiplier, shift) = (case.single(I32, multiplier), case.single(I8, shift));
+        let operands = [x, multiplier, shift, case.zero_point(case.dtype(x)), case.zero_point(to)];
+        case.typed(to, Opcode::Rescale, &[("scale32", Attr::Bool(true))], &operands)
+    };
+    let [x, gate] = [x, gate].map(|bytes| rescale(&mut case, bytes, I32, 1 << 30, 30));
+    let product = case.mul(x, gate);
+    let swish = rescale(&mut case, product, I8, 1_518_500_250, 38);
+    case.check(&[swish]);
 }

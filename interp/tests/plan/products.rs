@@ -1,5 +1,5 @@
 use tosalize_dialects::DType::{self, *};
-use tosalize_dialects::tosa::{Attr, Opcode};
+use tosalize_dialects::tosa::{Attr, Opcode, choice};
 use tosalize_dialects::{Tensor, Value};
 
 use crate::case::{Case, axis, ints, taken_by};
@@ -34,7 +34,12 @@ pub fn epilogue(case: &mut Case, mut x: Value) -> Value {
                 let shifts =
                     case.fixed(Tensor::collect(I8, &[channels], (0..channels).map(|i| 38 + i % 5)));
                 let operands = [x, multipliers, shifts, case.zero_point(I32), case.zero_point(I8)];
-                let attrs = ["scale32", "per_channel"].map(|name| (name, Attr::Bool(true)));
+                let rounding = case.pick(&[choice::SINGLE_ROUND, choice::DOUBLE_ROUND]);
+                let attrs = [
+                    ("scale32", Attr::Bool(true)),
+                    ("per_channel", Attr::Bool(true)),
+                    ("rounding_mode", Attr::Choice(rounding)),
+                ];
                 case.typed(I8, Opcode::Rescale, &attrs, &operands)
             }
             (1, _) => {
@@ -265,5 +270,39 @@ fn attention_runs_in_bands() {
         let result = epilogue(&mut case, mixed);
         case.expect_in_plan(ATTENTION);
         case.check(&[result]);
+    }
+}
+
+#[test]
+fn a_large_expansion_goes_to_its_depthwise_convolution_in_bands() {
+    for (seed, (dtype, side, stride)) in
+        [(F32, 67, 1), (F32, 67, 2), (I8, 129, 1), (I8, 129, 2)].into_iter().enumerate()
+    {
+        let mut case = Case::new(seed);
+        let sums = if dtype == I8 { I32 } else { F32 };
+        let pixels = case.random(dtype, &[1, side, side, 3]);
+        let mut x = case.given(pixels);
+        for (code, shape, pad, stride) in [
+            (Opcode::Conv2d, [65, 1, 1, 3], 0, 1),
+            (Opcode::DepthwiseConv2d, [3, 3, 65, 1], 1, stride),
+        ] {
+            let [weights, bias] = [case.random(dtype, &shape), case.random(sums, &[65])]
+                .map(|tensor| case.fixed(tensor));
+            let operands = [x, weights, bias, case.zero_point(dtype), case.single(dtype, 0)];
+            let attrs = [
+                ("pad", ints(&[pad; 4])),
+                ("stride", ints(&[stride; 2])),
+                ("dilation", ints(&[1, 1])),
+                ("acc_type", Attr::DType(sums)),
+            ];
+            x = case.typed(sums, code, &attrs, &operands);
+            if dtype == I8 {
+                let (multiplier, shift) = (case.single(I32, 1_518_500_250), case.single(I8, 39));
+                let operands = [x, multiplier, shift, case.zero_point(I32), case.zero_point(I8)];
+                x = case.typed(I8, Opcode::Rescale, &[("scale32", Attr::Bool(true))], &operands);
+            }
+        }
+        case.expect_in_plan("expansion");
+        case.check(&[x]);
     }
 }

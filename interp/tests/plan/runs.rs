@@ -143,15 +143,17 @@ fn operators_without_a_tuned_kernel_use_the_reference() {
     let mut plan = plan(
         r#"graph(%x "x": i32[2, 3]) {
           %t = tosa.transpose(%x) perms=[1, 0] : i32[3, 2]
-          %two = const [2] : i32[1, 1]
-          %half = tosa.intdiv(%t, %two) : i32[3, 2]
-          %y = tosa.add(%half, %t) : i32[3, 2]
+          %wide = tosa.cast(%t) : i64[3, 2]
+          %twice = tosa.add(%wide, %wide) : i64[3, 2]
+          %narrow = tosa.cast(%twice) : i32[3, 2]
+          %y = tosa.add(%narrow, %t) : i32[3, 2]
           return %y "y"
         }"#,
     );
+    assert!(plan.to_string().contains("  reference "), "{plan}");
     assert_eq!(
         run(&mut plan, &[Tensor::collect(I32, &[2, 3], 0..6)]).unwrap().ints(),
-        [0, 4, 1, 6, 3, 7]
+        [0, 9, 3, 12, 6, 15]
     );
 }
 

@@ -3,7 +3,7 @@
 use tosalize_dialects::text;
 use tosalize_dialects::tosa::Target;
 use tosalize_dialects::verify::verify_tosa;
-use tosalize_interp::plan::{Options, Plan};
+use tosalize_interp::plan::{Isa, Options, Plan};
 
 const CHAIN: &str = r#"graph(%x "x": f32[n, 10]) {
   %e = tosa.exp(%x) : f32[n, 10]
@@ -15,7 +15,9 @@ fn snapshot_with(name: &str, source: &str, fuse: bool) {
     let graph = text::parse(source).unwrap();
     let violations = verify_tosa(&graph, Target::ANY).violations;
     assert!(violations.is_empty(), "{violations:?}");
-    let plan = Plan::with_options(&graph, Options { fuse, ..Options::default() }).unwrap();
+    // Every machine has the last instruction set, so the plans are the same on all.
+    let isa = Isa::available().pop().unwrap();
+    let plan = Plan::with_options(&graph, Options { fuse, isa }).unwrap();
     insta::with_settings!({snapshot_path => "../../../snapshots/plan", prepend_module_to_snapshot => false, omit_expression => true}, {
         insta::assert_snapshot!(name, format!("{source}\n\n{plan}"));
     });

@@ -78,10 +78,10 @@ fn a_table_is_interpolated_at_every_argument() {
 
 #[test]
 fn products_with_each_shift_and_sign() {
-    for shift in 1..=31u32 {
+    for shift in 1..=63u32 {
         let mut case = Case::new(shift as usize);
         let [a, b] = [(); 2].map(|()| {
-            let values = extreme(&mut case, (32 + shift) / 2, 50);
+            let values = extreme(&mut case, ((32 + shift) / 2).min(32), 50);
             case.given(Tensor::collect(I32, &[50], values))
         });
         let shift = case.fixed(Tensor::collect(I8, &[1], [i64::from(shift)]));

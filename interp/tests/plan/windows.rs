@@ -10,8 +10,7 @@ fn pools() {
     for seed in 0..100 {
         let mut case = Case::new(seed);
         let code = case.pick(&[Opcode::MaxPool2d, Opcode::AvgPool2d]);
-        let dtype =
-            case.pick(&[F32, F32, I8, I8, F16, if code == Opcode::MaxPool2d { I16 } else { BF16 }]);
+        let dtype = case.pick(&[F32, F32, I8, I8, I16, F16, BF16]);
         let (kernel, stride) =
             ([(); 2].map(|()| 1 + case.below(5)), [(); 2].map(|()| 1 + case.below(3)));
         let pad = [0, 0, 1, 1].map(|axis| case.below(kernel[axis].div_ceil(2)));
@@ -42,7 +41,7 @@ fn reductions_along_each_axis() {
         .into_iter()
         .enumerate()
     {
-        for types in code.modes().map(|mode| mode.types) {
+        for types in code.modes().map(|mode| mode.types).filter(|types| types[0] != I64) {
             let mut case = Case::new(seed);
             let shapes = if code == ReduceProduct {
                 [[2, 9, 11], [5, 1, 1]]
@@ -85,7 +84,9 @@ fn resizing() {
     let modes = [
         (RESIZE_NEAREST, I8, I8),
         (RESIZE_NEAREST, F32, F32),
+        (RESIZE_NEAREST, I16, I16),
         (RESIZE_BILINEAR, I8, I32),
+        (RESIZE_BILINEAR, I16, I48),
         (RESIZE_BILINEAR, F32, F32),
         (RESIZE_BILINEAR, F16, F16),
     ];

@@ -38,7 +38,7 @@ def rotary() -> Iterator[Case]:
 
 def projected() -> Iterator[Case]:
     def attention(*extras: Operand, width: int = 12, **settings: Any) -> Case:
-        operands = [small(2, 3, 4), Const(small(4, width)), Const(small(width))]
+        operands: list[Operand] = [small(2, 3, 4), Const(small(4, width)), Const(small(width))]
         return fused("Attention", *operands, *extras, num_heads=2, **settings)
 
     yield attention(scale=0.9)
@@ -61,7 +61,12 @@ def projected() -> Iterator[Case]:
         f"""p = MatMul(x, matrix) all = Add(p, bias) q, k, v = Split<axis = 2, num_outputs = 3>(all)
         tq = {turn}(q, start, cos, sin) tk = {turn}(k, start, cos, sin)
         y0 = com.microsoft.MultiHeadAttention<num_heads = 2>(tq, tk, v)""",
-        **{"x": x, "matrix": matrix, "bias": bias, "start": i64([0]), "cos": cos, "sin": sin},
+        x=x,
+        matrix=matrix,
+        bias=bias,
+        start=i64([0]),
+        cos=cos,
+        sin=sin,
     )
     settings: dict[str, Any] = {"num_heads": 2, "do_rotary": 1, "rotary_embedding_dim": 2}
     yield fused("Attention", x, matrix, bias, by=like(twin), **settings)
@@ -160,7 +165,7 @@ def grouped() -> Iterator[Case]:
         all, keys, values = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>(
             q, k, v, pk, pv, last, total, "", "", "", "", "", "", "", "", "", counts)
         first = Constant<value_int = 0>() y = Gather<axis = 1>(all, first)""",
-        **dict(
+        **dict[str, Any](
             zip(["q", "k", "v", "pk", "pv", "last"], map(np.asarray, step + cache), strict=False)
         ),
         counts=i32([1, 2]),
@@ -174,9 +179,11 @@ def grouped() -> Iterator[Case]:
     for bits, kind, scale in [(8, "PER_TENSOR", f32([0.007])), (4, "PER_CHANNEL", positive(8) / 9)]:
         stored = [ints(1, 1, 2, 8, low=-127, high=127, dtype=np.int8) for _ in range(2)]
         stored = stored if bits == 8 else [unsigned(1, 1, 2, 4) for _ in range(2)]
+        step_and_cache = [small(1, 1, 16), small(1, 1, 8), small(1, 1, 8), *stored, i32([2])]
         yield fused(
             "GroupQueryAttention",
-            *(small(1, 1, 16), small(1, 1, 8), small(1, 1, 8), *stored, i32([2]), Const(i32(3))),
+            *step_and_cache,
+            Const(i32(3)),
             *(*[None] * 5, scale, scale * 2),
             **{
                 "k_quant_type": kind,

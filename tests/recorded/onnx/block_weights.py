@@ -41,7 +41,7 @@ def products() -> Iterator[Case]:
     sizes: dict[str, Any] = {"K": 16, "N": 3, "block_size": 16}
     left_out = [Const(unsigned(0, 1, 8)), scales(0), None, None, floats(3)]
     yield fused("MatMulNBits", floats(2, 16), *left_out, **sizes)
-    operands = [floats(1, 16), Const(unsigned(3, 1, 6)), scales(3)]
+    operands: list[Operand] = [floats(1, 16), Const(unsigned(3, 1, 6)), scales(3)]
     yield refused("com.microsoft.MatMulNBits", "have 3 bits", *operands, bits=3, **sizes)
 
     # A block may run on into the next column, and the last may be short.

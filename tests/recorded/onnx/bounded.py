@@ -7,7 +7,7 @@ import numpy as np
 
 from ..case import Case, in_turn, padded
 from ..data import Array, f32, floats, i64
-from .recorder import Const, graph, node
+from .recorder import Const, Operand, graph, node
 
 MASKS = [
     np.array([int(bit) for bit in bits], bool) for bits in ["010110", "000000", "000100", "111111"]
@@ -32,7 +32,7 @@ def cases() -> Iterator[Case]:
 def masked(name: str, nodes: str, results: str = "y", **inputs: Array) -> Case:
     """`rows` are those of a matrix that a mask selects, and `count` is how many."""
     start = "rows = Compress<axis = 0>(x, mask) count = Shape<end = 1>(rows)"
-    given = {"x": floats(6, 3)} | inputs
+    given: dict[str, Any] = {"x": floats(6, 3)} | inputs
     return in_turn(
         *(graph(name, results, CONSTANTS + start + nodes, mask=mask, **given) for mask in MASKS)
     )
@@ -54,8 +54,9 @@ def selections() -> Iterator[Case]:
         used = Slice(v, zero, count) y = ScatterND<reduction = "add">(x, places, used)"""
     yield masked("masked assignment", assigned, v=floats(8, 3))
     counted = """
-        found = NonZero(mask) places = Transpose(found) ones = Cast<to = 7>(mask) sum = ReduceSum(ones)
-        shape = Concat<axis = 0>(sum, three) new = Expand(rows, shape) y = ScatterND(x, places, new)"""
+        found = NonZero(mask) places = Transpose(found) ones = Cast<to = 7>(mask)
+        sum = ReduceSum(ones) shape = Concat<axis = 0>(sum, three)
+        new = Expand(rows, shape) y = ScatterND(x, places, new)"""
     yield masked("counted assignment", counted)
     hashed = """
         prime = Constant<value_int = 1000000007>() size = Constant<value_int = 1000>()
@@ -73,7 +74,8 @@ def on_selected_rows() -> Iterator[Case]:
     yield masked("mean of all", " y = ReduceMean(rows)")
     yield masked(
         "pad",
-        " lack = Sub(three, count) pads = Concat<axis = 0>(zero, zero, lack, zero) y = Pad(rows, pads)",
+        " lack = Sub(three, count) pads = Concat<axis = 0>(zero, zero, lack, zero)"
+        " y = Pad(rows, pads)",
     )
     yield masked("product", " t = Transpose(rows) y = MatMul(t, rows)")
     each = {
@@ -98,7 +100,8 @@ def on_selected_rows() -> Iterator[Case]:
     yield padded(masked("Conv", images, x=floats(6, 2, 4), w=floats(1, 2, 3)), {0: 6})
     branches = """
         any = Greater(count, one)
-        y = If<then_branch = a () => (t) { t = Neg(rows) }, else_branch = b () => (e) { e = Slice(x, zero, zero) }>(any)"""
+        y = If<then_branch = a () => (t) { t = Neg(rows) },
+            else_branch = b () => (e) { e = Slice(x, zero, zero) }>(any)"""
     yield padded(masked("If", branches), {0: 6})
     turns = """
         go = Constant<value = bool {1}>()
@@ -139,7 +142,8 @@ def slices() -> Iterator[Case]:
     window = "end = Add(at, three) part = Slice(x, at, end)"
     yield at_each("whole window", window + " y = Neg(part)", [1, 0, 2, -4])
     yield at_each("clipped window", window + " y = ReduceSum(part, zero)", [1, 4, 9, -2, -7])
-    rolled = "end = Constant<value_ints = [99]>() a = Slice(x, at, end) b = Slice(x, zero, at) y = Concat<axis = 0>(a, b)"
+    rolled = """end = Constant<value_ints = [99]>() a = Slice(x, at, end) b = Slice(x, zero, at)
+        y = Concat<axis = 0>(a, b)"""
     yield at_each("roll", rolled, [2, 0, 5, -1, 8])
     yield padded(
         in_turn(*(node("TopK", x, i64([k]), axis=0, results=2) for k in [2, 0, 5])), {0: 5}, {0: 5}
@@ -150,7 +154,8 @@ def loops() -> Iterator[Case]:
     for most in [4, 40]:
         halving = f"""
             most = Constant<value_int = {most}>()
-            end, y = Loop<body = b (int64 i, bool on, float old) => (bool next, float new, float seen) {{
+            end, y = Loop<body = b (int64 i, bool on, float old)
+                => (bool next, float new, float seen) {{
                 half = Constant<value_float = 0.5>()
                 new = Mul(old, half) next = Greater(new, half) seen = Identity(new)
             }}>(most, go, x)"""
@@ -178,7 +183,7 @@ def loops() -> Iterator[Case]:
 
 
 def suppression() -> Iterator[Case]:
-    def run(boxes: Array, scores: Array, *limits: Any, **attributes: Any) -> Case:
+    def run(boxes: Operand, scores: Operand, *limits: Any, **attributes: Any) -> Case:
         return node("NonMaxSuppression", boxes, scores, *limits, **attributes)
 
     # On a grid, overlaps tie with the limit and scores with one another.

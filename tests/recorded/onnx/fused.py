@@ -58,7 +58,7 @@ def norms() -> Iterator[Case]:
 
 
 def float_products() -> Iterator[Case]:
-    convolved = [floats(1, 2, 4, 4), Const(floats(3, 2, 3, 3) / 4), Const(floats(3))]
+    convolved: list[Operand] = [floats(1, 2, 4, 4), Const(floats(3, 2, 3, 3) / 4), Const(floats(3))]
     for name in ["Relu", "Tanh", "Sigmoid"]:
         yield fused("FusedConv", *convolved, activation=name)
     for name, values in [("LeakyRelu", [0.3]), ("Clip", [-1.0, 2.0]), ("HardSigmoid", [0.1, 0.4])]:

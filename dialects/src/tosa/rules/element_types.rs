@@ -63,7 +63,8 @@ impl TosaOp {
         })?;
         let (version, mut needs) = (row.version().max(spec.since), row.needs());
         // A branch or a loop may only pass such a tensor on.
-        if operands.iter().any(|operand| operand.ty.dtype == DType::I64) {
+        let mut types = operands.iter().map(|operand| operand.ty).chain(results);
+        if types.any(|ty| ty.dtype == DType::I64) {
             needs = needs.with(Feature::Int64);
         }
         let computed = |(row, operand): (&Argument, &Operand)| {

@@ -3,7 +3,7 @@
 
 use super::code::{Argument, Code, Location, Stage};
 use super::operation::Operation;
-use super::program::{Id, Instruction, InstructionKind};
+use super::program::{Id, Instruction, InstructionKind, as_bytes};
 
 /// One thing for a stage to do.
 #[derive(Clone, Copy)]
@@ -68,10 +68,7 @@ impl Assembler<'_> {
             }
             InstructionKind::Lookup(table) => {
                 self.replace_block(operands[0]);
-                match table.iter().all(|&entry| i8::try_from(entry).is_ok()) {
-                    true => Code::LookupByte(Box::new(table.map(|entry| entry as i8))),
-                    false => Code::Lookup(table.clone()),
-                }
+                as_bytes(table).map_or_else(|| Code::Lookup(table.clone()), Code::LookupByte)
             }
             _ => unreachable!("nothing else is computed by code"),
         };

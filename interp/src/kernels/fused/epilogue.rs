@@ -9,7 +9,7 @@ use tosalize_dialects::Result;
 
 use super::nest::{Nest, check_operands};
 use super::operation::Operation;
-use super::program::{FusedProgram, Instruction, InstructionKind};
+use super::program::{FusedProgram, Id, Instruction, InstructionKind, as_bytes};
 use super::requantize::Requantize;
 use super::sink::{MOST_ADDENDS, Sink};
 use crate::kernels::check::{lacks, require};
@@ -39,7 +39,7 @@ impl Epilogue {
         check_operands(&program, &output)?;
         // A tile may end in the middle of a row.
         require(!program.reduces(), "an epilogue without reductions")?;
-        program = program.combined();
+        program = program.combined().tabulated();
         let (mut addends, mut clamp, mut requantize) = (vec![], None, None);
         let add = InstructionKind::Apply(if is_float { Operation::Add } else { Operation::IntAdd });
         while clamp.is_none() && requantize.is_none() {
@@ -62,9 +62,15 @@ impl Epilogue {
                     found => requantize = found,
                 },
             }
-            program.instructions[reader] =
-                Instruction { kind: InstructionKind::Tile, operands: vec![] };
-            program = program.ending_in(program.instructions.len() - 1);
+            program = with_tile_at(program, reader);
+        }
+        if let (Some(requantize), Some(tile)) = (&mut requantize, program.tile())
+            && let [reader] = program.readers(tile)[..]
+            && let InstructionKind::Lookup(table) = &program.instructions[reader].kind
+            && let Some(table) = as_bytes(table)
+        {
+            requantize.table = Some(table);
+            program = with_tile_at(program, reader);
         }
         let is_bare = program.instructions.len() == 1;
         let nest = Nest::of_checked(program, output, true)?;
@@ -181,6 +187,12 @@ impl Epilogue {
             tile.start = tile.start.wrapping_offset(count as isize * tile.pitch);
         }
     }
+}
+
+/// What is left of a program once the tile holds the result of this instruction.
+fn with_tile_at(mut program: FusedProgram<Place>, id: Id) -> FusedProgram<Place> {
+    program.instructions[id] = Instruction { kind: InstructionKind::Tile, operands: vec![] };
+    program.ending_in(program.instructions.len() - 1)
 }
 
 /// The place as one matrix of lanes with dense rows, if it is that.

@@ -17,6 +17,7 @@ mod requantize;
 mod sink;
 mod stages;
 mod stream;
+mod tabulate;
 
 pub use epilogue::Epilogue;
 pub use nest::Nest;

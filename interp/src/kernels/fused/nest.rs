@@ -65,7 +65,7 @@ impl Nest {
         mut output: Place,
         by_rows: bool,
     ) -> Result<Nest> {
-        let mut program = program.combined();
+        let mut program = program.combined().tabulated();
         require(by_rows || !program.reduces(), "whole rows for a reduction")?;
         let views = program.inputs.iter().chain([&output]).map(|place| place.view().clone());
         let views = loops(views.collect(), by_rows);

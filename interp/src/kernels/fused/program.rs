@@ -24,6 +24,14 @@ pub enum InstructionKind {
     Lookup(Box<[i32; 256]>),
 }
 
+/// The entries of a table, if they all fit.
+pub(super) fn as_bytes(table: &[i32; 256]) -> Option<Box<[i8; 256]>> {
+    table
+        .iter()
+        .all(|&entry| i8::try_from(entry).is_ok())
+        .then(|| Box::new(table.map(|entry| entry as i8)))
+}
+
 #[derive(Clone, Debug)]
 pub struct Instruction {
     pub kind: InstructionKind,

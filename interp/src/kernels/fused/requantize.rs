@@ -12,6 +12,8 @@ pub struct Requantize {
     multipliers: ByColumn,
     shifts: ByColumn,
     scaling: Scaling,
+    /// An activation that follows.
+    pub table: Option<Box<[i8; 256]>>,
 }
 
 enum ByColumn {
@@ -44,6 +46,7 @@ impl Requantize {
             multipliers: by_column(multipliers)?,
             shifts: by_column(shifts)?,
             scaling,
+            table: None,
         })
     }
 
@@ -68,7 +71,8 @@ impl Requantize {
         columns: Range<usize>,
         (to, pitch): (*mut E, isize),
     ) {
-        let scaling = self.scaling;
+        // A copy, so that no store can be taken to change it.
+        let (scaling, table) = (self.scaling, self.table.as_deref().copied());
         V::enter(
             #[inline(always)]
             // SAFETY: each vector starts at one of the columns, and only those are written.
@@ -78,23 +82,25 @@ impl Requantize {
                     let multipliers: V =
                         self.multipliers.load(memory, columns.start + column, count);
                     let shifts: V = self.shifts.load(memory, columns.start + column, count);
+                    let factors = V::prepared_factors(multipliers, shifts, scaling.double_round);
                     macro_rules! each_row {
-                        ($double_round:expr, $count:expr) => {
+                        (|$x:ident| $scaled:expr) => {
                             for row in 0..rows as isize {
-                                let x = V::load(sums.start.offset(row * sums.pitch).add(column));
-                                let y = scaling.bounded(x.long_fixed_point(
-                                    multipliers,
-                                    shifts,
-                                    $double_round,
-                                ));
-                                E::store(y, to.offset(row * pitch).add(column), $count);
+                                let $x = V::load(sums.start.offset(row * sums.pitch).add(column));
+                                let y = scaling.bounded($scaled);
+                                let y =
+                                    if let Some(table) = &table { y.lookup_byte(table) } else { y };
+                                E::store(y, to.offset(row * pitch).add(column), count);
                             }
                         };
                     }
-                    match (scaling.double_round, count == V::LANES) {
-                        (true, true) => each_row!(true, V::LANES),
-                        (false, true) => each_row!(false, V::LANES),
-                        (double_round, false) => each_row!(double_round, count),
+                    match (scaling.double_round, scaling.min >= 0) {
+                        (false, _) => each_row!(|x| x.short_cut_fixed_point(&factors, false)),
+                        // After a ReLU no negative result is seen.
+                        (true, true) => each_row!(|x| x.short_cut_fixed_point(&factors, true)),
+                        (true, false) => {
+                            each_row!(|x| x.long_fixed_point(multipliers, shifts, true))
+                        }
                     }
                 }
             },

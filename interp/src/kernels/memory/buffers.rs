@@ -66,6 +66,11 @@ impl<'a> Memory<'a> {
         self.buffers.to_mut()[buffer] = Extent { start, length: bytes.len(), writable: false };
     }
 
+    /// Makes each of two buffers the bytes of the other.
+    pub fn swap(&mut self, first: usize, second: usize) {
+        self.buffers.to_mut().swap(first, second);
+    }
+
     /// The same buffers, but one of them starts at `start`. Nothing checks the places in that one.
     pub(in crate::kernels) fn with_start(&self, buffer: usize, start: *mut u8) -> Memory<'_> {
         Memory {

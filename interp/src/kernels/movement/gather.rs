@@ -55,18 +55,21 @@ impl Gather {
             (0..rows)
                 .try_for_each(|row| checked_index(index(batch, row), values.shape[1]).map(drop))?;
         }
-        if width == 1 {
-            // SAFETY: the values have the type of the output, and the indices were just checked.
-            unsafe {
-                match self.output.dtype().size() {
-                    1 => self.pick_elements::<u8>(memory, team),
-                    2 => self.pick_elements::<u16>(memory, team),
-                    4 => self.pick_elements::<u32>(memory, team),
-                    _ => self.pick_elements::<u64>(memory, team),
+        let has_dense_rows =
+            width == 1 || self.values.has_dense_rows() && self.output.has_dense_rows();
+        macro_rules! pick_short_rows {
+            ($($bytes:literal)+) => {
+                match width * self.output.dtype().size() {
+                    $($bytes if has_dense_rows => {
+                        // SAFETY: a row has this many dense bytes, and the indices were just checked.
+                        unsafe { self.pick_rows::<[u8; $bytes]>(memory, team) };
+                        return Ok(());
+                    })+
+                    _ => {}
                 }
-            }
-            return Ok(());
+            };
         }
+        pick_short_rows!(1 2 3 4 8 12 16 20 24 32 48 64 128);
         let (size, together) = (self.output.dtype().size(), TASK_ELEMENTS.div_ceil(width));
         team.for_each((batches * rows).div_ceil(together), &|task, _| {
             let (mut batch, mut row) = (task * together / rows, task * together % rows);
@@ -92,13 +95,14 @@ impl Gather {
         Ok(())
     }
 
-    /// For rows of one element, which are too short to be worth a call each.
+    /// For rows that are too short to be worth a call each.
     ///
     /// # Safety
     ///
-    /// The memory must admit this kernel, whose elements must have the size of `T`, and each index
+    /// The memory must admit this kernel, each of whose rows must be the bytes `T`, and each index
     /// must be in range.
-    unsafe fn pick_elements<T>(&self, memory: &Memory, team: &Team) {
+    unsafe fn pick_rows<T>(&self, memory: &Memory, team: &Team) {
+        let size = self.output.dtype().size() as isize;
         let (batches, rows) = (self.indices.shape()[0], self.indices.shape()[1]);
         let [values, indices, output] =
             [&self.values, &self.indices, &self.output].map(|place| &place.strides()[..2]);
@@ -116,7 +120,8 @@ impl Gather {
                     // this task has this element of the output.
                     unsafe {
                         let index = positions.offset(at(indices, row)).read() as isize;
-                        to.offset(at(output, row)).write(from.offset(at(values, index)).read());
+                        let bytes = from.byte_offset(at(values, index) * size).read();
+                        to.byte_offset(at(output, row) * size).write(bytes);
                     }
                 }
             }

@@ -8,7 +8,7 @@
 use std::ops::Range;
 
 use crate::kernels::memory::{Memory, Place};
-use crate::kernels::simd::Vector;
+use crate::kernels::simd::{Vector, always_inlined};
 use crate::kernels::slide::Slide;
 
 pub struct ByteTerms<Columns> {
@@ -128,6 +128,7 @@ impl Runs {
         unsafe {
             match self.length {
                 64.. => self.in_chunks::<64>(flip),
+                32.. => self.in_chunks::<32>(flip),
                 16.. => self.in_chunks::<16>(flip),
                 8.. => self.in_chunks::<8>(flip),
                 4.. => self.in_chunks::<4>(flip),
@@ -142,21 +143,30 @@ impl Runs {
     ///
     /// As for [`Runs::copy`], with runs of at least `N` bytes.
     #[inline(always)]
-    unsafe fn in_chunks<const N: usize>(mut self, flip: u8) {
-        for _ in 0..self.count {
-            let mut at = 0;
-            while at < self.length {
-                at = at.min(self.length - N);
-                // SAFETY: the chunk ends within the run.
+    unsafe fn in_chunks<const N: usize>(self, flip: u8) {
+        let last = self.length - N;
+        let copy = always_inlined(
+            #[inline(always)]
+            |run: isize, at: usize| {
+                // SAFETY: it is called only with a run, and a chunk that ends within that.
                 unsafe {
-                    let mut chunk = self.from.add(at).cast::<[u8; N]>().read();
+                    let mut chunk =
+                        self.from.offset(run * self.steps[0]).add(at).cast::<[u8; N]>().read();
                     chunk.iter_mut().for_each(|byte| *byte ^= flip);
-                    self.to.add(at).cast::<[u8; N]>().write(chunk);
+                    self.to.offset(run * self.steps[1]).add(at).cast::<[u8; N]>().write(chunk);
                 }
+            },
+        );
+        for run in 0..self.count as isize {
+            copy(run, 0);
+            let mut at = N;
+            while at < last {
+                copy(run, at);
                 at += N;
             }
-            (self.from, self.to) =
-                (self.from.wrapping_offset(self.steps[0]), self.to.wrapping_offset(self.steps[1]));
+            if last > 0 {
+                copy(run, last);
+            }
         }
     }
 }

@@ -84,10 +84,16 @@ impl Strip<'_> {
     unsafe fn multiply_by<V: Vector, const DOT: u8>(&self) {
         let vectors = self.columns.div_ceil(V::LANES);
         // Blocks of nearly equal height are faster than full ones and a small remainder.
-        let blocks = self.rows.div_ceil(block_rows::<V>(vectors));
-        let (height, taller) = (self.rows / blocks, self.rows % blocks);
-        let turns = blocks * (self.addresses.len() / self.rows) * self.depth.len();
-        let step = (self.upcoming.end.addr() - self.upcoming.start.addr()).div_ceil(turns).min(64);
+        let (blocks, height, taller) = match self.rows.div_ceil(block_rows::<V>(vectors)) {
+            1 => (1, self.rows, 0),
+            blocks => (blocks, self.rows / blocks, self.rows % blocks),
+        };
+        let step = match self.upcoming.end.addr() - self.upcoming.start.addr() {
+            0 => 0,
+            bytes => bytes
+                .div_ceil(blocks * (self.addresses.len() / self.rows) * self.depth.len())
+                .min(64),
+        };
         let mut ahead = self.upcoming.start;
         let middle = taller * (height + 1);
         for (rows, height) in [(0..middle, height + 1), (middle..self.rows, height)] {

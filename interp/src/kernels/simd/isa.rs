@@ -132,6 +132,13 @@ mod tests {
                         scaled
                     );
                 }
+                let factors = V::prepared_factors(V::int(multiplier), shift, double_round);
+                let short_cut = x.short_cut_fixed_point(&factors, double_round).lanes();
+                for (found, exact) in
+                    short_cut.into_iter().zip(scaled).filter(|_| shifts[0].min(shifts[1]) > 31)
+                {
+                    assert!(found == exact || double_round && exact < 0 && found == exact + 1);
+                }
                 scaled[..V::LANES].to_vec()
             };
             values.chunks(V::LANES).flat_map(scale).collect()

@@ -247,6 +247,18 @@ pub(crate) trait Vector: Copy {
         high.shift_right(shift.and(Self::int(31))).int_add(one).shift_right(one)
     }
 
+    /// What [`Vector::short_cut_fixed_point`] needs of the factors, which may serve many vectors.
+    #[inline(always)]
+    fn prepared_factors(multiplier: Self, shift: Self, _double_round: bool) -> [Self; 5] {
+        [multiplier, shift, shift, shift, shift]
+    }
+
+    /// [`Vector::long_fixed_point`], but that with `double_round` a negative result may be one too great.
+    #[inline(always)]
+    fn short_cut_fixed_point(self, factors: &[Self; 5], double_round: bool) -> Self {
+        self.long_fixed_point(factors[0], factors[1], double_round)
+    }
+
     /// `self·2^exponent`, for a whole `exponent` from -252 to 254.
     #[inline(always)]
     fn scale(self, exponent: Self) -> Self {
@@ -262,15 +274,18 @@ pub(crate) trait Vector: Copy {
         let (values, multipliers, shifts) = (self.lanes(), multiplier.lanes(), shift.lanes());
         Self::from_fn(
             #[inline(always)]
-            |lane| {
-                let (value, shift) = (i64::from(values[lane]), shifts[lane]);
-                let second = if double_round && shift > 31 { 1 << 30 } else { 0 };
-                let product =
-                    value * i64::from(multipliers[lane]) + if value < 0 { -second } else { second };
-                (((product >> (shift - 1)) + 1) >> 1).clamp(i32::MIN.into(), i32::MAX.into()) as i32
-            },
+            |lane| fixed_point(values[lane], multipliers[lane], shifts[lane], double_round),
         )
     }
+}
+
+/// [`Vector::fixed_point`] of one lane.
+#[inline(always)]
+pub(crate) fn fixed_point(value: i32, multiplier: i32, shift: i32, double_round: bool) -> i32 {
+    let second = if double_round && shift > 31 { 1 << 30 } else { 0 };
+    let product =
+        i64::from(value) * i64::from(multiplier) + if value < 0 { -second } else { second };
+    (((product >> (shift - 1)) + 1) >> 1).clamp(i32::MIN.into(), i32::MAX.into()) as i32
 }
 
 /// What a lane is kept as in memory. Loading extends the sign, and storing drops high bits.

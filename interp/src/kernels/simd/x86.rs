@@ -156,6 +156,18 @@ impl Vector for Avx512 {
             let odd = _mm512_add_epi64(_mm512_mul_epi32(self.odd_lanes().bits(), multiplier.odd_lanes().bits()), half);
             Self::select(0x5555, Self::of(_mm512_srli_epi64::<31>(even)), Self::of(_mm512_add_epi64(odd, odd)))
         };
+        prepared_factors(multiplier: Self, shift: Self, double_round: bool) -> [Self; 5] = {
+            let (less_one, first) = (shift.int_sub(Self::int(1)), _mm512_set1_epi64(i64::from(double_round) << 30));
+            let [even, odd] = [less_one.and(Self::of(_mm512_set1_epi64(63))), less_one.odd_lanes()];
+            let even = Self::of(_mm512_add_epi64(_mm512_sllv_epi64(_mm512_set1_epi64(1), even.bits()), first));
+            let odd = Self::of(_mm512_add_epi64(_mm512_sllv_epi64(_mm512_set1_epi64(1), odd.bits()), first));
+            [multiplier, multiplier.odd_lanes(), even, odd, shift.and(Self::int(31))]
+        };
+        short_cut_fixed_point(self, factors: &[Self; 5], _double_round: bool) -> Self = {
+            let even = _mm512_add_epi64(_mm512_mul_epi32(self.bits(), factors[0].bits()), factors[2].bits());
+            let odd = _mm512_add_epi64(_mm512_mul_epi32(self.exchange(1).bits(), factors[1].bits()), factors[3].bits());
+            Self::of(_mm512_mask_shuffle_epi32::<0b10_11_00_01>(odd, 0x5555, even)).shift_right(factors[4])
+        };
         lookup_byte(self, table: &[i8; 256]) -> Self = {
             let (words, index) = (table.as_ptr().cast::<__m512i>(), _mm512_srli_epi32::<2>(self.bits()));
             let low = _mm512_permutex2var_epi32(words.read_unaligned(), index, words.add(1).read_unaligned());

@@ -9,12 +9,12 @@ use tosalize_dialects::Result;
 
 use super::check::{require, require_sizes};
 use super::fused::{Epilogue, Reducer, Sink};
-use super::memory::{Memory, Place};
-use super::simd::{Element, Vector, always_inlined};
+use super::memory::{Memory, Place, Scratch};
+use super::simd::{Element, Isa, Vector, always_inlined};
 use super::slide::{Slide, checked_totals};
 use super::team::Team;
 use crate::reference::scale::reciprocal_scale;
-use pixels::{Pixels, TapRule};
+use pixels::{BYTES, FUSED_BYTES, PLAIN, Pixels, TapRule};
 
 /// The outputs of one task, if a line is no longer.
 const TILE_LANES: usize = 4096;
@@ -27,6 +27,13 @@ pub enum Combine<Weights> {
     Average,
 }
 
+/// What one call computes.
+pub enum Share<'s> {
+    All(&'s Team<'s>),
+    /// These lines of the output, counted through the whole batch, on this thread.
+    Lines(Range<usize>, &'s mut Scratch),
+}
+
 pub struct Window {
     /// `[batch, height, width, channels]` with dense rows, of f32, i32, or single bytes.
     input: Place,
@@ -35,6 +42,8 @@ pub struct Window {
     combine: Combine<Place>,
     /// It has a row for each output pixel, and a column for each channel.
     epilogue: Epilogue,
+    /// The ranges of outputs along a line that have the same taps inside the input, with those taps.
+    stretches: Vec<(Range<usize>, Range<usize>)>,
 }
 
 impl Window {
@@ -57,7 +66,14 @@ impl Window {
             require(weights.is_dense_lanes(), "weights that are dense lanes")?;
             require_sizes(taps.checked_mul(channels) == Some(weights.len()))?;
         }
-        Ok(Window { input, zero_point, slides, combine, epilogue })
+        Ok(Window {
+            input,
+            zero_point,
+            slides,
+            combine,
+            epilogue,
+            stretches: outputs_with_same_taps(&slides[1]),
+        })
     }
 
     pub fn reads(&self) -> impl Iterator<Item = &Place> {
@@ -68,20 +84,30 @@ impl Window {
         self.epilogue.output()
     }
 
+    pub(super) fn input(&self) -> &Place {
+        &self.input
+    }
+
+    pub(super) fn slides(&self) -> &[Slide; 2] {
+        &self.slides
+    }
+
     fn weights(&self) -> Option<&Place> {
         if let Combine::Weighted(weights) = &self.combine { Some(weights) } else { None }
     }
 
     /// # Safety
     ///
-    /// The memory must admit this kernel.
-    pub unsafe fn run<V: Vector>(&self, memory: &Memory, team: &Team) {
+    /// The memory must admit the share of this kernel, which must be this call's alone. `V` must be
+    /// the vector of `isa`.
+    pub unsafe fn run<V: Vector>(&self, memory: &Memory, isa: Isa, share: Share) {
         let zero = self.zero_point;
         macro_rules! slide {
-            ($element:ty, $identity:expr, |$total:ident, $x:ident, $weight:pat_param| $join:expr
+            ($element:ty $(as $taps:ident)?, $identity:expr, |$total:ident, $x:ident, $weight:pat_param| $join:expr
                 $(, |$sum:ident, $count:ident| $finish:expr)?) => {{
                 let rule = TapRule {
                     identity: $identity,
+                    zero_point: zero,
                     join: always_inlined(#[inline(always)] move |$total: V, $x: V, $weight: V| $join),
                     finish: always_inlined(#[inline(always)] move |total: V, _count: usize| {
                         $(let ($sum, $count) = (total, _count); let total = $finish;)?
@@ -91,15 +117,21 @@ impl Window {
                 // SAFETY: each arm names the element of the size that it matches. Those that match
                 // any size reduce floats, which `new` allows only for lanes, or are left with
                 // bytes.
-                unsafe { self.slide::<V, $element>(memory, team, &rule) }
+                unsafe { self.slide::<V, $element, { PLAIN $(| $taps)? }>(memory, share, &rule) }
             }};
         }
         match (&self.combine, self.input.dtype().size()) {
             (Combine::Weighted(_), 4) => {
                 slide!(i32, 0, |total, x, weight| x.mul_add(weight, total))
             }
+            (Combine::Weighted(_), _) if isa.byte_offset().is_some() => {
+                // SAFETY: the instruction set has the dot products, and the pixels enable them.
+                slide!(i8 as FUSED_BYTES, 0, |total, x, weight| unsafe {
+                    x.fused_dot_pairs(weight, total)
+                });
+            }
             (Combine::Weighted(_), _) => {
-                slide!(i8, 0, |total, x, weight| x.int_sub(V::int(zero)).dot_pairs(weight, total));
+                slide!(i8 as BYTES, 0, |total, x, weight| x.dot_pairs(weight, total))
             }
             (Combine::Average, 4) if self.input.dtype().is_float() => {
                 slide!(i32, i32::MIN, |total, x, _| total.add(x), |sum, count| sum
@@ -133,27 +165,35 @@ impl Window {
 
     /// # Safety
     ///
-    /// The memory must admit this kernel, and `E` must have the size of the input's elements.
-    unsafe fn slide<V: Vector, E: Element>(
+    /// As for [`Window::run`]. `E` must have the size of the input's elements, and `TAPS` must suit
+    /// the instruction set.
+    unsafe fn slide<V: Vector, E: Element, const TAPS: u8>(
         &self,
         memory: &Memory,
-        team: &Team,
+        share: Share,
         rule: &TapRule<impl Fn(V, V, V) -> V + Sync + Copy, impl Fn(V, usize) -> V + Sync + Copy>,
     ) {
         let ([down, across], strides) = (self.slides, self.input.strides());
-        let (lines, channels) = (self.input.shape()[0] * down.outputs, self.input.shape()[3]);
-        let wanted = (self.input.len() / (4 * TILE_LANES)).clamp(1, 4 * team.size());
+        let (all_lines, threads) = match &share {
+            Share::All(team) => (0..self.input.shape()[0] * down.outputs, team.size()),
+            Share::Lines(lines, _) => (lines.clone(), 1),
+        };
+        let (lines, channels) = (all_lines.len(), self.input.shape()[3]);
+        let wanted = if threads == 1 {
+            1
+        } else {
+            (self.input.len() / (4 * TILE_LANES)).clamp(1, 4 * threads)
+        };
         let width = channels
             .div_ceil(wanted.div_ceil(lines))
             .next_multiple_of(LEAST_CHANNELS)
             .min(channels);
         let height = (TILE_LANES / (across.outputs * width)).clamp(1, lines.div_ceil(wanted));
         let (parts, pitch) = (channels.div_ceil(width), width.next_multiple_of(V::LANES));
-        let stretches = outputs_with_same_taps(&across);
-        team.for_each(lines.div_ceil(height) * parts, &|task, scratch| {
-            let (first, channel) = (task / parts * height, task % parts * width);
+        let task = |task: usize, scratch: &mut Scratch| {
+            let (first, channel) = (all_lines.start + task / parts * height, task % parts * width);
             let (lines, columns) =
-                (first..lines.min(first + height), channel..channels.min(channel + width));
+                (first..all_lines.end.min(first + height), channel..channels.min(channel + width));
             let rows = lines.start * across.outputs..lines.end * across.outputs;
             let tile = Sink::plain(scratch.tile.reserve(rows.len() * pitch), pitch);
             let sink = self.epilogue.sink(memory, rows.start, channel, tile);
@@ -165,7 +205,7 @@ impl Window {
                 let (vertical, row) = (down.taps_inside(y), (line - first) * across.outputs);
                 let start =
                     image as isize * strides[0] + down.position(y, vertical.start) * strides[1];
-                for (pixels, horizontal) in &stretches {
+                for (pixels, horizontal) in &self.stretches {
                     let start =
                         start + across.position(pixels.start, horizontal.start) * strides[2];
                     let tap = vertical.start * across.taps + horizontal.start;
@@ -187,13 +227,18 @@ impl Window {
                     // SAFETY: these taps fall inside the image for all these pixels, and the
                     // weights have every tap. The tile has the task's rows and columns, as the
                     // output does.
-                    unsafe { neighbours.compute(rule, !weights.is_null(), &sink) };
+                    unsafe { neighbours.compute::<V, TAPS>(rule, !weights.is_null(), &sink) };
                 }
             }
             // SAFETY: no other task has these rows and columns, and the tile's pitch is whole
             // vectors.
             unsafe { self.epilogue.finish::<V>(memory, rows, columns, &sink) };
-        });
+        };
+        let tasks = lines.div_ceil(height) * parts;
+        match share {
+            Share::All(team) => team.for_each(tasks, &task),
+            Share::Lines(_, scratch) => (0..tasks).for_each(|index| task(index, scratch)),
+        }
     }
 }
 
@@ -204,7 +249,6 @@ fn rounded_average<V: Vector>(sum: V, count: usize, zero_point: i32) -> V {
     centred.fixed_point(V::int(scale.multiplier as i32), V::int(scale.shift as i32), false)
 }
 
-/// The ranges of outputs that have the same taps inside the input, with those taps.
 fn outputs_with_same_taps(slide: &Slide) -> Vec<(Range<usize>, Range<usize>)> {
     let mut ranges: Vec<(Range<usize>, Range<usize>)> = vec![];
     for output in 0..slide.outputs {

@@ -3,7 +3,14 @@
 use std::ops::Range;
 
 use crate::kernels::fused::Sink;
-use crate::kernels::simd::{Element, Vector};
+use crate::kernels::simd::{Element, Vector, always_inlined};
+
+/// What the taps are: any but the next two.
+pub const PLAIN: u8 = 0;
+/// Weighted bytes, which count from a zero point.
+pub const BYTES: u8 = 1;
+/// The same, on an instruction set with dot products, which the rule may use.
+pub const FUSED_BYTES: u8 = 2;
 
 /// Neighbouring pixels of one line that have the same taps inside the image.
 ///
@@ -27,6 +34,8 @@ pub struct Pixels<E> {
 #[derive(Clone, Copy)]
 pub struct TapRule<Join, Finish> {
     pub identity: i32,
+    /// Of [`BYTES`].
+    pub zero_point: i32,
     /// Takes the total so far, an input and its weight.
     pub join: Join,
     /// Takes the total and the number of taps in it.
@@ -37,8 +46,8 @@ impl<E: Element> Pixels<E> {
     /// # Safety
     ///
     /// The pixels must be valid, with weights if `weighted`. The sink must be valid for their rows
-    /// and channels.
-    pub unsafe fn compute<V: Vector>(
+    /// and channels, and `TAPS` must suit the instruction set.
+    pub unsafe fn compute<V: Vector, const TAPS: u8>(
         &self,
         rule: &TapRule<impl Fn(V, V, V) -> V + Copy, impl Fn(V, usize) -> V + Copy>,
         weighted: bool,
@@ -49,12 +58,12 @@ impl<E: Element> Pixels<E> {
         // SAFETY: each call takes rows of these pixels, in a multiple of its `P`.
         unsafe {
             if grouped > start {
-                let channel = self.blocks::<V, 4, 2>(rule, weighted, sink, start..grouped, 0);
-                self.blocks::<V, 4, 1>(rule, weighted, sink, start..grouped, channel);
+                let channel = self.blocks::<V, TAPS, 4, 2>(rule, weighted, sink, start..grouped, 0);
+                self.blocks::<V, TAPS, 4, 1>(rule, weighted, sink, start..grouped, channel);
             }
             if grouped < end {
-                let channel = self.blocks::<V, 1, 4>(rule, weighted, sink, grouped..end, 0);
-                self.blocks::<V, 1, 1>(rule, weighted, sink, grouped..end, channel);
+                let channel = self.blocks::<V, TAPS, 1, 4>(rule, weighted, sink, grouped..end, 0);
+                self.blocks::<V, TAPS, 1, 1>(rule, weighted, sink, grouped..end, channel);
             }
         }
     }
@@ -66,7 +75,7 @@ impl<E: Element> Pixels<E> {
     ///
     /// As for [`Pixels::compute`]. `rows` must be a multiple of `P` of the pixels' rows, and
     /// `first` at most the number of channels.
-    unsafe fn blocks<V: Vector, const P: usize, const C: usize>(
+    unsafe fn blocks<V: Vector, const TAPS: u8, const P: usize, const C: usize>(
         &self,
         rule: &TapRule<impl Fn(V, V, V) -> V + Copy, impl Fn(V, usize) -> V + Copy>,
         weighted: bool,
@@ -80,7 +89,7 @@ impl<E: Element> Pixels<E> {
             return end;
         }
         let (&Pixels { taps, input_steps, weight_steps, pixel_step, .. }, rule) = (self, *rule);
-        V::enter(
+        let work = always_inlined(
             #[inline(always)]
             // SAFETY: only a block's last vector can pass `end`, and `last` cuts it off there. The
             // pixels and the taps are those for which the input, the weights and the sink are
@@ -92,6 +101,8 @@ impl<E: Element> Pixels<E> {
                     for channel in (first..end).step_by(C * V::LANES) {
                         let last = (end - channel - (C - 1) * V::LANES).min(V::LANES);
                         let mut totals = [[V::int(rule.identity); C]; P];
+                        // Several pixels take off together what their zero points add.
+                        let (zero, mut of_zeros) = (V::int(rule.zero_point), [V::int(0); C]);
                         for y in 0..taps[0] {
                             let mut input = input
                                 .wrapping_offset(y as isize * input_steps[0] + channel as isize);
@@ -105,9 +116,17 @@ impl<E: Element> Pixels<E> {
                                         true => V::load_first(weights.add(lane), count),
                                         false => V::int(0),
                                     };
+                                    if TAPS != PLAIN && P > 1 {
+                                        of_zeros[c] = (rule.join)(of_zeros[c], zero, weight);
+                                    }
                                     for (p, totals) in totals.iter_mut().enumerate() {
                                         let from = input.offset(p as isize * pixel_step).add(lane);
-                                        let x = E::load(from, count);
+                                        let x: V = E::load(from, count);
+                                        let x = if TAPS != PLAIN && P == 1 {
+                                            x.int_sub(zero)
+                                        } else {
+                                            x
+                                        };
                                         totals[c] = (rule.join)(totals[c], x, weight);
                                     }
                                 }
@@ -115,14 +134,22 @@ impl<E: Element> Pixels<E> {
                                 weights = weights.wrapping_add(weight_steps[1]);
                             }
                         }
-                        for total in totals.as_flattened_mut() {
-                            *total = (rule.finish)(*total, taps[0] * taps[1]);
+                        for (index, total) in totals.as_flattened_mut().iter_mut().enumerate() {
+                            *total = (rule.finish)(
+                                total.int_sub(of_zeros[index % C]),
+                                taps[0] * taps[1],
+                            );
                         }
                         sink.put(totals, row, channel, last);
                     }
                 }
             },
         );
+        match TAPS {
+            // SAFETY: the instruction set has the dot products.
+            FUSED_BYTES => unsafe { V::enter_with_dots(work) },
+            _ => V::enter(work),
+        }
         end
     }
 }

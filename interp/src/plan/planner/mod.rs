@@ -40,15 +40,19 @@ use std::borrow::Cow;
 use tosalize_dialects::tosa::Opcode;
 use tosalize_dialects::{DType, Graph, Node, NodeId, Op, Value};
 
-use super::schedule::{Callee, Schedule, StepKind, Storage};
+use super::schedule::{Call, Callee, Role, Schedule, StepKind, Storage, Work};
 use super::symbolic_place::count;
 use super::{Options, loop_state};
 use state::Planner;
 
 /// The steps of a graph, and the regions that they call.
-pub fn schedule(graph: &Graph, Options { fuse, isa }: Options) -> (Schedule, Vec<Cow<'_, Graph>>) {
+pub fn schedule(
+    graph: &Graph,
+    Options { fuse, isa }: Options,
+    role: Role,
+) -> (Schedule, Vec<(Cow<'_, Graph>, Role)>) {
     let uses = graph.uses();
-    let mut planner = Planner::new(graph, &uses, isa);
+    let mut planner = Planner::new(graph, &uses, isa, role);
     if fuse {
         planner.packed_weights = packed_weights::packed_weights(graph);
     }
@@ -83,15 +87,11 @@ impl<'g> Planner<'g> {
             Op::Input | Op::Const(_) | Op::Dims(_) => return,
             Op::Tosa(op) if op.code == Opcode::CondIf => {
                 let callee = Callee::Conditional(self.regions.len());
-                self.regions.extend(node.regions.iter().map(Cow::Borrowed));
+                self.regions
+                    .extend(node.regions.iter().map(|region| (Cow::Borrowed(region), Role::Whole)));
                 return self.call(id, StepKind::ControlFlow, callee);
             }
-            Op::Tosa(op) if op.code == Opcode::WhileLoop => {
-                let (body, scattered) = loop_state::without_scatters(&node.regions[1]);
-                let callee = Callee::Loop(self.regions.len(), scattered);
-                self.regions.extend([Cow::Borrowed(&node.regions[0]), body]);
-                return self.call(id, StepKind::ControlFlow, callee);
-            }
+            Op::Tosa(op) if op.code == Opcode::WhileLoop => return self.while_loop(id, node),
             Op::Tosa(op) if op.code == Opcode::Scatter && !node.results[0].is_empty() => {
                 return self.scatter(id);
             }
@@ -125,10 +125,32 @@ impl<'g> Planner<'g> {
         }
     }
 
+    fn while_loop(&mut self, id: NodeId, node: &'g Node) {
+        let (turn, changes) = loop_state::turn(&node.regions[0], &node.regions[1]);
+        let operands: Vec<_> = node.operands.iter().map(|&operand| self.place(operand)).collect();
+        let mut state = operands.clone();
+        for position in changes.positions() {
+            state[position] =
+                self.fresh(node.results[position].dtype, &node.results[position].shape);
+        }
+        let results = changes.positions().map(|position| state[position].clone()).collect();
+        self.places.extend(
+            state.into_iter().enumerate().map(|(index, place)| (Value::new(id, index), place)),
+        );
+        let (first, role) = (self.regions.len(), Role::Turn { replaced: changes.replaced.len() });
+        self.regions
+            .extend([(Cow::Borrowed(&node.regions[0]), Role::Whole), (Cow::Owned(turn), role)]);
+        let call = Call { callee: Callee::Loop(first, changes), operands, results };
+        self.step(StepKind::ControlFlow, Work::Call(Box::new(call)));
+    }
+
     fn output(&mut self, value: Value) {
         let mut place = self.place(value);
         let whole = self.schedule.buffers[place.buffer].ty.count();
-        if !place.is_contiguous() || count(&place.shape) != whole {
+        let needs_own =
+            matches!(self.role, Role::Turn { replaced } if self.schedule.outputs.len() < replaced);
+        let is_shared = self.schedule.buffers[place.buffer].storage != Storage::Temporary;
+        if !place.is_contiguous() || count(&place.shape) != whole || needs_own && is_shared {
             place = self.dense_copy(&place);
         }
         let storage = &mut self.schedule.buffers[place.buffer].storage;

@@ -11,6 +11,7 @@ use tosalize_dialects::tosa::{Opcode, TosaOp};
 use tosalize_dialects::{DType, Dim, Graph, Node, NodeId, Op, Value};
 
 use crate::kernels::product::Levels;
+use crate::plan::loop_state;
 use crate::plan::symbolic_place::{SymbolicPlace, count, interior};
 
 #[derive(Clone)]
@@ -162,11 +163,8 @@ fn before_views(graph: &Graph, mut value: Value) -> Option<(Value, SymbolicPlace
     Some((value, view))
 }
 
-fn before_reshapes(graph: &Graph, mut value: Value) -> Value {
-    while let Some(operands) = operands_of(graph, value, Opcode::Reshape) {
-        value = operands[0];
-    }
-    value
+fn before_reshapes(graph: &Graph, value: Value) -> Value {
+    loop_state::before_reshapes(graph, value, |_| true)
 }
 
 fn operands_of(graph: &Graph, value: Value, code: Opcode) -> Option<&[Value]> {

@@ -3,7 +3,7 @@
 use tosalize_dialects::{NodeId, Value};
 
 use super::state::Planner;
-use crate::plan::schedule::{Call, Callee, StepKind, Storage, Work};
+use crate::plan::schedule::{Call, Callee, Role, StepKind, Storage, Work};
 use crate::plan::symbolic_place::count;
 
 impl Planner<'_> {
@@ -14,7 +14,7 @@ impl Planner<'_> {
         let is_given = matches!(source.storage, Storage::Input | Storage::Returned)
             && data.is_contiguous()
             && count(&data.shape) == source.ty.count();
-        if is_given && self.lasts[id.index()] {
+        if is_given && self.role == Role::Whole && self.lasts[id.index()] {
             return self.call_without_copying(id, StepKind::Scatter, Callee::UpdateCache);
         }
         let result = self.dense_copy(&data);
@@ -27,9 +27,13 @@ impl Planner<'_> {
         self.step(StepKind::Scatter, Work::Call(Box::new(call)));
     }
 
-    /// The tensor that the call returns is the buffer of its one result.
+    /// The tensor that the call returns is the buffer of its one result, unless the memory is to
+    /// serve many turns.
     pub(super) fn call_without_copying(&mut self, id: NodeId, kind: StepKind, callee: Callee) {
         self.call(id, kind, callee);
-        self.schedule.buffers[self.places[&Value::new(id, 0)].buffer].storage = Storage::Returned;
+        if self.role == Role::Whole {
+            self.schedule.buffers[self.places[&Value::new(id, 0)].buffer].storage =
+                Storage::Returned;
+        }
     }
 }

@@ -11,14 +11,15 @@ use super::consumers::{Consumer, consumers};
 use super::packed_weights::PackedWeights;
 use super::run_to_run::{lasting_results, varying_results};
 use crate::kernels::simd::Isa;
-use crate::plan::schedule::{Buffer, Call, Callee, Schedule, Step, StepKind, Storage, Work};
+use crate::plan::schedule::{Buffer, Call, Callee, Role, Schedule, Step, StepKind, Storage, Work};
 use crate::plan::symbolic_place::SymbolicPlace;
 
 pub struct Planner<'g> {
     pub graph: &'g Graph,
     pub isa: Isa,
     pub schedule: Schedule,
-    pub regions: Vec<Cow<'g, Graph>>,
+    pub role: Role,
+    pub regions: Vec<(Cow<'g, Graph>, Role)>,
     /// The source of the steps being added.
     pub origin: Origin,
     pub places: HashMap<Value, SymbolicPlace>,
@@ -47,10 +48,11 @@ pub struct OperandForm {
 
 impl<'g> Planner<'g> {
     /// With a buffer for each input, and no steps.
-    pub fn new(graph: &'g Graph, uses: &Uses, isa: Isa) -> Planner<'g> {
+    pub fn new(graph: &'g Graph, uses: &Uses, isa: Isa, role: Role) -> Planner<'g> {
         let mut planner = Planner {
             graph,
             isa,
+            role,
             schedule: Schedule { guards: graph.guards.clone(), ..Schedule::default() },
             regions: vec![],
             origin: Origin::default(),
