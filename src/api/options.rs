@@ -209,7 +209,7 @@ impl Default for Target {
     fn default() -> Target {
         use Feature::*;
         // Not `Feature::ALL`: a feature that is added later must not change what a caller gets.
-        Target::with_only([
+        let features = BTreeSet::from([
             ProInt,
             ProFp,
             Int16,
@@ -224,7 +224,8 @@ impl Default for Target {
             DoubleRound,
             InexactRound,
             Shape,
-        ])
+        ]);
+        Target { features, level: Level::EightK, npu: None }
     }
 }
 

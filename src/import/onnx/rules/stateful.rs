@@ -52,7 +52,7 @@ fn linear_attention<'b>(n: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
     let heads = n.get::<usize>("v_num_heads").filter(|&heads| heads > 0).unwrap_or(key_heads);
     ensure!(
         query_heads % key_heads == 0
-            && heads % key_heads == 0
+            && heads.is_multiple_of(key_heads)
             && (heads == key_heads || query_heads == key_heads),
         "its numbers of heads do not suit one another"
     );
