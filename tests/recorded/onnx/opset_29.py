@@ -8,7 +8,7 @@ from onnx.reference.ops.op_dequantize_packed import GGUF_BLOCK_SIZES, GGUF_FORMA
 
 from ..case import Case
 from ..data import f32, floats, i64, ints, positive
-from .recorder import Const, Operand, evaluator, node, refused
+from .recorder import Const, Operand, evaluator, graph, node, refused
 
 
 def new(operator: str, *operands: Operand, **attributes: Any) -> Case:
@@ -69,6 +69,8 @@ def changed() -> Iterator[Case]:
 def added() -> Iterator[Case]:
     yield new("Expm1", f32([-2, 1e-9, 3]))
     yield new("Log1p", f32([-0.5, 1e-9, 3]))
+    softplus = "wide = Cast<to = 11>(x) e = Exp(wide) l = Log1p(e) y = Cast<to = 1>(l)"
+    yield graph("Log1p in f64", "y", softplus, 29, evaluator, x=f32([-30, 0, 3]))
     yield new("GeGLU", floats(4), floats(4), approximate="tanh")
     yield new("SwiGLU", floats(4), floats(4), alpha=1.5)
     yield new(

@@ -125,10 +125,11 @@ fn gelu<'b>(n: &Node<'_, 'b>, x: Val<'b>) -> Result<Val<'b>> {
     })
 }
 
-/// f64 is computed in f32, which has no number between −1 and −1 + 6·10⁻⁸.
+/// f64 is computed in f32, which has no number between −1 and −1 + 6·10⁻⁸. Only an input can hold
+/// such a number: what the graph computes has been rounded already, as the note on f64 says.
 fn log1p<'b>(n: &Node<'_, 'b>) -> Result<Val<'b>> {
-    let was_widened = n.x().produced_by(|op| matches!(op, Nn::Map(Func::Cast { .. }))).is_some();
-    if n.x().dtype() == DType::F64 && !n.x().is_constant() && !was_widened {
+    let is_computed = n.x().produced_by(|op| matches!(op, Nn::Map(_))).is_some();
+    if n.x().dtype() == DType::F64 && !n.x().is_constant() && !is_computed {
         let problem = problem!(
             Unsupported,
             "TOSA has no f64, and in f32 its result would be infinite near -1"
