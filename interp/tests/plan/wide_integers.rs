@@ -97,3 +97,25 @@ fn sums_of_48_bits_are_also_only_moved() {
     let same = case.op(Opcode::Identity, &[], &[sums]);
     assert_eq!(case.results(&[same])[0].ints(), [-1 << 40, 5]);
 }
+
+#[test]
+fn a_convolution_of_a_slice_of_words() {
+    for (start, size) in
+        [([0; 4], [2, 3, 4, 6]), ([0, 0, 0, 3], [2, 5, 4, 2]), ([1, 0, 0, 0], [1, 5, 4, 6])]
+    {
+        let mut case = Case::new(0);
+        let operands = [words(&mut case, &[2, 5, 4, 6]), case.dims(&start), case.dims(&size)];
+        let x = case.op(Opcode::Slice, &[], &operands);
+        let weights = case.random(I8, &[3, 2, 2, size[3]]);
+        let (weights, bias) = (case.fixed(weights), case.fixed(Tensor::collect(I48, &[3], [0; 3])));
+        let operands = [x, weights, bias, case.zero_point(I16), case.zero_point(I8)];
+        let attrs = [
+            ("pad", ints(&[0; 4])),
+            ("stride", ints(&[1, 1])),
+            ("dilation", ints(&[1, 1])),
+            ("acc_type", Attr::DType(I48)),
+        ];
+        let sums = case.typed(I48, Opcode::Conv2d, &attrs, &operands);
+        check_with_a_rescale(case, sums);
+    }
+}

@@ -75,6 +75,8 @@ impl Planner<'_> {
     }
 
     /// Some bits of integers that have `width` of them. Only the top digit has a sign.
+    ///
+    /// It is a copy even of all the bits, since a product reads words as pairs from a whole buffer.
     pub(super) fn digit(
         &mut self,
         input: &SymbolicPlace,
@@ -82,9 +84,6 @@ impl Planner<'_> {
         width: u32,
         dtype: DType,
     ) -> SymbolicPlace {
-        if bits.len() == width as usize && dtype == input.dtype {
-            return input.clone();
-        }
         let mut program = SymbolicProgram::default();
         let whole = program.load(input.clone());
         let shifted = program.with_constant(Operation::ShiftRight, whole, bits.start as i32);
