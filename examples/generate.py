@@ -37,9 +37,8 @@ def greedy(graph: tosalize.Graph, prompt: Sequence[int]) -> Iterator[int]:
     """The likeliest next token, again and again. The graph keeps its cache in variables."""
     tokens, position = list(prompt), 0
     while True:
-        token = np.array([[tokens[position]]], np.int32)
-        inputs = {"input_ids": token, "position": np.array([position], np.int32)}
-        logits = graph.run(inputs)["logits"]
+        place = np.array([position], np.int32)
+        logits = graph.run({"input_ids": [[tokens[position]]], "position": place})["logits"]
         position += 1
         if position == len(tokens):
             tokens.append(int(logits.argmax()))
