@@ -15,6 +15,8 @@ HALVES = (
 )
 LATER = "t = Add(s, a) t2 = Identity(s) t3 = Div(u, d)"
 
+MAY_NOT_FIT = "does not fit 32 bits, unless the extension int64 is allowed"
+
 
 def wide(nodes, **tensors):
     """A case in which `p` is a product of up to 62 bits, and all the bits of `w` are compared."""
@@ -190,7 +192,7 @@ def test_a_result_that_may_not_fit_is_named_and_stops_a_run(check_onnx, tosalize
     nodes = "p = Mul(a, a) q = Mul(b, b) y = Sub(p, q)"
     model, inputs = case(nodes, a=of("i8", 100_001), b=of("i8", 100_000))
     check_onnx(model, inputs)
-    assert 'does not fit 32 bits: "y" (Sub)' in legalized(tosalize, model).stderr
+    assert f'{MAY_NOT_FIT}: "y" (Sub)' in legalized(tosalize, model).stderr
     np.savez(tosalize.folder / "far.npz", a=of("i8", 100_000), b=of("i8", 0))
     done = tosalize("run", "model.onnx", "--inputs", "far.npz", check=False)
     assert done.returncode == 1
@@ -210,4 +212,4 @@ def test_a_sentinel_that_is_returned_is_refused(tosalize):
 def test_a_target_without_bitwise_operators_gets_a_note(tosalize):
     done = legalized(tosalize, EXACT["resampled_length"][0], "--profile", "pro-fp")
     assert done.returncode == 0
-    assert 'does not fit 32 bits: "p" (Mul)' in done.stderr
+    assert f'{MAY_NOT_FIT}: "p" (Mul)' in done.stderr
