@@ -1,20 +1,23 @@
 """Times tosalize beside its peers, and prints a Markdown table.
 
 Each model is a folder with `model.onnx` or `model.tflite`, and `inputs.npz`, whose shapes fix any
-open sizes.
+open sizes. onnx_models.py and tflite_models.py write such folders.
 tosalize and the peers take turns, so that a machine whose speed drifts treats them alike.
 """
 
 import argparse
 import json
+import math
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from importlib import import_module
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -37,11 +40,15 @@ class Case:
 
     @property
     def model(self) -> Path:
-        return next(self.folder.glob("model.tflite"), self.folder / "model.onnx").resolve()
+        return model_in(self.folder)
 
     @property
     def inputs(self) -> dict[str, Any]:
         return dict(np.load(self.folder / "inputs.npz"))
+
+
+def model_in(folder: Path) -> Path:
+    return next(folder.glob("model.tflite"), folder / "model.onnx").resolve()
 
 
 def execute(*command: object, cwd: Path | None = None) -> str:
@@ -78,6 +85,30 @@ def onnxruntime(case: Case) -> float:
     options.intra_op_num_threads, options.log_severity_level = case.threads, 3
     session = library.InferenceSession(case.model, options)
     return median_ms(lambda: session.run(None, inputs))
+
+
+def openvino(case: Case) -> float:
+    """At the inputs' sizes, and without the bf16 that it would choose where the processor has it."""
+    core, inputs = import_module("openvino").Core(), case.inputs
+    model = core.read_model(case.model)
+    model.reshape({name: list(array.shape) for name, array in inputs.items()})
+    config = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": case.threads,
+        "ENABLE_HYPER_THREADING": True,
+    }
+    request = core.compile_model(model, "CPU", config).create_infer_request()
+    return median_ms(lambda: request.infer(inputs, share_inputs=True, share_outputs=True))
+
+
+def litert(case: Case) -> float:
+    """It hands the graph to XNNPACK."""
+    library, inputs = import_module("ai_edge_litert.interpreter"), case.inputs
+    signature = library.Interpreter(
+        str(case.model), num_threads=case.threads
+    ).get_signature_runner()
+    return median_ms(lambda: signature(**inputs))
 
 
 def tract(case: Case) -> float:
@@ -173,6 +204,8 @@ Timer = Callable[[Case], float]
 # For each peer: what tosalize does in its place, and what it does itself.
 PEERS: dict[str, tuple[Timer, Timer]] = {
     "onnxruntime": (own_inference, onnxruntime),
+    "openvino": (own_inference, openvino),
+    "litert": (own_inference, litert),
     "tract": (own_inference, tract),
     "reference-model": (own_inference, reference_model),
     "torch-mlir": (own_conversion, torch_mlir),
@@ -180,44 +213,64 @@ PEERS: dict[str, tuple[Timer, Timer]] = {
 }
 
 
-def compare(case: Case, peer: str, rounds: int) -> tuple[float, float] | None:
-    """Both times of the round with the median ratio, or None if the peer cannot do it."""
-    own, other = PEERS[peer]
-    pairs = []
-    for _ in range(rounds):
-        own_ms = own(case)
+def time_of_peer(case: Case, peer: str) -> float:
+    """Infinite if the peer cannot do it. It runs in a process of its own, which takes its threads along."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
         try:
-            pairs.append((own_ms, other(case)))
+            return process.submit(PEERS[peer][1], case).result()
         except ImportError:
             raise
         except Exception as error:  # The peers have no exception type in common.
             print(f"{peer} fails on {case.folder}: {str(error)[:200]}", file=sys.stderr)
-            return None
-    return sorted(pairs, key=lambda pair: pair[0] / pair[1])[rounds // 2]
+            return math.inf
+
+
+def compare(case: Case, peers: list[str], rounds: int) -> list[float]:
+    """The median time of tosalize, and that of each peer."""
+    own = PEERS[peers[0]][0]
+    times = [[own(case), *(time_of_peer(case, peer) for peer in peers)] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def peers_of_one_task(text: str) -> list[str]:
+    peers = text.split(",")
+    if not set(peers) <= set(PEERS) or len({PEERS[peer][0] for peer in peers}) > 1:
+        raise argparse.ArgumentTypeError(f"name peers for one task from {', '.join(PEERS)}")
+    return peers
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peer", choices=PEERS)
+    parser.add_argument(
+        "peers", type=peers_of_one_task, help="with commas; the ratio is to the fastest"
+    )
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--program", type=Path, default=Path("target/release/tosalize"))
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
 
-    print(f"| Model | tosalize, ms | {args.peer}, ms | Ratio |\n|---|--:|--:|--:|")
+    print("| Model |", *(f"{name}, ms |" for name in ["tosalize", *args.peers]), "Ratio |")
+    print("|---|" + "--:|" * (len(args.peers) + 2))
     ratios = []
     for folder in args.folders:
         with tempfile.TemporaryDirectory() as scratch:
             case = Case(folder, Path(scratch), args.program, args.threads)
-            pair = compare(case, args.peer, args.rounds)
-        if pair is None:
-            print(f"| {folder.name} | | fails | |", flush=True)
-            continue
-        ratios.append(pair[0] / pair[1])
-        print(f"| {folder.name} | {pair[0]:.1f} | {pair[1]:.1f} | {ratios[-1]:.3f} |", flush=True)
+            own, *others = compare(case, args.peers, args.rounds)
+        cells = [f"{ms:.3g}" if ms < math.inf else "fails" for ms in [own, *others]]
+        ratio = own / min(others)
+        ratios += [ratio] if ratio else []
+        print(
+            f"| {folder.name} |",
+            " | ".join(cells),
+            f"| {ratio:.3g} |" if ratio else "| |",
+            flush=True,
+        )
     if ratios:
-        print(f"| Geometric mean | | | {statistics.geometric_mean(ratios):.3f} |")
+        print(
+            "| Geometric mean |",
+            "| " * (len(args.peers) + 1) + f"{statistics.geometric_mean(ratios):.3g} |",
+        )
 
 
 if __name__ == "__main__":

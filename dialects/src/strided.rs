@@ -28,7 +28,11 @@ impl View {
 
     /// Whether the elements lie side by side, in order.
     pub fn is_contiguous(&self) -> bool {
-        matches!(self.collapsed().strides[..], [] | [1])
+        let mut axes = self.shape.iter().zip(&self.strides).rev().filter(|(size, _)| **size != 1);
+        let dense = |inner: isize, (&size, &stride): (&usize, &isize)| {
+            (stride == inner).then(|| inner.wrapping_mul(size as isize))
+        };
+        axes.try_fold(1, dense).is_some()
     }
 
     #[must_use]

@@ -6,10 +6,9 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rayon::{ThreadPool, ThreadPoolBuilder};
 use tosalize_dialects::tosa::sizes;
 use tosalize_dialects::{Diagnostic, Graph as Ir, Result, Tensor as Dense, problem};
-use tosalize_interp::plan::{Plan, StepTime};
+use tosalize_interp::plan::{self, Plan, StepTime, Threads};
 use tosalize_interp::{Context, CustomKernel, reference};
 
 use crate::api::boundary;
@@ -64,7 +63,7 @@ pub struct Runner {
     /// With the input shapes that it was last found to take.
     engine: Option<(Vec<Vec<usize>>, Engine)>,
     context: Context,
-    pool: ThreadPool,
+    threads: Threads,
 }
 
 enum Engine {
@@ -99,10 +98,11 @@ impl Runner {
     /// Also if the sizes break what a dynamic graph assumes of them, or the run has no right
     /// result, as with an index out of range.
     pub fn run(&mut self, inputs: &Tensors) -> Result<Tensors, Error> {
-        let outputs = self.with_engine(inputs, |engine, inputs, context| match engine {
-            Engine::Plan(plan) => plan.run(inputs, context),
-            Engine::Reference(graph) => reference::run(graph, inputs, context),
-        })?;
+        let outputs =
+            self.with_engine(inputs, |engine, threads, inputs, context| match engine {
+                Engine::Plan(plan) => plan.run_on(threads, inputs, context),
+                Engine::Reference(graph) => reference::run(graph, inputs, context),
+            })?;
         Ok(boundary::outputs(&self.graph, outputs))
     }
 
@@ -118,9 +118,9 @@ impl Runner {
             node: origin.name().map(str::to_owned),
             time,
         };
-        self.with_engine(inputs, |engine, inputs, context| match engine {
+        self.with_engine(inputs, |engine, threads, inputs, context| match engine {
             Engine::Plan(plan) => {
-                Ok(plan.profile(inputs, context)?.into_iter().map(step).collect())
+                Ok(plan.profile(threads, inputs, context)?.into_iter().map(step).collect())
             }
             Engine::Reference(graph) => {
                 let (start, kernel) = (Instant::now(), "reference".into());
@@ -136,14 +136,12 @@ impl Runner {
     }
 
     pub(crate) fn new(graph: &Graph, options: &RunOptions) -> Result<Runner> {
-        let threads = options.threads.map_or(0, NonZeroUsize::get);
-        let pool = ThreadPoolBuilder::new().num_threads(threads).build();
-        let pool = pool.map_err(|error| problem!(Limit, "threads cannot be started: {error}"))?;
+        let threads = Threads::new(options.threads)?;
         let mut context = Context::default();
         context.custom_kernels.clone_from(&options.custom_kernels);
         let uses_reference = options.reference;
         let mut runner =
-            Runner { graph: graph.clone(), uses_reference, engine: None, context, pool };
+            Runner { graph: graph.clone(), uses_reference, engine: None, context, threads };
         if let Some(shapes) =
             graph.inputs().iter().map(Port::fixed_shape).collect::<Option<Vec<_>>>()
         {
@@ -153,16 +151,16 @@ impl Runner {
         Ok(runner)
     }
 
-    fn with_engine<T: Send>(
+    fn with_engine<T>(
         &mut self,
         inputs: &Tensors,
-        work: impl FnOnce(&mut Engine, &[Dense], &mut Context) -> Result<T> + Send,
+        work: impl FnOnce(&mut Engine, &mut Threads, &[Dense], &mut Context) -> Result<T>,
     ) -> Result<T, Error> {
         let inputs = boundary::inputs(&self.graph, inputs).map_err(|all| self.error(all))?;
         let shapes: Vec<_> = inputs.iter().map(|input| input.shape().to_vec()).collect();
         let outcome = self.take_engine(&shapes).and_then(|engine| {
             let (_, engine) = self.engine.insert((shapes, engine));
-            self.pool.install(|| work(engine, &inputs, &mut self.context))
+            work(engine, &mut self.threads, &inputs, &mut self.context)
         });
         outcome.map_err(|problem| self.error([problem]))
     }
@@ -183,7 +181,9 @@ impl Runner {
             (None, false) => &self.graph.ir,
             (_, true) => &bound,
         };
-        Ok(Engine::Plan(self.pool.install(|| Plan::new(planned))?.into()))
+        Ok(Engine::Plan(
+            Plan::with_options(planned, plan::Options::default(), &mut self.threads)?.into(),
+        ))
     }
 
     fn error(&self, problems: impl IntoIterator<Item = Diagnostic>) -> Error {

@@ -24,16 +24,19 @@ pub struct Slide {
 
 impl Slide {
     /// The input that a tap meets, which may be in the padding.
+    #[inline]
     pub fn position(&self, output: usize, tap: usize) -> isize {
         (output * self.stride + tap * self.dilation) as isize - self.before
     }
 
     /// The taps that fall inside the input.
+    #[inline]
     pub fn taps_inside(&self, output: usize) -> Range<usize> {
         self.inside(self.position(output, 0), self.dilation, self.taps)
     }
 
     /// The outputs for which a tap falls inside the input.
+    #[inline]
     pub fn outputs_inside(&self, tap: usize) -> Range<usize> {
         self.inside(self.position(0, tap), self.stride, self.outputs)
     }
@@ -47,6 +50,11 @@ impl Slide {
         (self.taps, self.stride, self.before, self.outputs) == (1, 1, 0, self.inputs)
     }
 
+    /// Whether the taps are neighbours, and no input between two windows is skipped.
+    pub fn has_no_gaps(&self) -> bool {
+        self.dilation == 1 && self.stride <= self.taps
+    }
+
     /// Whether every position, and its distance from the input, fits an `isize`.
     fn has_small_positions(&self) -> bool {
         let last_start = self.outputs.saturating_mul(self.stride);
@@ -54,9 +62,14 @@ impl Slide {
         [last_start, extent, self.before.unsigned_abs()].iter().all(|&size| size <= MOST_POSITION)
     }
 
-    fn inside(&self, first: isize, step: usize, count: usize) -> Range<usize> {
-        let reaching =
-            |position: isize| ((position - first).max(0) as usize).div_ceil(step).min(count);
+    /// Which of `count` evenly spaced positions fall inside the input.
+    #[inline]
+    pub fn inside(&self, first: isize, step: usize, count: usize) -> Range<usize> {
+        let reaching = |position: isize| {
+            let distance = (position - first).max(0) as usize;
+            // A division takes longer than copying a short line does.
+            if step == 1 { distance } else { distance.div_ceil(step) }.min(count)
+        };
         reaching(0)..reaching(self.inputs as isize)
     }
 }
@@ -72,4 +85,34 @@ pub fn checked_totals(slides: &[Slide], image: &[usize]) -> Result<[usize; 2]> {
         outputs = outputs.checked_mul(slide.outputs).ok_or_else(sizes_do_not_fit)?;
     }
     Ok([taps, outputs])
+}
+
+/// Neighbouring output pixels of one line.
+#[derive(Clone)]
+pub struct PixelRun {
+    /// How many of the wanted pixels come before these.
+    pub skipped: usize,
+    pub image: usize,
+    pub z: usize,
+    pub y: usize,
+    pub x: Range<usize>,
+}
+
+/// Cuts some output pixels, which are counted through the whole batch, at the ends of the lines.
+pub fn pixel_runs(slides: &[Slide; 3], pixels: Range<usize>) -> impl Iterator<Item = PixelRun> {
+    let [depth, height, width] = slides.map(|slide| slide.outputs);
+    let (line, x) = (pixels.start / width, pixels.start % width);
+    let (plane, y) = (line / height, line % height);
+    let x = x..width.min(x + pixels.len());
+    let first = PixelRun { skipped: 0, image: plane / depth, z: plane % depth, y, x };
+    std::iter::successors(Some(first), move |last| {
+        let skipped = last.skipped + last.x.len();
+        let (image, z, y) = match (last.z + 1 < depth, last.y + 1 < height) {
+            (_, true) => (last.image, last.z, last.y + 1),
+            (true, false) => (last.image, last.z + 1, 0),
+            (false, false) => (last.image + 1, 0, 0),
+        };
+        let x = 0..width.min(pixels.len() - skipped);
+        (!x.is_empty()).then_some(PixelRun { skipped, image, z, y, x })
+    })
 }

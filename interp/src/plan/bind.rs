@@ -125,9 +125,12 @@ impl Binder<'_> {
                 let weights = self.packed(weights, columns)?;
                 let product = match bytes {
                     None => Product::new(input, slides, weights, epilogue)?,
-                    &Some(ByteTerms { zero_points, ref column_terms }) => {
-                        let terms =
-                            ByteTerms { zero_points, column_terms: self.place(column_terms)? };
+                    &Some(ByteTerms { zero_points, ref column_terms, joins_taps }) => {
+                        let terms = ByteTerms {
+                            zero_points,
+                            column_terms: self.place(column_terms)?,
+                            joins_taps,
+                        };
                         Product::of_bytes(input, slides, weights, terms, epilogue)?
                     }
                 };
@@ -163,6 +166,7 @@ impl Binder<'_> {
                 let input = self.place(input)?;
                 let combine = match combine {
                     Combine::Weighted(weights) => Combine::Weighted(self.place(weights)?),
+                    Combine::WeightedQuads(weights) => Combine::WeightedQuads(self.place(weights)?),
                     &Combine::Reduce(reducer) => Combine::Reduce(reducer),
                     Combine::Average => Combine::Average,
                 };

@@ -165,7 +165,12 @@ fn loop_heading(fused: &Loop) -> String {
             format!("{sizes} of {left} by {right}")
         }
         (Some(Head::Window { input, window, combine, .. }), _) => match combine {
-            Combine::Weighted(weights) => format!("{input}{} by {weights}", slides(window)),
+            Combine::Weighted(weights) => {
+                format!("{input}{} by {weights}", slides(window))
+            }
+            Combine::WeightedQuads(weights) => {
+                format!("{input}{} by the quads of {weights}", slides(window))
+            }
             Combine::Reduce(reducer) => {
                 format!("{input}{} {}", slides(window), lower_case(reducer))
             }

@@ -12,7 +12,7 @@ use super::symbols::SymbolValues;
 use super::{Plan, display};
 use crate::Context;
 use crate::kernels::memory::{Allocation, Place};
-use crate::kernels::team::Team;
+use crate::kernels::team::Threads;
 use crate::reference::layout::scatter_into;
 
 /// How long one step of a run took.
@@ -29,16 +29,32 @@ pub struct StepTime {
 impl Plan {
     /// Runs on the current rayon pool.
     pub fn run(&mut self, inputs: &[Tensor], context: &mut Context) -> Result<Vec<Tensor>> {
+        self.run_on(&mut Threads::borrowed(), inputs, context)
+    }
+
+    pub fn run_on(
+        &mut self,
+        threads: &mut Threads,
+        inputs: &[Tensor],
+        context: &mut Context,
+    ) -> Result<Vec<Tensor>> {
         let symbols = &SymbolValues::of(&self.schedule, inputs)?;
-        Team::with(|team| self.execute(inputs, &mut Run { symbols, team, context }, None))
+        self.execute(inputs, &mut Run { symbols, team: &threads.team(), context }, None)
     }
 
     /// Runs once, and gives the time of each step.
-    pub fn profile(&mut self, inputs: &[Tensor], context: &mut Context) -> Result<Vec<StepTime>> {
+    pub fn profile(
+        &mut self,
+        threads: &mut Threads,
+        inputs: &[Tensor],
+        context: &mut Context,
+    ) -> Result<Vec<StepTime>> {
         let (symbols, mut times) = (&SymbolValues::of(&self.schedule, inputs)?, vec![]);
-        Team::with(|team| {
-            self.execute(inputs, &mut Run { symbols, team, context }, Some(&mut times))
-        })?;
+        self.execute(
+            inputs,
+            &mut Run { symbols, team: &threads.team(), context },
+            Some(&mut times),
+        )?;
         let steps = self.schedule.steps.iter().zip(times).map(|(step, time)| {
             let (detail, origin) = (display::summary(&step.work), step.origin.clone());
             StepTime { kind: step.kind.name(), detail, origin, time }
@@ -98,6 +114,8 @@ impl Frame<'_> {
     fn take_turn(&mut self, changes: &Changes, places: &[Place], run: &mut Run) -> Result<bool> {
         self.run_steps(run, None)?;
         let (replacements, rest) = self.outputs.split_at(changes.replaced.len());
+        let (condition, rest) = rest.split_last().expect("a turn ends with its condition");
+        let goes_on = self.memory.holds(condition)?;
         // These may be tensors of the old state, so all are read before any changes.
         let rest = rest.iter().map(|place| self.memory.read(place)).collect::<Result<Vec<_>>>()?;
         for (((_, origin), rows), place) in
@@ -110,6 +128,6 @@ impl Frame<'_> {
             .iter()
             .zip(places)
             .for_each(|(new, old)| self.memory.swap(new.buffer(), old.buffer()));
-        Ok(rest[rest.len() - 1].get(0).int() != 0)
+        Ok(goes_on)
     }
 }

@@ -24,6 +24,7 @@ use tosalize_dialects::{Graph, Result};
 
 pub use crate::kernels::simd::Isa;
 use crate::kernels::team::Team;
+pub use crate::kernels::team::Threads;
 pub use execute::StepTime;
 use instance::Instance;
 use schedule::{Role, Schedule};
@@ -56,23 +57,23 @@ impl Default for Options {
 impl Plan {
     /// The graph must be verified TOSA. Each symbol in it must be a size of an input.
     pub fn new(graph: &Graph) -> Result<Plan> {
-        Plan::with_options(graph, Options::default())
+        Plan::with_options(graph, Options::default(), &mut Threads::borrowed())
     }
 
-    pub fn with_options(graph: &Graph, options: Options) -> Result<Plan> {
-        Plan::in_role(graph, options, Role::Whole)
+    pub fn with_options(graph: &Graph, options: Options, threads: &mut Threads) -> Result<Plan> {
+        Plan::in_role(graph, options, Role::Whole, &threads.team())
     }
 
-    fn in_role(graph: &Graph, options: Options, role: Role) -> Result<Plan> {
+    fn in_role(graph: &Graph, options: Options, role: Role, team: &Team) -> Result<Plan> {
         let (mut schedule, regions) = planner::schedule(graph, options, role);
         lifetimes::hoist_constant_steps(&mut schedule);
         if options.fuse {
             attention::join_attention(&mut schedule);
             expansion::join_expansions(&mut schedule);
         }
-        let weights = Team::with(|team| Weights::new(&schedule, options.isa, team))?;
+        let weights = Weights::new(&schedule, options.isa, team)?;
         let regions =
-            regions.into_iter().map(|(region, role)| Plan::in_role(&region, options, role));
+            regions.into_iter().map(|(region, role)| Plan::in_role(&region, options, role, team));
         let regions = regions.collect::<Result<_>>()?;
         Ok(Plan { schedule, isa: options.isa, weights, regions, instance: None })
     }

@@ -189,6 +189,11 @@ impl Schedule {
 }
 
 impl SymbolicSlide {
+    /// As [`Slide::has_no_gaps`](crate::kernels::slide::Slide::has_no_gaps), at any sizes.
+    pub fn has_no_gaps(&self) -> bool {
+        self.dilation == 1 && Dim::from(self.stride as i64).at_most(self.taps)
+    }
+
     pub fn pointwise(outputs: Dim) -> SymbolicSlide {
         SymbolicSlide { taps: Dim::ONE, stride: 1, dilation: 1, before: Dim::ZERO, outputs }
     }
@@ -206,7 +211,11 @@ impl Loop {
                 Levels::Shifted(_) | Levels::Table(_) => vec![input, codes, scales],
             },
             Some(Head::InPlaceProduct { left, right }) => vec![left, right],
-            Some(Head::Window { input, combine: Combine::Weighted(weights), .. }) => {
+            Some(Head::Window {
+                input,
+                combine: Combine::Weighted(weights) | Combine::WeightedQuads(weights),
+                ..
+            }) => {
                 vec![input, weights]
             }
             Some(Head::Window { input, .. }) => vec![input],

@@ -1,18 +1,13 @@
 //! Compares the results of the plan with those of the reference kernels. The fuzzer shares this.
 
-use std::sync::LazyLock;
+use std::num::NonZeroUsize;
 
-use rayon::{ThreadPool, ThreadPoolBuilder};
 use tosalize_dialects::text::{Constants, Text};
 use tosalize_dialects::tosa::Target;
 use tosalize_dialects::verify::verify_tosa;
 use tosalize_dialects::{DType, Graph, Tensor};
 use tosalize_interp::Context;
-use tosalize_interp::plan::{Isa, Options, Plan};
-
-static POOLS: LazyLock<[ThreadPool; 2]> = LazyLock::new(|| {
-    [1, 3].map(|threads| ThreadPoolBuilder::new().num_threads(threads).build().unwrap())
-});
+use tosalize_interp::plan::{Isa, Options, Plan, Threads};
 
 /// What the reference gives for one output.
 pub struct Expected {
@@ -30,13 +25,13 @@ pub fn compare(graph: &Graph, inputs: &[Tensor], expected: &[Expected]) -> [Stri
     let violations = verify_tosa(graph, Target::ANY).violations;
     assert!(violations.is_empty(), "{violations:?} in\n{text}");
     let mut printed = [String::new(), String::new()];
+    let mut threads = [1, 3].map(|count| Threads::new(NonZeroUsize::new(count)).unwrap());
     let fused = Isa::available().into_iter().map(|isa| Options { fuse: true, isa });
     for options in fused.chain([Options { fuse: false, ..Options::default() }]) {
-        let mut plan = POOLS[0]
-            .install(|| Plan::with_options(graph, options))
+        let mut plan = Plan::with_options(graph, options, &mut threads[0])
             .unwrap_or_else(|problem| panic!("{problem}, with {options:?} in\n{text}"));
-        let [alone, shared] = POOLS.each_ref().map(|pool| {
-            pool.install(|| plan.run(inputs, &mut Context::default()))
+        let [alone, shared] = threads.each_mut().map(|threads| {
+            plan.run_on(threads, inputs, &mut Context::default())
                 .unwrap_or_else(|problem| panic!("{problem}, with {options:?} in\n{text}\n{plan}"))
         });
         assert!(alone == shared, "the threads change the result of\n{text}\n{plan}");

@@ -284,3 +284,43 @@ fn a_function_of_one_byte_is_exact_at_every_argument() {
     let swish = rescale(&mut case, product, I8, 1_518_500_250, 38);
     case.check(&[swish]);
 }
+
+#[test]
+fn integer_chains_with_constants_are_merged_exactly() {
+    for seed in 0..150 {
+        let mut case = Case::new(seed);
+        let mut values =
+            [(); 2].map(|()| case.random(I32, &[3, 50])).map(|x| case.given(x)).to_vec();
+        for _ in 0..8 {
+            let [a, b] = [values[values.len() - 1 - case.below(2)], case.pick(&values)];
+            let number = case.pick(&[-4, -1, 0, 1, 3]);
+            let constant = case.fixed(Tensor::collect(I32, &[1, 1], [number]));
+            values.push(match case.below(9) {
+                0 => case.op(Opcode::Add, &[], &[a, b]),
+                1 => case.op(Opcode::Sub, &[], &[a, b]),
+                2 => case.op(Opcode::Add, &[], &[constant, a]),
+                3 => case.op(Opcode::Sub, &[], &[a, constant]),
+                4 => case.op(Opcode::Sub, &[], &[constant, a]),
+                5 => case.op(Opcode::Maximum, &[], &[a, constant]),
+                6 => case.op(Opcode::Minimum, &[], &[a, constant]),
+                _ => case.mul(a, constant),
+            });
+        }
+        case.check(&values[values.len() - 1..]);
+    }
+}
+
+#[test]
+fn a_product_with_zero_keeps_the_kernel_that_it_follows() {
+    let mut case = Case::new(0);
+    let [a, b] =
+        [[1, 5, 7], [1, 7, 20]].map(|shape| case.random(I8, &shape)).map(|x| case.given(x));
+    let operands = [a, b, case.single(I8, 0), case.single(I8, 0)];
+    let sums = case.typed(I32, Opcode::MatMul, &[], &operands);
+    let x = case.random(I32, &[1, 5, 20]);
+    let x = case.given(x);
+    let totals = case.op(Opcode::ReduceSum, &[axis(2)], &[x]);
+    let zero = case.fixed(Tensor::collect(I32, &[1, 1, 1], [0]));
+    let outputs = [sums, totals].map(|value| case.mul(value, zero));
+    case.check(&outputs);
+}

@@ -26,6 +26,11 @@ pub fn epilogue(case: &mut Case, mut x: Value) -> Value {
         let (dtype, shape) = (case.dtype(x), case.shape(x));
         let (rank, channels) = (shape.len(), shape[shape.len() - 1]);
         x = match (case.below(3), dtype) {
+            (0, I8) => {
+                let table = case.random(I8, &[256]);
+                let table = case.fixed(table);
+                case.op(Opcode::Table, &[], &[x, table])
+            }
             (_, I8 | I16) | (0, F32 | F16 | BF16) => case.clamp(x, -9, 60),
             (0 | 1, I32) => {
                 let multipliers: Vec<_> =
@@ -304,5 +309,42 @@ fn a_large_expansion_goes_to_its_depthwise_convolution_in_bands() {
         }
         case.expect_in_plan("expansion");
         case.check(&[x]);
+    }
+}
+
+#[test]
+fn depthwise_convolutions_of_bytes_with_symmetric_weights() {
+    for seed in 0..40 {
+        let mut case = Case::new(seed);
+        let (kernel, channels) =
+            ([case.pick(&[2, 3, 3, 5, 9]), case.pick(&[2, 3, 5])], width(&mut case));
+        let (stride, spread) = ([1 + case.below(3), 1 + case.below(2)], case.pick(&[1, 1, 2]));
+        let pad = [0, 0, 1, 1].map(|axis| case.below(kernel[axis]));
+        let height = (2 * kernel[0] + case.below(2)) * stride[0] + (kernel[0] - 1) * spread + 1
+            - pad[0]
+            - pad[1];
+        let width = (2 * kernel[1] + case.below(4)) * stride[1] + kernel[1] - pad[2] - pad[3];
+        // The pixels of a slice are not side by side.
+        let (batch, spare) = (1 + case.below(2), case.pick(&[0, 0, 3]));
+        let whole = case.operand(I8, &[batch, height, width, channels + spare]);
+        let operands =
+            [whole, case.dims(&[0, 0, 0, spare]), case.dims(&[batch, height, width, channels])];
+        let operands = [
+            case.op(Opcode::Slice, &[], &operands),
+            case.operand(I8, &[kernel[0], kernel[1], channels, 1]),
+            case.operand(I32, &[channels]),
+            case.zero_point(I8),
+            case.single(I8, 0),
+        ];
+        let attrs = [
+            ("pad", ints(&pad)),
+            ("stride", ints(&stride)),
+            ("dilation", ints(&[spread, 1])),
+            ("acc_type", Attr::DType(I32)),
+        ];
+        let sums = case.typed(I32, Opcode::DepthwiseConv2d, &attrs, &operands);
+        let result = epilogue(&mut case, sums);
+        case.expect_in_plan("by the quads of");
+        case.check(&[result]);
     }
 }

@@ -172,3 +172,14 @@ fn a_long_chain_needs_no_deep_stack() {
     let result = run(&mut Plan::new(&case.graph).unwrap(), &[Tensor::collect(F32, &[2], [0, 5])]);
     assert_eq!(result.unwrap().floats(), [50_000.0, 50_005.0]);
 }
+
+#[test]
+fn dividing_an_integer_by_zero_is_an_error() {
+    let mut case = Case::new(0);
+    let inputs = [[6, 6], [3, 0]].map(|values| Tensor::collect(I32, &[2], values));
+    let operands = inputs.clone().map(|x| case.given(x));
+    let quotient = case.op(Opcode::IntDiv, &[], &operands);
+    case.graph.add_output("y", quotient);
+    let problem = run(&mut Plan::new(&case.graph).unwrap(), &inputs).unwrap_err();
+    assert!(problem.to_string().contains("divided by zero"), "{problem}");
+}

@@ -3,7 +3,7 @@
 use tosalize_dialects::text;
 use tosalize_dialects::tosa::Target;
 use tosalize_dialects::verify::verify_tosa;
-use tosalize_interp::plan::{Isa, Options, Plan};
+use tosalize_interp::plan::{Isa, Options, Plan, Threads};
 
 const CHAIN: &str = r#"graph(%x "x": f32[n, 10]) {
   %e = tosa.exp(%x) : f32[n, 10]
@@ -17,7 +17,7 @@ fn snapshot_with(name: &str, source: &str, fuse: bool) {
     assert!(violations.is_empty(), "{violations:?}");
     // Every machine has the last instruction set, so the plans are the same on all.
     let isa = Isa::available().pop().unwrap();
-    let plan = Plan::with_options(&graph, Options { fuse, isa }).unwrap();
+    let plan = Plan::with_options(&graph, Options { fuse, isa }, &mut Threads::borrowed()).unwrap();
     insta::with_settings!({snapshot_path => "../../../snapshots/plan", prepend_module_to_snapshot => false, omit_expression => true}, {
         insta::assert_snapshot!(name, format!("{source}\n\n{plan}"));
     });

@@ -1,7 +1,6 @@
 //! Computes each operation on a block of vectors.
 
-use super::block::{Arguments, BLOCK, HalfBlock, block, load};
-use super::code::Argument;
+use super::block::{Arguments, BLOCK, HalfBlock, block};
 use super::operation::Operation;
 use super::reducer::Reducer;
 use crate::kernels::simd::{Vector, math};
@@ -43,27 +42,18 @@ pub(super) unsafe fn apply<V: Vector>(
                 $result
             })
         };
-        (|$a:ident, $b:ident| $result:expr) => {
-            match arguments.others[0] {
-                Argument::Constant(lane) => {
-                    let $b = V::int(lane);
-                    map!(|$a| $result)
-                }
-                Argument::Slot(slot) => {
-                    // SAFETY: the slot of a valid argument holds a block.
-                    let second: [V; BLOCK] = unsafe { load(arguments.address(slot)) };
-                    block!(|index| {
-                        let ($a, $b) = (block[index], second[index]);
-                        $result
-                    })
-                }
-            }
-        };
+        (|$a:ident, $b:ident| $result:expr) => {{
+            // SAFETY: the arguments are valid.
+            let second: [V; BLOCK] = unsafe { arguments.read(0) };
+            block!(|index| {
+                let ($a, $b) = (block[index], second[index]);
+                $result
+            })
+        }};
         (|$a:ident, $b:ident, $c:ident| $result:expr) => {{
             // SAFETY: the slot of a valid argument holds a block.
-            let [second, third]: [[V; BLOCK]; 2] = unsafe {
-                [arguments.read(arguments.others[0]), arguments.read(arguments.others[1])]
-            };
+            let [second, third]: [[V; BLOCK]; 2] =
+                unsafe { [arguments.read(0), arguments.read(1)] };
             block!(|index| {
                 let ($a, $b, $c) = (block[index], second[index], third[index]);
                 $result
@@ -84,10 +74,10 @@ pub(super) unsafe fn apply<V: Vector>(
         };
     }
     macro_rules! scalar {
-        ($each:expr) => {{
+        ($operands:literal, $each:expr) => {{
             let each = $each;
             // SAFETY: the arguments are valid.
-            unsafe { arguments.by_lane(block, each) }
+            unsafe { arguments.by_lane(block, $operands == 2, each) }
         }};
     }
     use Operation::*;
@@ -115,13 +105,13 @@ pub(super) unsafe fn apply<V: Vector>(
         Sigmoid => long!(|x, _| math::sigmoid(x)),
         Tanh => long!(|x, _| math::tanh(x)),
         Erf => long!(|x, _| math::erf(x)),
-        Sin => scalar!(on_floats(|x, _| libm::sinf(x))),
-        Cos => scalar!(on_floats(|x, _| libm::cosf(x))),
-        Pow => scalar!(on_floats(libm::powf)),
+        Sin => scalar!(1, on_floats(|x, _| libm::sinf(x))),
+        Cos => scalar!(1, on_floats(|x, _| libm::cosf(x))),
+        Pow => scalar!(2, on_floats(libm::powf)),
         IntAdd | Join(Reducer::IntSum) => map!(|a, b| a.int_add(b)),
         IntSub => map!(|a, b| a.int_sub(b)),
         IntMul => map!(|a, b| a.int_mul(b)),
-        IntDiv => scalar!(|a: i32, b| if b == 0 { 0 } else { a.wrapping_div(b) }),
+        IntDiv => scalar!(2, |a: i32, b| if b == 0 { 0 } else { a.wrapping_div(b) }),
         IntAbs => map!(|x| x.int_max(V::int(0).int_sub(x))),
         IntClamp(min, max) => map!(|x| x.int_max(V::int(min)).int_min(V::int(max))),
         IntEqual => map!(|a, b| truth(a.int_equal(b))),
@@ -130,7 +120,7 @@ pub(super) unsafe fn apply<V: Vector>(
         And => map!(|a, b| a.and(b)),
         Or => map!(|a, b| a.or(b)),
         Xor => map!(|a, b| a.xor(b)),
-        Clz => scalar!(|x: i32, _| x.leading_zeros() as i32),
+        Clz => scalar!(1, |x: i32, _| x.leading_zeros() as i32),
         ShiftLeft => {
             map!(|a, b| V::select(is_shift(b), a.shift_left(b.and(V::int(31))), V::int(0)))
         }
@@ -149,8 +139,8 @@ pub(super) unsafe fn apply<V: Vector>(
             false => map!(|x, by, shift| scaling.bounded(x.long_fixed_point(by, shift, false))),
         },
         Rescale(scaling) => long!(|x, index| {
-            let multiplier = arguments.vector(arguments.others[0], index);
-            let shift: HalfBlock<V> = arguments.vector(arguments.others[1], index);
+            let multiplier = arguments.read_half::<V>(0, index);
+            let shift = arguments.read_half::<V>(1, index);
             // The lanes past the end of a row are zero, which is no shift.
             let shift = shift.int_max(HalfBlock::<V>::int(1));
             scaling.bounded(x.fixed_point(multiplier, shift, scaling.double_round))

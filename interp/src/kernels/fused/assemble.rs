@@ -1,7 +1,7 @@
 //! Turns the statements of one stage into code for a machine with an accumulator: the block.
 #![deny(unsafe_code)]
 
-use super::code::{Argument, Code, Location, Stage};
+use super::code::{Code, Location, Stage};
 use super::operation::Operation;
 use super::program::{Id, Instruction, InstructionKind, as_bytes};
 
@@ -32,6 +32,7 @@ pub fn assemble(
         locations,
         uses,
         slots: vec![None; instructions.len()],
+        is_spilled: vec![false; instructions.len()],
         free_slots: vec![],
         in_block: None,
         stage: Stage::default(),
@@ -51,6 +52,8 @@ struct Assembler<'a> {
     /// By value: how often the rest of the stage reads it, and the slot that holds it.
     uses: Vec<usize>,
     slots: Vec<Option<usize>>,
+    is_spilled: Vec<bool>,
+    /// Those that spilled values have left.
     free_slots: Vec<usize>,
     in_block: Option<Id>,
     stage: Stage,
@@ -108,8 +111,8 @@ impl Assembler<'_> {
         self.uses[id] -= 1;
         self.spill_block_if_needed();
         if self.in_block != Some(id) {
-            let argument = self.argument(id);
-            self.stage.code.push(Code::Take(argument));
+            let slot = self.slot_of(id);
+            self.stage.code.push(Code::Take { slot });
             self.in_block = Some(id);
         }
     }
@@ -118,45 +121,47 @@ impl Assembler<'_> {
         if let Some(id) = self.in_block
             && self.uses[id] > 0
             && self.slots[id].is_none()
-            && self.instructions[id].constant().is_none()
         {
-            let slot = self.new_slot(id);
+            let slot = self.free_slots.pop().unwrap_or_else(|| self.new_slot());
+            (self.slots[id], self.is_spilled[id]) = (Some(slot), true);
             self.stage.code.push(Code::Spill { slot });
         }
     }
 
     /// Uses up one read of each.
-    fn arguments(&mut self, operands: &[Id]) -> [Argument; 2] {
-        let mut arguments = [Argument::Constant(0); 2];
-        for (argument, &operand) in arguments.iter_mut().zip(operands) {
-            *argument = self.argument(operand);
+    fn arguments(&mut self, operands: &[Id]) -> [usize; 2] {
+        let mut slots = [0; 2];
+        for (slot, &operand) in slots.iter_mut().zip(operands) {
+            *slot = self.slot_of(operand);
             self.uses[operand] -= 1;
         }
-        arguments
+        slots
     }
 
-    /// Fetches the value into a slot, unless it is a constant or in one already.
-    fn argument(&mut self, id: Id) -> Argument {
-        match (self.instructions[id].constant(), self.slots[id]) {
-            (Some(lane), _) => Argument::Constant(lane),
-            (_, Some(slot)) => Argument::Slot(slot),
-            _ => {
-                let location = self.locations[id].expect("a value of another stage is stored");
-                let (stream, slot) = (self.stream(location), self.new_slot(id));
-                self.stage.code.push(Code::Fetch { stream, slot });
-                Argument::Slot(slot)
+    /// A constant, or a value of another stage, gets a slot of its own when it is first read.
+    fn slot_of(&mut self, id: Id) -> usize {
+        if let Some(slot) = self.slots[id] {
+            return slot;
+        }
+        let slot = self.new_slot();
+        match self.instructions[id].constant() {
+            Some(lane) => self.stage.constants.push((slot, lane)),
+            None => {
+                let stream =
+                    self.stream(self.locations[id].expect("a value of another stage is stored"));
+                self.stage.fetches.push((slot, stream));
             }
         }
-    }
-
-    fn new_slot(&mut self, id: Id) -> usize {
-        let slot = self.free_slots.pop().unwrap_or(self.stage.slots);
-        self.stage.slots = self.stage.slots.max(slot + 1);
         *self.slots[id].insert(slot)
     }
 
+    fn new_slot(&mut self) -> usize {
+        self.stage.slots += 1;
+        self.stage.slots - 1
+    }
+
     fn release_if_dead(&mut self, id: Id) {
-        if self.uses[id] == 0 {
+        if self.uses[id] == 0 && self.is_spilled[id] {
             self.free_slots.extend(self.slots[id].take());
         }
     }

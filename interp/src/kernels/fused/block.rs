@@ -2,24 +2,12 @@
 
 use std::hint::black_box;
 
-use super::code::Argument;
 use crate::kernels::simd::{Pair, Vector};
 
 /// The vectors in a block.
 pub const BLOCK: usize = 8;
 
 pub type HalfBlock<V> = Pair<Pair<V>>;
-
-/// What an operation has besides the block.
-///
-/// They are *valid* if the slot of each argument that is used has an entry in `slots`, which points
-/// to a readable block, and `spare` is a writable block that is none of those.
-pub struct Arguments<'a> {
-    pub others: &'a [Argument; 2],
-    pub slots: *const *const i32,
-    /// Room for one block.
-    pub spare: *mut i32,
-}
 
 /// Calls `each` for the vectors of a block. It is not a loop, so that they are sure to stay in
 /// registers.
@@ -40,39 +28,79 @@ macro_rules! block {
 }
 pub(super) use block;
 
+/// Where the vectors of a block are. It is *valid* if all of them can be read.
+#[derive(Clone, Copy)]
+pub struct Slot {
+    start: *const i32,
+    /// The lanes from one vector to the next. It is 0 if one stands for them all, which spares the
+    /// machine a branch at each operand.
+    step: usize,
+}
+
+impl Slot {
+    pub const EMPTY: Slot = Slot { start: std::ptr::null(), step: 0 };
+
+    #[inline(always)]
+    pub fn dense<V: Vector>(start: *const i32) -> Slot {
+        Slot { start, step: V::LANES }
+    }
+
+    /// # Safety
+    ///
+    /// `storage` must be valid for writing a vector.
+    #[inline(always)]
+    pub unsafe fn uniform<V: Vector>(lane: i32, storage: *mut i32) -> Slot {
+        // SAFETY: the contracts are the same.
+        unsafe { V::int(lane).store(storage) };
+        Slot { start: storage, step: 0 }
+    }
+
+    /// # Safety
+    ///
+    /// The slot must be valid for blocks of `V`.
+    #[inline(always)]
+    pub unsafe fn read<V: Vector>(self) -> [V; BLOCK] {
+        // SAFETY: `index` is below `BLOCK`.
+        block!(|index| unsafe { V::load(self.start.add(index * self.step)) })
+    }
+}
+
+/// What an operation has besides the block.
+///
+/// They are *valid* if the slot of each argument that is used has an entry in `slots`, which is
+/// valid, and `spare` is a writable block that is none of those.
+pub struct Arguments<'a> {
+    pub others: &'a [usize; 2],
+    pub slots: *const Slot,
+    /// Room for one block.
+    pub spare: *mut i32,
+}
+
 impl Arguments<'_> {
-    /// # Safety
-    ///
-    /// The slot must have an entry.
-    #[inline(always)]
-    pub unsafe fn address(&self, slot: usize) -> *const i32 {
-        // SAFETY: the slot has an entry.
-        unsafe { self.slots.add(slot).read() }
-    }
-
-    /// One vector of the argument, where `V` may be a part of a block such as its half.
+    /// The second operand for 0, and the third for 1.
     ///
     /// # Safety
     ///
-    /// The arguments must be valid, and a block must have more than `index` of these vectors.
+    /// The arguments must be valid for blocks of `V`, and have that operand.
     #[inline(always)]
-    pub unsafe fn vector<V: Vector>(&self, argument: Argument, index: usize) -> V {
-        match argument {
-            Argument::Constant(lane) => V::int(lane),
-            // SAFETY: the slot holds a block, and the vector is inside it.
-            Argument::Slot(slot) => unsafe { V::load(self.address(slot).add(index * V::LANES)) },
-        }
+    pub unsafe fn read<V: Vector>(&self, operand: usize) -> [V; BLOCK] {
+        // SAFETY: the operand's slot has a valid entry.
+        unsafe { self.slots.add(self.others[operand]).read().read() }
     }
 
     /// # Safety
     ///
-    /// The arguments must be valid for blocks of `V`.
+    /// As for [`Arguments::read`]. `half` must be 0 or 1.
     #[inline(always)]
-    pub unsafe fn read<V: Vector>(&self, argument: Argument) -> [V; BLOCK] {
-        match argument {
-            Argument::Constant(lane) => [V::int(lane); BLOCK],
-            // SAFETY: the slot holds a block.
-            Argument::Slot(slot) => unsafe { load(self.address(slot)) },
+    pub unsafe fn read_half<V: Vector>(&self, operand: usize, half: usize) -> HalfBlock<V> {
+        // SAFETY: the operand's slot has a valid entry, and these are four of its vectors.
+        unsafe {
+            let Slot { start, step } = self.slots.add(self.others[operand]).read();
+            let start = start.add(half * BLOCK / 2 * step);
+            Pair(
+                Pair(V::load(start), V::load(start.add(step))),
+                Pair(V::load(start.add(2 * step)), V::load(start.add(3 * step))),
+            )
         }
     }
 
@@ -100,7 +128,7 @@ impl Arguments<'_> {
         }
     }
 
-    /// Applies a scalar function to the block and the first other operand.
+    /// Applies a scalar function to the block, and to the second operand if it `is_binary`.
     ///
     /// # Safety
     ///
@@ -109,16 +137,17 @@ impl Arguments<'_> {
     pub unsafe fn by_lane<V: Vector>(
         &self,
         block: [V; BLOCK],
+        is_binary: bool,
         each: impl Fn(i32, i32) -> i32,
     ) -> [V; BLOCK] {
         // SAFETY: `spare` and the slot each hold a block, and `index` counts the lanes of one.
         unsafe {
             store(block, self.spare);
+            let second = is_binary.then(|| self.slots.add(self.others[0]).read());
             for index in 0..black_box(BLOCK * V::LANES) {
-                let other = match self.others[0] {
-                    Argument::Constant(lane) => lane,
-                    Argument::Slot(slot) => self.address(slot).add(index).read(),
-                };
+                let other = second.map_or(0, |Slot { start, step }| {
+                    start.add(index / V::LANES * step + index % V::LANES).read()
+                });
                 self.spare.add(index).write(each(self.spare.add(index).read(), other));
             }
             load(self.spare)

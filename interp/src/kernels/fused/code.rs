@@ -7,13 +7,10 @@ use super::reducer::Reducer;
 /// One step of the machine, which works on one block of values.
 #[repr(u8)]
 pub enum Code {
-    /// Makes a slot hold this block's part of a stream.
-    Fetch {
-        stream: usize,
+    /// Replaces the block.
+    Take {
         slot: usize,
     },
-    /// Replaces the block.
-    Take(Argument),
     /// Copies the block to a slot.
     Spill {
         slot: usize,
@@ -21,18 +18,12 @@ pub enum Code {
     Store {
         stream: usize,
     },
-    /// The block is the first operand, and is replaced by the result.
-    Apply(Operation, [Argument; 2]),
+    /// The block is the first operand, and is replaced by the result. Any others are in these slots.
+    Apply(Operation, [usize; 2]),
     /// Indexed by each lane's low byte.
     Lookup(Box<[i32; 256]>),
     /// The same, for a table whose entries are bytes.
     LookupByte(Box<[i8; 256]>),
-}
-
-#[derive(Clone, Copy)]
-pub enum Argument {
-    Constant(i32),
-    Slot(usize),
 }
 
 /// Where a value is between stages.
@@ -59,12 +50,16 @@ pub struct RowReduction {
     pub to: Location,
 }
 
-/// Its code names only streams in `streams` and slots below `slots`, and fills each slot before it
-/// reads it. It stores only to the output and to temporaries.
+/// Its code names only streams in `streams` and slots below `slots`, and each slot is filled before
+/// it is read. It stores only to the output and to temporaries.
 #[derive(Default)]
 pub struct Stage {
     /// They come before the code.
     pub reductions: Vec<RowReduction>,
+    /// Slots that hold one lane throughout, each with that lane.
+    pub constants: Vec<(usize, i32)>,
+    /// Slots that hold each block's part of a stream before the code starts, each with that stream.
+    pub fetches: Vec<(usize, usize)>,
     pub code: Vec<Code>,
     pub streams: Vec<Location>,
     pub slots: usize,

@@ -39,7 +39,7 @@ impl Epilogue {
         check_operands(&program, &output)?;
         // A tile may end in the middle of a row.
         require(!program.reduces(), "an epilogue without reductions")?;
-        program = program.combined().tabulated();
+        program = program.simplified().tabulated();
         let (mut addends, mut clamp, mut requantize) = (vec![], None, None);
         let add = InstructionKind::Apply(if is_float { Operation::Add } else { Operation::IntAdd });
         while clamp.is_none() && requantize.is_none() {

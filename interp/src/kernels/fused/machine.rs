@@ -1,12 +1,12 @@
 //! Interprets fused elementwise code on a block of vectors that stays in registers.
 //!
-//! Each operation replaces the block, and takes its other operands from constants or from slots in
-//! the first-level cache. So a chain of operators costs little more than their arithmetic, and no
+//! Each operation replaces the block, and takes its other operands from slots in the first-level
+//! cache. So a chain of operators costs little more than their arithmetic, and no
 //! machine code has to be generated.
 
 use super::apply::apply;
-use super::block::{Arguments, BLOCK, block, store};
-use super::code::{Argument, Code, Stage};
+use super::block::{Arguments, BLOCK, Slot, block, store};
+use super::code::{Code, Stage};
 use super::stream::{BlockPosition, Stream, VectorPosition};
 use crate::kernels::memory::LaneBuffer;
 use crate::kernels::simd::Vector;
@@ -19,8 +19,10 @@ pub struct Machine {
     /// The columns of that tile, and the lanes of its vectors.
     row_shape: [usize; 2],
     /// Where each slot's vectors are: in its part of `slot_storage`, or in a stream.
-    slots: Vec<*const i32>,
+    slots: Vec<Slot>,
     slot_storage: LaneBuffer,
+    /// The fetches whose lanes differ from block to block of this tile.
+    varying: Vec<(usize, usize)>,
 }
 
 impl Machine {
@@ -44,35 +46,39 @@ impl Machine {
         last[..rest.len()].copy_from_slice(rest);
         let (last, count) = (&last, vectors.div_ceil(BLOCK));
 
-        self.slots.resize(stage.slots, std::ptr::null());
+        self.slots.resize(stage.slots, Slot::EMPTY);
         let storage = self.slot_storage.reserve((stage.slots + 1) * BLOCK * V::LANES);
         let storage_of = move |slot: usize| storage.wrapping_add(slot * BLOCK * V::LANES);
         let (spare, slots) = (storage_of(stage.slots), self.slots.as_mut_ptr());
-        let (code, streams) = (&stage.code[..], self.streams.as_ptr());
+        let varies =
+            |fetch: &&(usize, usize)| !self.streams[fetch.1].repeats_each_block::<V>(columns);
+        self.varying.clear();
+        self.varying.extend(stage.fetches.iter().filter(|_| count > 1).filter(varies));
+        let (code, streams, varying) = (&stage.code[..], self.streams.as_ptr(), &self.varying[..]);
         V::enter(
             #[inline(always)]
             // SAFETY: the assembler numbers streams and slots below the stage's counts, and fills a
             // slot before it is read. Each slot, and `spare`, has one block of the storage. The
             // positions are inside the tile, for which the streams are valid.
             move || unsafe {
-                const NONE: &[Argument; 2] = &[Argument::Constant(0); 2];
+                for &(slot, lane) in &stage.constants {
+                    slots.add(slot).write(Slot::uniform::<V>(lane, storage_of(slot)));
+                }
                 for index in 0..count {
                     let position =
                         BlockPosition::new::<V>(blocks.get(index).unwrap_or(last), columns);
+                    for &(slot, stream) in if index == 0 { &stage.fetches } else { varying } {
+                        slots
+                            .add(slot)
+                            .write(position.fetch::<V>(&*streams.add(stream), storage_of(slot)));
+                    }
                     let mut block = [V::int(0); BLOCK];
                     for code in code {
                         match *code {
-                            Code::Fetch { stream, slot } => {
-                                let lanes =
-                                    position.fetch::<V>(&*streams.add(stream), storage_of(slot));
-                                slots.add(slot).write(lanes);
-                            }
-                            Code::Take(argument) => {
-                                block = Arguments { others: NONE, slots, spare }.read(argument)
-                            }
+                            Code::Take { slot } => block = slots.add(slot).read().read(),
                             Code::Spill { slot } => {
                                 store(block, storage_of(slot));
-                                slots.add(slot).write(storage_of(slot));
+                                slots.add(slot).write(Slot::dense::<V>(storage_of(slot)));
                             }
                             Code::Store { stream } => {
                                 position.store(block, &*streams.add(stream), spare)

@@ -14,6 +14,7 @@ mod operation;
 mod program;
 mod reducer;
 mod requantize;
+mod simplify;
 mod sink;
 mod stages;
 mod stream;

@@ -65,7 +65,7 @@ impl Nest {
         mut output: Place,
         by_rows: bool,
     ) -> Result<Nest> {
-        let mut program = program.combined().tabulated();
+        let mut program = program.simplified().tabulated();
         require(by_rows || !program.reduces(), "whole rows for a reduction")?;
         let views = program.inputs.iter().chain([&output]).map(|place| place.view().clone());
         let views = loops(views.collect(), by_rows);
@@ -114,7 +114,7 @@ impl Nest {
             width => width.max(TASK_LANES),
         });
         let (height, across) = (TASK_LANES.div_ceil(width), columns.div_ceil(width));
-        team.for_each(rows.div_ceil(height) * across, &|task, _| {
+        team.for_each(rows.div_ceil(height) * across, &move |task, _| {
             let (row, column) = (task / across * height, task % across * width);
             let (rows, columns) =
                 (row..rows.min(row + height), column..columns.min(column + width));

@@ -3,9 +3,11 @@
 #![deny(unsafe_code)]
 
 use super::reducer::Reducer;
-use crate::kernels::simd::Vector;
+use crate::kernels::simd::{ByteLimits, Vector};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+// A plain tag is quicker to dispatch on than one that shares a byte with a field.
+#[repr(u8)]
 pub enum Operation {
     Add,
     Sub,
@@ -72,6 +74,12 @@ pub struct Scaling {
 }
 
 impl Scaling {
+    /// What [`Scaling::bounded`] does, if its results are bytes.
+    pub(super) fn byte_limits(self) -> Option<ByteLimits> {
+        let byte = |bound: i32| i8::try_from(bound.checked_add(self.zero_point)?).ok();
+        Some(ByteLimits { zero_point: byte(0)?, min: byte(self.min)?, max: byte(self.max)? })
+    }
+
     #[inline(always)]
     pub(super) fn bounded<V: Vector>(self, scaled: V) -> V {
         scaled.int_max(V::int(self.min)).int_min(V::int(self.max)).int_add(V::int(self.zero_point))

@@ -3,7 +3,7 @@
 
 use tosalize_dialects::Result;
 
-use super::operation::{Operation, Scaling};
+use super::operation::Operation;
 use super::reducer::Reducer;
 use crate::kernels::check::require;
 
@@ -80,6 +80,11 @@ impl<Input: Clone> FusedProgram<Input> {
         self.push(InstructionKind::Apply(operation), operands)
     }
 
+    pub fn with_constant(&mut self, operation: Operation, x: Id, lane: i32) -> Id {
+        let constant = self.constant(lane);
+        self.apply(operation, &[x, constant])
+    }
+
     /// Checks that there is a result, and that each instruction reads only what exists before it.
     pub(super) fn check(&self) -> Result<()> {
         let is_well_formed = |(id, Instruction { kind, operands }): (Id, &Instruction)| {
@@ -135,30 +140,5 @@ impl<Input: Clone> FusedProgram<Input> {
             };
         }
         kept
-    }
-
-    /// Moves each clamp of a RESCALE into the saturation that that does anyway.
-    #[must_use]
-    pub(super) fn combined(mut self) -> Self {
-        let last = self.instructions.len() - 1;
-        for id in 0..=last {
-            if let InstructionKind::Apply(Operation::IntClamp(low, high)) =
-                self.instructions[id].kind
-                && let operand = self.instructions[id].operands[0]
-                && let mut scaling = self.instructions[operand].clone()
-                && let InstructionKind::Apply(Operation::Rescale(Scaling {
-                    min,
-                    max,
-                    zero_point,
-                    ..
-                })) = &mut scaling.kind
-                && self.readers(operand).len() == 1
-            {
-                [*min, *max] =
-                    [*min, *max].map(|old| (old + *zero_point).max(low).min(high) - *zero_point);
-                self.instructions[id] = scaling;
-            }
-        }
-        self.ending_in(last)
     }
 }

@@ -73,6 +73,7 @@ impl Requantize {
     ) {
         // A copy, so that no store can be taken to change it.
         let (scaling, table) = (self.scaling, self.table.as_deref().copied());
+        let limits = scaling.byte_limits().filter(|_| size_of::<E>() == 1);
         V::enter(
             #[inline(always)]
             // SAFETY: each vector starts at one of the columns, and only those are written.
@@ -84,15 +85,41 @@ impl Requantize {
                     let shifts: V = self.shifts.load(memory, columns.start + column, count);
                     let factors = V::prepared_factors(multipliers, shifts, scaling.double_round);
                     macro_rules! each_row {
-                        (|$x:ident| $scaled:expr) => {
-                            for row in 0..rows as isize {
-                                let $x = V::load(sums.start.offset(row * sums.pitch).add(column));
+                        (|$x:ident| $scaled:expr) => {{
+                            let (mut from, mut to, mut rest) =
+                                (sums.start.add(column), to.add(column), rows);
+                            // Four rows share the work of becoming bytes.
+                            while let Some(limits) =
+                                limits.filter(|_| rest >= 4 && count == V::LANES)
+                            {
+                                let mut scaled = [V::int(0); 4];
+                                for (row, scaled) in scaled.iter_mut().enumerate() {
+                                    let $x = V::load(from.offset(row as isize * sums.pitch));
+                                    *scaled = $scaled;
+                                }
+                                let bytes = V::packed_bytes(scaled, limits);
+                                let bytes = if let Some(table) = &table {
+                                    bytes.lookup_packed_bytes(table)
+                                } else {
+                                    bytes
+                                };
+                                bytes.store_quarters(
+                                    [0, 1, 2, 3].map(|row| to.offset(row * pitch).cast()),
+                                );
+                                (from, to) = (
+                                    from.wrapping_offset(4 * sums.pitch),
+                                    to.wrapping_offset(4 * pitch),
+                                );
+                                rest -= 4;
+                            }
+                            for row in 0..rest as isize {
+                                let $x = V::load(from.offset(row * sums.pitch));
                                 let y = scaling.bounded($scaled);
                                 let y =
                                     if let Some(table) = &table { y.lookup_byte(table) } else { y };
-                                E::store(y, to.offset(row * pitch).add(column), count);
+                                E::store(y, to.offset(row * pitch), count);
                             }
-                        };
+                        }};
                     }
                     match (scaling.double_round, scaling.min >= 0) {
                         (false, _) => each_row!(|x| x.short_cut_fixed_point(&factors, false)),

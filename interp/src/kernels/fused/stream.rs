@@ -2,7 +2,7 @@
 
 use std::hint::black_box;
 
-use super::block::{BLOCK, block, store};
+use super::block::{BLOCK, Slot, block, store};
 use crate::kernels::simd::{Element, Vector};
 
 /// Elements in rows.
@@ -63,23 +63,33 @@ impl BlockPosition<'_> {
         })
     }
 
-    /// The address of the block's lanes, which are copied to `storage` unless they are in place.
+    /// The block's lanes, which are copied to `storage` unless they are in place.
     ///
     /// # Safety
     ///
     /// The stream must be valid for the tile of these positions, and `storage` for writing a block.
     #[inline(always)]
-    pub unsafe fn fetch<V: Vector>(&self, stream: &Stream, storage: *mut i32) -> *const i32 {
+    pub unsafe fn fetch<V: Vector>(&self, stream: &Stream, storage: *mut i32) -> Slot {
+        let is_uniform = stream.step == 0 && (self.is_in_row || stream.pitch == 0);
         // SAFETY: each arm takes elements of the stream's size.
         unsafe {
             match (self.in_place(stream), stream.size) {
-                (Some(lanes), _) => return lanes,
+                (Some(lanes), _) => return Slot::dense::<V>(lanes),
+                (_, size) if is_uniform => {
+                    let first = &self.vectors[0];
+                    let lane = match size {
+                        4 => stream.row_start::<i32>(first).read(),
+                        2 => stream.row_start::<i16>(first).read().into(),
+                        _ => stream.row_start::<i8>(first).read().into(),
+                    };
+                    return Slot::uniform::<V>(lane, storage);
+                }
                 (_, 4) => self.load_elements::<V, i32>(stream, storage),
                 (_, 2) => self.load_elements::<V, i16>(stream, storage),
                 _ => self.load_elements::<V, i8>(stream, storage),
             }
         }
-        storage
+        Slot::dense::<V>(storage)
     }
 
     /// # Safety
@@ -94,10 +104,6 @@ impl BlockPosition<'_> {
         // vector for each position.
         unsafe {
             match stream.step {
-                0 if self.is_in_row => store(
-                    [V::int(stream.row_start::<E>(&self.vectors[0]).read().into()); BLOCK],
-                    storage,
-                ),
                 0 => {
                     for (vector, to) in targets() {
                         V::int(stream.row_start::<E>(vector).read().into()).store(to);
@@ -138,7 +144,7 @@ impl BlockPosition<'_> {
     #[inline(always)]
     pub unsafe fn store<V: Vector>(&self, block: [V; BLOCK], &stream: &Stream, spare: *mut i32) {
         // SAFETY: `in_place` gives an address only if a whole block lies there, within the rows or
-        // their padding. Full vectors of dense lanes are inside their rows. Each of the last arms
+        // their padding. Full vectors of dense elements are inside their rows. Each of the last arms
         // takes elements of the stream's size.
         unsafe {
             if let Some(lanes) = self.in_place(&stream) {
@@ -148,6 +154,14 @@ impl BlockPosition<'_> {
                 let vectors = self.vectors;
                 block!(|index| block[index]
                     .store(stream.row_start::<i32>(&vectors[index]).offset(vectors[index].column)));
+                return;
+            }
+            if self.is_full && (stream.size, stream.step) == (1, 1) {
+                let vectors = self.vectors;
+                block!(|index| block[index].store_first_i8(
+                    stream.row_start::<i8>(&vectors[index]).offset(vectors[index].column),
+                    V::LANES
+                ));
                 return;
             }
             store(block, spare);
@@ -184,6 +198,13 @@ impl BlockPosition<'_> {
 }
 
 impl Stream {
+    /// Whether the first block of a tile has the lanes of each later one.
+    #[inline(always)]
+    pub fn repeats_each_block<V: Vector>(&self, columns: usize) -> bool {
+        let across = columns.div_ceil(V::LANES);
+        self.pitch == 0 && (self.step == 0 || across <= BLOCK && across.is_power_of_two())
+    }
+
     #[inline(always)]
     fn row_start<E>(&self, vector: &VectorPosition) -> *mut E {
         self.start.cast::<E>().wrapping_offset(vector.row * self.pitch)

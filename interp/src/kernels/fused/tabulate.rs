@@ -85,7 +85,7 @@ impl FusedProgram<Place> {
 }
 
 /// Of the operations that quantized activations are made of.
-fn on_lanes(operation: Operation, [a, b, c]: [i32; 3]) -> Option<i32> {
+pub(super) fn on_lanes(operation: Operation, [a, b, c]: [i32; 3]) -> Option<i32> {
     Some(match operation {
         Operation::IntAdd => a.wrapping_add(b),
         Operation::IntSub => a.wrapping_sub(b),

@@ -101,6 +101,7 @@ impl<'a> Memory<'a> {
     }
 
     /// The address of the place's first element.
+    #[inline(always)]
     pub fn start<T>(&self, place: &Place) -> *mut T {
         let moved = self.moved.filter(|moved| moved.0 == place.buffer());
         let start = moved.map_or(self.buffers[place.buffer()].start, |moved| moved.1);
@@ -110,9 +111,16 @@ impl<'a> Memory<'a> {
     pub fn read(&mut self, place: &Place) -> Result<Tensor> {
         require_sizes(place.is_empty() || self.contains(place))?;
         let (bytes, size) = (self.bytes(place.buffer()), place.dtype().size());
-        Ok(Tensor::filled(place.dtype(), place.shape(), |out| {
-            place.view().read(bytes, size, 0, out)
+        Ok(Tensor::filled(place.dtype(), place.shape(), |out| match place.view().is_contiguous() {
+            true => out.copy_from_slice(&bytes[place.bytes()]),
+            false => place.view().read(bytes, size, 0, out),
         }))
+    }
+
+    /// The first byte of a place, as a bool.
+    pub fn holds(&mut self, place: &Place) -> Result<bool> {
+        require_sizes(!place.is_empty() && self.contains(place))?;
+        Ok(self.bytes(place.buffer())[place.bytes().start] != 0)
     }
 
     /// The place must be contiguous.

@@ -17,16 +17,18 @@ pub struct Place {
     view: View,
     /// From the lowest byte of any element to past the highest.
     bytes: Range<usize>,
+    len: usize,
 }
 
 impl Place {
     pub fn new(buffer: usize, dtype: DType, view: View) -> Result<Place> {
         require(view.strides.len() == view.shape.len(), "a stride for each axis")?;
-        let bytes = match element_count(&view.shape)? {
+        let len = element_count(&view.shape)?;
+        let bytes = match len {
             0 => 0..0,
             _ => reached_bytes(&view, dtype.size()).ok_or_else(sizes_do_not_fit)?,
         };
-        Ok(Place { buffer, dtype, view, bytes })
+        Ok(Place { buffer, dtype, view, bytes, len })
     }
 
     pub fn with_view(&self, view: View) -> Result<Place> {
@@ -58,11 +60,11 @@ impl Place {
     }
 
     pub fn len(&self) -> usize {
-        self.view.len()
+        self.len
     }
 
     pub fn is_empty(&self) -> bool {
-        self.view.is_empty()
+        self.len == 0
     }
 
     /// The shape, for a kernel that needs this rank and at least one element.

@@ -1,7 +1,10 @@
 //! The left side of a product of bytes, for a processor that multiplies four pairs of them at once.
 //!
-//! A task copies the windows of its rows into the scratch, one after the other. That fills in the
-//! padding, aligns each row to a lane, and moves the bytes into the range that the instruction takes.
+//! A task copies the lines that its windows meet into the scratch. That fills in the padding, and
+//! moves the bytes into the range that the instruction takes. The microkernel then reads each window
+//! as *segments*: lines of taps where those adjoin, and otherwise single taps. The weights of a
+//! segment are filled up to whole lanes with zeros, so the bytes that follow it do not count.
+//!
 //! With `s` for a byte of that copy and `z` for its zero point there,
 //! `Σ(s − z)(w − zw) = Σs·w − zw·Σs − z·Σ(w − zw)`. The last term is one number for each column.
 
@@ -9,13 +12,15 @@ use std::ops::Range;
 
 use crate::kernels::memory::{Memory, Place};
 use crate::kernels::simd::{Vector, always_inlined};
-use crate::kernels::slide::Slide;
+use crate::kernels::slide::{PixelRun, Slide, pixel_runs};
 
 pub struct ByteTerms<Columns> {
     /// Of the input and of the weights.
     pub zero_points: [i8; 2],
     /// `−z·Σ(w − zw)` as dense lanes, `[matrices, room]`, where the room holds the columns as whole vectors.
     pub column_terms: Columns,
+    /// Whether a segment is a line of taps.
+    pub joins_taps: bool,
 }
 
 /// The windows of an input, `[batch, depth, height, width, channels]` bytes with dense rows.
@@ -23,84 +28,125 @@ pub(super) struct Windows<'w> {
     pub input: &'w Place,
     pub slides: &'w [Slide; 3],
     pub zero_point: i8,
-    /// The bytes from one copied row to the next, which are no fewer than a window has.
-    pub pitch: usize,
+    /// The taps of a segment: 1, or all those of a last slide that has no gaps.
+    pub segment_taps: usize,
+}
+
+/// Evenly spaced pixels of one input line, between some pixels of padding.
+struct Line {
+    from: *const u8,
+    step: isize,
+    count: usize,
+    padding: [usize; 2],
 }
 
 impl Windows<'_> {
-    /// What follows a window in its row is left as it is.
+    /// Lists, for each segment in turn, its address in the copy for each of the rows.
     ///
     /// # Safety
     ///
-    /// The memory must admit the input, the slides must suit it, and `to` must have room for the rows.
-    pub unsafe fn copy<V: Vector>(&self, memory: &Memory, rows: Range<usize>, to: *mut u8) {
+    /// The memory must admit the input, and the slides must suit it. `to` must have room for all the
+    /// segments of the rows, and `addresses` an entry for each.
+    pub unsafe fn copy<V: Vector>(
+        &self,
+        memory: &Memory,
+        rows: Range<usize>,
+        mut to: *mut u8,
+        addresses: &mut [*const i32],
+    ) {
         let (&[deep, down, across], strides) = (self.slides, self.input.strides());
-        let (channels, pitch) = (self.input.shape()[4], self.pitch);
-        let (flip, line_bytes) = (V::BYTE_OFFSET, across.taps * channels);
-        let (padding, pixel_step) =
-            (self.zero_point as u8 ^ flip, across.stride as isize * strides[3]);
-        let taps_adjoin =
-            across.taps == 1 || across.dilation as isize * strides[3] == channels as isize;
-        let inner = across.outputs_inside(0).start..across.outputs_inside(across.taps - 1).end;
-        let inner = if taps_adjoin { inner } else { 0..0 };
-        let first = memory.start::<u8>(self.input).cast_const();
+        let (channels, per_line) = (self.input.shape()[4], across.taps / self.segment_taps);
+        let pitch = channels * if self.segment_taps > 1 { across.stride } else { 1 };
+        let (first, padding) =
+            (memory.start::<u8>(self.input).cast_const(), self.zero_point as u8 ^ V::BYTE_OFFSET);
+        // From one output line to the next, the taps move this many lines of the window down.
+        let moved = down.stride.is_multiple_of(down.dilation).then(|| down.stride / down.dilation);
         V::enter(
             #[inline(always)]
-            // SAFETY: only taps inside the image are read. Each line of taps is written to its own
-            // `line_bytes` of its row's window.
-            move || unsafe {
-                let mut row = rows.start;
-                while row < rows.end {
-                    let (line, x) = (row / across.outputs, row % across.outputs);
-                    let (plane, y) = (line / down.outputs, line % down.outputs);
-                    let (image, z) = (plane / deep.outputs, plane % deep.outputs);
-                    let end = across.outputs.min(x + rows.end - row);
+            move || {
+                let mut last_x = 0..0;
+                for PixelRun { skipped, image, z, y, x } in pixel_runs(self.slides, rows.clone()) {
+                    let moved = moved.filter(|_| y > 0 && x == last_x).unwrap_or(down.taps);
                     let (planes, lines) = (deep.taps_inside(z), down.taps_inside(y));
-                    let whole = inner.start.clamp(x, end)..inner.end.max(inner.start).clamp(x, end);
-                    for (i, j) in (0..deep.taps).flat_map(|i| (0..down.taps).map(move |j| (i, j))) {
-                        let start = (row - rows.start) * pitch + (i * down.taps + j) * line_bytes;
-                        let target = |pixel: usize| to.wrapping_add(start + (pixel - x) * pitch);
-                        if !planes.contains(&i) || !lines.contains(&j) {
-                            (x..end)
-                                .for_each(|pixel| target(pixel).write_bytes(padding, line_bytes));
-                            continue;
-                        }
-                        let skipped = image as isize * strides[0]
-                            + deep.position(z, i) * strides[1]
-                            + down.position(y, j) * strides[2];
-                        let source = |pixel, tap| {
-                            first
-                                .wrapping_offset(skipped + across.position(pixel, tap) * strides[3])
-                        };
-                        let runs = Runs {
-                            from: source(whole.start, 0),
-                            to: target(whole.start),
-                            count: whole.len(),
-                            length: line_bytes,
-                            steps: [pixel_step, pitch as isize],
-                        };
-                        runs.copy(flip);
-                        for pixel in (x..whole.start).chain(whole.end..end) {
-                            let taps = across.taps_inside(pixel);
-                            if taps.len() < across.taps {
-                                target(pixel).write_bytes(padding, line_bytes);
+                    let mut entry = skipped;
+                    for i in 0..deep.taps {
+                        for j in 0..down.taps {
+                            let start = image as isize * strides[0]
+                                + deep.position(z, i) * strides[1]
+                                + down.position(y, j) * strides[2];
+                            let start = (planes.contains(&i) && lines.contains(&j))
+                                .then(|| first.wrapping_offset(start));
+                            for k in 0..per_line {
+                                let copy = if j + moved < down.taps {
+                                    addresses[entry + moved * per_line * rows.len() - x.len()]
+                                } else {
+                                    let copy = to.cast_const().cast();
+                                    // SAFETY: only pixels inside the image are read, and the line is no longer
+                                    // than the segments of its rows together.
+                                    to = unsafe {
+                                        self.line(start, &x, k).copy::<V>(to, channels, padding)
+                                    };
+                                    copy
+                                };
+                                for (pixel, address) in
+                                    addresses[entry..entry + x.len()].iter_mut().enumerate()
+                                {
+                                    *address = copy.wrapping_byte_add(pixel * pitch);
+                                }
+                                entry += rows.len();
                             }
-                            let steps = [across.dilation as isize * strides[3], channels as isize];
-                            let to = target(pixel).wrapping_add(taps.start * channels);
-                            Runs {
-                                from: source(pixel, taps.start),
-                                to,
-                                count: taps.len(),
-                                length: channels,
-                                steps,
-                            }
-                            .copy(flip);
                         }
                     }
-                    row += end - x;
+                    last_x = x;
                 }
             },
         );
+    }
+
+    /// What the segments from `tap` on meet for the outputs `x`. A line of padding has no start.
+    #[inline(always)]
+    fn line(&self, start: Option<*const u8>, x: &Range<usize>, tap: usize) -> Line {
+        let (across, stride) = (self.slides[2], self.input.strides()[3]);
+        let (pixels, spacing) = match self.segment_taps {
+            1 => (x.len(), across.stride),
+            taps => ((x.len() - 1) * across.stride + taps, 1),
+        };
+        let first = across.position(x.start, tap);
+        let inside = start.map_or(0..0, |_| across.inside(first, spacing, pixels));
+        let skipped = (first + (inside.start * spacing) as isize).wrapping_mul(stride);
+        Line {
+            from: start.unwrap_or(std::ptr::null()).wrapping_offset(skipped),
+            step: (spacing as isize).wrapping_mul(stride),
+            count: inside.len(),
+            padding: [inside.start, pixels - inside.end],
+        }
+    }
+}
+
+impl Line {
+    /// Gives the end of the copy.
+    ///
+    /// # Safety
+    ///
+    /// The pixels must be readable, and `to` must have room for them and the padding.
+    #[inline(always)]
+    unsafe fn copy<V: Vector>(&self, mut to: *mut u8, channels: usize, padding: u8) -> *mut u8 {
+        let [before, after] = self.padding.map(|pixels| pixels * channels);
+        // SAFETY: the three parts follow one another in that room.
+        unsafe {
+            if before > 0 {
+                to.write_bytes(padding, before);
+                to = to.add(before);
+            }
+            let steps = [self.step, channels as isize];
+            Runs { from: self.from, to, count: self.count, length: channels, steps }
+                .copy(V::BYTE_OFFSET);
+            to = to.add(self.count * channels);
+            if after > 0 {
+                to.write_bytes(padding, after);
+            }
+            to.add(after)
+        }
     }
 }
 
@@ -171,10 +217,10 @@ impl Runs {
     }
 }
 
-/// `Σs` of a copied window.
+/// `Σs` of a copied segment.
 #[inline(always)]
-pub(super) fn window_sum<V: Vector>(window: &[u8]) -> i32 {
+pub(super) fn segment_sum<V: Vector>(segment: &[u8]) -> i32 {
     let value =
         |&byte: &u8| if V::BYTE_OFFSET == 0 { i32::from(byte as i8) } else { i32::from(byte) };
-    window.iter().map(value).fold(0, i32::wrapping_add)
+    segment.iter().map(value).fold(0, i32::wrapping_add)
 }

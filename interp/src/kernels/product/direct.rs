@@ -8,15 +8,15 @@ use std::ops::Range;
 
 use tosalize_dialects::{DType, Result};
 
-use super::bytes::{ByteTerms, Windows, window_sum};
+use super::bytes::{ByteTerms, Windows, segment_sum};
 use super::microkernel::{Dot, Strip, block_rows};
 use super::panels::PackedMatrices;
-use super::tiling::{Part, ProductSizes, Tiling};
-use crate::kernels::check::{require, require_sizes};
+use super::tiling::{Part, ProductSizes, Tiling, parts};
+use crate::kernels::check::{require, require_sizes, sizes_do_not_fit};
 use crate::kernels::fused::{Epilogue, Sink};
 use crate::kernels::memory::{LaneRows, Memory, Place, Scratch};
 use crate::kernels::simd::{Isa, MOST_LANES, Vector};
-use crate::kernels::slide::{Slide, checked_totals};
+use crate::kernels::slide::{PixelRun, Slide, checked_totals, pixel_runs};
 use crate::kernels::team::Team;
 
 pub struct Product {
@@ -31,8 +31,12 @@ pub struct Product {
     matrix_rows: usize,
     /// What a tap in the padding reads: a zero for each channel, if there is padding.
     zeros: Vec<i32>,
-    /// If the input is of bytes. A row of the weights then has four of a window's bytes.
+    /// If the input is of bytes. A row of the weights then has four of a segment's bytes.
     bytes: Option<ByteTerms<Place>>,
+    /// The taps that are read from one address, and the lanes that they take.
+    segment_taps: usize,
+    segment_lanes: usize,
+    parts: Vec<Part>,
 }
 
 impl Product {
@@ -75,11 +79,29 @@ impl Product {
         let [taps, pixels] = checked_totals(&slides, &image)?;
         let ([matrices, depth, columns], [rows, output_columns]) =
             (weights.shape(), epilogue.matrix_shape());
-        let lanes = taps.checked_mul(channels).map(|all| all.div_ceil(4 / input.dtype().size()));
-        require_sizes(lanes == Some(depth) && [1, batch].contains(&matrices))?;
+        let joins_taps = bytes.as_ref().is_some_and(|terms| terms.joins_taps);
+        require(!joins_taps || slides[2].has_no_gaps(), "taps that adjoin, to be joined")?;
+        let segment_taps = if joins_taps { slides[2].taps } else { 1 };
+        let segment = segment_taps.checked_mul(channels).ok_or_else(sizes_do_not_fit)?;
+        let segment_lanes = segment.div_ceil(4 / input.dtype().size());
+        require_sizes(
+            segment_lanes.checked_mul(taps / segment_taps) == Some(depth)
+                && [1, batch].contains(&matrices),
+        )?;
         require_sizes(batch.checked_mul(pixels) == Some(rows) && columns == output_columns)?;
         let zeros = vec![0; if slides.iter().any(Slide::is_padded) { channels } else { 0 }];
-        Ok(Product { input, slides, weights, epilogue, matrix_rows: rows / matrices, zeros, bytes })
+        Ok(Product {
+            input,
+            slides,
+            weights,
+            epilogue,
+            matrix_rows: rows / matrices,
+            zeros,
+            bytes,
+            segment_taps,
+            segment_lanes,
+            parts: parts(taps / segment_taps, segment_lanes),
+        })
     }
 
     pub fn reads(&self) -> impl Iterator<Item = &Place> {
@@ -111,9 +133,9 @@ impl Product {
         &self.epilogue
     }
 
-    /// The lanes of each tap. A window of bytes counts as one tap.
+    /// The lanes of each tap. A segment of bytes counts as one tap.
     pub(super) fn channels(&self) -> usize {
-        if self.bytes.is_some() { self.weights.panels().depth() } else { self.input.shape()[4] }
+        self.segment_lanes
     }
 
     pub(super) fn dot(&self) -> Dot {
@@ -133,7 +155,7 @@ impl Product {
         let by_panels = 4 * panels.lanes()
             > self.input.len() * self.input.dtype().size() / matrices
             && streams_weights;
-        team.for_each(matrices * bands * across, &|task, scratch| {
+        team.for_each(matrices * bands * across, &move |task, scratch| {
             let (matrix, task) = (task / (bands * across), task % (bands * across));
             let (band, share) = match by_panels {
                 true => (task % bands, task / bands),
@@ -150,9 +172,9 @@ impl Product {
 
     pub(super) fn tiling<V: Vector>(&self, threads: usize) -> Tiling {
         let ([matrices, ..], panels) = (self.weights.shape(), self.weights.panels());
-        let (rows, channels) = (self.matrix_rows, self.channels());
+        let (rows, parts) = (self.matrix_rows, self.parts.len());
         let block_rows = block_rows::<V>(panels.width() / V::LANES);
-        Tiling::new(ProductSizes { matrices, rows, channels, panels, block_rows }, threads)
+        Tiling::new(ProductSizes { matrices, rows, parts, panels, block_rows }, threads)
     }
 
     /// Computes these rows of the panels in `share`.
@@ -170,7 +192,7 @@ impl Product {
         share: Range<usize>,
         scratch: &mut Scratch,
     ) {
-        let (panels, parts, channels) = (self.weights.panels(), &tiling.parts, self.channels());
+        let (panels, parts, channels) = (self.weights.panels(), &self.parts, self.channels());
         let row_terms = match &self.bytes {
             // SAFETY: the memory admits the input.
             Some(terms) => unsafe { self.copy_windows::<V>(memory, terms, rows.clone(), scratch) },
@@ -248,35 +270,33 @@ impl Product {
         rows: Range<usize>,
         scratch: &mut Scratch,
     ) -> Vec<i32> {
-        // Rows that are a whole number of pages apart would share their cache sets.
-        let lanes = self.channels();
-        let pitch = lanes + if lanes.is_multiple_of(128) { MOST_LANES } else { 0 };
-        let start = scratch.windows.reserve(rows.len() * pitch);
-        scratch.addresses.clear();
-        scratch
-            .addresses
-            .extend((0..rows.len()).map(|row| start.wrapping_add(row * pitch).cast_const()));
+        let (depth, count) = (self.weights.panels().depth(), rows.len());
+        let start = scratch.windows.reserve(count * depth);
+        scratch.addresses.resize(count * (depth / self.segment_lanes), std::ptr::null());
         let windows = Windows {
             input: &self.input,
             slides: &self.slides,
             zero_point: zero_points[0],
-            pitch: 4 * pitch,
+            segment_taps: self.segment_taps,
         };
-        // SAFETY: `checked` has seen that the slides suit the input, and that a window fits its lanes.
-        unsafe { windows.copy::<V>(memory, rows, start.cast()) };
+        // SAFETY: `checked` has seen that the slides suit the input, and that the segments of a row
+        // are `depth` lanes. What the last one lacks of whole lanes is inside that room.
+        unsafe { windows.copy::<V>(memory, rows, start.cast(), &mut scratch.addresses) };
         if zero_points[1] == 0 {
             return vec![];
         }
-        let length =
-            self.slides.iter().map(|slide| slide.taps).product::<usize>() * self.input.shape()[4];
-        let mut terms = vec![0; scratch.addresses.len()];
+        let (length, mut terms) = (self.segment_taps * self.input.shape()[4], vec![0i32; count]);
         V::enter(
             #[inline(always)]
             || {
-                for (term, window) in terms.iter_mut().zip(&scratch.addresses) {
-                    // SAFETY: the window has just been written.
-                    let window = unsafe { std::slice::from_raw_parts(window.cast(), length) };
-                    *term = window_sum::<V>(window).wrapping_mul(-i32::from(zero_points[1]));
+                for segments in scratch.addresses.chunks(count) {
+                    for (term, segment) in terms.iter_mut().zip(segments) {
+                        // SAFETY: the segment has just been written.
+                        let segment = unsafe { std::slice::from_raw_parts(segment.cast(), length) };
+                        *term = term.wrapping_sub(
+                            segment_sum::<V>(segment).wrapping_mul(zero_points[1].into()),
+                        );
+                    }
                 }
             },
         );
@@ -329,12 +349,8 @@ impl Product {
         let ([deep, down, across], strides) = (self.slides, self.input.strides());
         addresses.clear();
         addresses.resize(deep.taps * down.taps * across.taps * rows.len(), self.zeros.as_ptr());
-        let mut row = rows.start;
-        while row < rows.end {
-            let (line, x) = (row / across.outputs, row % across.outputs);
-            let (plane, y) = (line / down.outputs, line % down.outputs);
-            let (image, z) = (plane / deep.outputs, plane % deep.outputs);
-            let end = across.outputs.min(x + rows.end - row);
+        for PixelRun { skipped: row, image, z, y, x } in pixel_runs(&self.slides, rows.clone()) {
+            let Range { start: x, end } = x;
             let start =
                 memory.start::<i32>(&self.input).wrapping_offset(image as isize * strides[0]);
             let (planes, lines) = (deep.taps_inside(z), down.taps_inside(y));
@@ -346,15 +362,13 @@ impl Product {
                         deep.position(z, i) * strides[1] + down.position(y, j) * strides[2];
                     let mut address = start
                         .wrapping_offset(skipped + across.position(pixels.start, k) * strides[3]);
-                    let first =
-                        ((i * down.taps + j) * across.taps + k) * rows.len() + row - rows.start;
+                    let first = ((i * down.taps + j) * across.taps + k) * rows.len() + row;
                     for entry in &mut addresses[first + pixels.start - x..first + pixels.end - x] {
                         *entry = address;
                         address = address.wrapping_offset(across.stride as isize * strides[3]);
                     }
                 }
             }
-            row += end - x;
         }
     }
 }

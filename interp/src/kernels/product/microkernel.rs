@@ -21,6 +21,8 @@ pub enum Dot {
     FusedPairs,
     /// Of bytes, with the instruction set's dot products.
     Quads,
+    /// The same, mostly with its products of small matrices.
+    QuadMatrices,
 }
 
 impl Dot {
@@ -29,6 +31,7 @@ impl Dot {
         match (dtype, isa.byte_offset()) {
             (DType::F32, _) => Dot::Floats,
             (_, None) => Dot::Pairs,
+            (DType::I8, _) if isa.multiplies_byte_matrices() => Dot::QuadMatrices,
             (DType::I8, Some(_)) => Dot::Quads,
             (_, Some(_)) => Dot::FusedPairs,
         }
@@ -40,6 +43,7 @@ impl Dot {
 /// It is *valid* if all of this holds:
 ///
 /// - `addresses` has a multiple of `rows` entries, and each can be read at every lane of `depth`.
+///   They need not be aligned.
 /// - `weights` has a row for each tap and lane of depth: the columns, filled up to whole vectors.
 /// - `earlier` has `rows` such rows, and the sink is valid for the rows and the columns.
 pub struct Strip<'a> {
@@ -73,7 +77,10 @@ impl Strip<'_> {
                 Dot::Floats => self.multiply_by::<V, { Dot::Floats as u8 }>(),
                 Dot::Pairs => self.multiply_by::<V, { Dot::Pairs as u8 }>(),
                 Dot::FusedPairs => self.multiply_by::<V, { Dot::FusedPairs as u8 }>(),
-                Dot::Quads => self.multiply_by::<V, { Dot::Quads as u8 }>(),
+                Dot::QuadMatrices if const { V::HAS_BYTE_MATRICES } => {
+                    self.multiply_by::<V, { Dot::QuadMatrices as u8 }>()
+                }
+                Dot::Quads | Dot::QuadMatrices => self.multiply_by::<V, { Dot::Quads as u8 }>(),
             }
         }
     }
@@ -155,20 +162,32 @@ impl Strip<'_> {
                     while tap < self.addresses.len() {
                         let left =
                             self.addresses.as_ptr().add(tap).cast::<[*const i32; R]>().read();
-                        for k in first..first + length {
+                        let mut done = 0;
+                        if const { DOT == Dot::QuadMatrices as u8 } {
+                            done = V::add_byte_matrices(
+                                &mut sums,
+                                left.map(|row| row.add(first)),
+                                weights,
+                                length,
+                            );
+                            weights = weights.add(done * C * V::LANES);
+                        }
+                        for k in first + done..first + length {
                             let mut right = [V::int(0); C];
                             for (c, right) in right.iter_mut().enumerate() {
                                 *right = V::load(weights.add(c * V::LANES));
                             }
                             V::prefetch(ahead);
                             for r in 0..R {
-                                let x = V::int(left[r].add(k).read());
+                                let x = V::int(left[r].add(k).read_unaligned());
                                 for (sum, &right) in sums[r].iter_mut().zip(&right) {
                                     *sum = match DOT {
                                         _ if DOT == Dot::Floats as u8 => x.mul_add(right, *sum),
                                         _ if DOT == Dot::Pairs as u8 => x.dot_pairs(right, *sum),
-                                        _ if DOT == Dot::Quads as u8 => x.dot_quads(right, *sum),
-                                        _ => x.fused_dot_pairs(right, *sum),
+                                        _ if DOT == Dot::FusedPairs as u8 => {
+                                            x.fused_dot_pairs(right, *sum)
+                                        }
+                                        _ => x.dot_quads(right, *sum),
                                     };
                                 }
                             }
@@ -182,7 +201,7 @@ impl Strip<'_> {
                 ahead
             },
         );
-        match const { DOT == Dot::FusedPairs as u8 || DOT == Dot::Quads as u8 } {
+        match const { DOT != Dot::Floats as u8 && DOT != Dot::Pairs as u8 } {
             // SAFETY: the instruction set has the dot products.
             true => unsafe { V::enter_with_dots(work) },
             false => V::enter(work),

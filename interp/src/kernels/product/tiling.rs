@@ -29,8 +29,8 @@ pub struct ProductSizes {
     /// The matrices of weights, and the rows that each is multiplied with.
     pub matrices: usize,
     pub rows: usize,
-    /// The lanes of each tap.
-    pub channels: usize,
+    /// How many the depth is cut into.
+    pub parts: usize,
     pub panels: Panels,
     /// The rows that the microkernel sums together.
     pub block_rows: usize,
@@ -44,18 +44,17 @@ pub struct Part {
 }
 
 /// A task takes one band of the rows of one matrix, and `task_panels` of the panels.
+#[derive(Clone, Copy)]
 pub struct Tiling {
     pub band_rows: usize,
     pub task_panels: usize,
-    pub parts: Vec<Part>,
     /// Whether the weights are too large to stay in the cache.
     pub streams_weights: bool,
 }
 
 impl Tiling {
     pub fn new(sizes: ProductSizes, threads: usize) -> Tiling {
-        let ProductSizes { rows, channels, panels, .. } = sizes;
-        let parts = parts(panels.depth() / channels, channels);
+        let ProductSizes { rows, parts, panels, .. } = sizes;
         let streams_weights = panels.lanes() > RESIDENT_WEIGHTS;
         let tasks = wanted_tasks(sizes, threads);
         let band_rows = band_rows(sizes, tasks, streams_weights);
@@ -63,15 +62,15 @@ impl Tiling {
         // The panels are shared out only as far as the bands are too few.
         let tasks_per_band = tasks.div_ceil(rows.div_ceil(band_rows));
         let mut task_panels = panels.count() / tasks_per_band;
-        if parts.len() > 1 {
+        if parts > 1 {
             task_panels = task_panels.min(TASK_SUMS / (band_rows * panels.width()));
         }
-        Tiling { band_rows, task_panels: task_panels.max(1), parts, streams_weights }
+        Tiling { band_rows, task_panels: task_panels.max(1), streams_weights }
     }
 }
 
 /// They depend on the sizes alone, so the order of a sum does not change with the threads.
-fn parts(taps: usize, channels: usize) -> Vec<Part> {
+pub fn parts(taps: usize, channels: usize) -> Vec<Part> {
     let mut parts = vec![];
     for taps in even_ranges(taps, (PART_DEPTH_OF_TAPS / channels).max(1)) {
         let lanes = even_ranges(channels, PART_DEPTH);

@@ -13,8 +13,16 @@ use super::x86;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Isa {
     level: Level,
-    /// Whether it has dot products of bytes: VNNI, or Arm's.
-    has_dots: bool,
+    byte_products: ByteProducts,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum ByteProducts {
+    None,
+    /// VNNI, or Arm's dot products.
+    Dots,
+    /// Those, and Arm's i8mm.
+    Matrices,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,24 +47,26 @@ impl Isa {
     pub fn available() -> Vec<Isa> {
         let sets = [
             #[cfg(target_arch = "x86_64")]
-            (Level::Avx512, true, x86::has_avx512_vnni()),
+            (Level::Avx512, ByteProducts::Dots, x86::has_avx512_vnni()),
             #[cfg(target_arch = "x86_64")]
-            (Level::Avx512, false, x86::has_avx512()),
+            (Level::Avx512, ByteProducts::None, x86::has_avx512()),
             #[cfg(target_arch = "x86_64")]
-            (Level::Avx2, true, x86::has_avx2_vnni()),
+            (Level::Avx2, ByteProducts::Dots, x86::has_avx2_vnni()),
             #[cfg(target_arch = "x86_64")]
-            (Level::Avx2, false, x86::has_avx2()),
+            (Level::Avx2, ByteProducts::None, x86::has_avx2()),
             #[cfg(target_arch = "aarch64")]
-            (Level::Neon, true, std::arch::is_aarch64_feature_detected!("dotprod")),
+            (Level::Neon, ByteProducts::Matrices, neon::has_i8mm()),
             #[cfg(target_arch = "aarch64")]
-            (Level::Neon, false, std::arch::is_aarch64_feature_detected!("neon")),
-            (Level::Portable, false, true),
+            (Level::Neon, ByteProducts::Dots, std::arch::is_aarch64_feature_detected!("dotprod")),
+            #[cfg(target_arch = "aarch64")]
+            (Level::Neon, ByteProducts::None, std::arch::is_aarch64_feature_detected!("neon")),
+            (Level::Portable, ByteProducts::None, true),
             // A model of VNNI, with which any machine can test the products of bytes.
-            (Level::Portable, true, true),
+            (Level::Portable, ByteProducts::Dots, true),
         ];
         sets.into_iter()
             .filter(|set| set.2)
-            .map(|(level, has_dots, _)| Isa { level, has_dots })
+            .map(|(level, byte_products, _)| Isa { level, byte_products })
             .collect()
     }
 
@@ -69,7 +79,12 @@ impl Isa {
                 V::BYTE_OFFSET
             }
         }
-        self.has_dots.then(|| self.dispatch(Offset))
+        (self.byte_products != ByteProducts::None).then(|| self.dispatch(Offset))
+    }
+
+    /// Whether [`Vector::add_byte_matrices`] may be used.
+    pub(crate) fn multiplies_byte_matrices(self) -> bool {
+        self.byte_products == ByteProducts::Matrices
     }
 
     pub fn best() -> Isa {
@@ -103,9 +118,12 @@ impl Isa {
 
 impl fmt::Display for Isa {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(
-            &format!("{:?}{}", self.level, if self.has_dots { "+dot" } else { "" }).to_lowercase(),
-        )
+        let suffix = match self.byte_products {
+            ByteProducts::None => "",
+            ByteProducts::Dots => "+dot",
+            ByteProducts::Matrices => "+i8mm",
+        };
+        f.pad(&format!("{:?}{suffix}", self.level).to_lowercase())
     }
 }
 

@@ -18,7 +18,7 @@ pub use isa::Isa;
 pub(super) use isa::Vectorized;
 pub(super) use pair::Pair;
 pub use vector::MOST_LANES;
-pub(super) use vector::{Element, Vector, fixed_point};
+pub(super) use vector::{ByteLimits, Element, Vector, fixed_point};
 
 /// A closure can have an attribute only where it is an argument.
 pub(super) fn always_inlined<F>(closure: F) -> F {

@@ -10,7 +10,7 @@ use super::methods::methods;
 use super::vector::Vector;
 
 #[derive(Clone, Copy)]
-pub struct Pair<V>(V, V);
+pub struct Pair<V>(pub V, pub V);
 
 /// Declares methods that do the same to each half.
 macro_rules! by_halves {

@@ -3,6 +3,14 @@
 /// The lanes of the widest vector.
 pub const MOST_LANES: usize = 16;
 
+/// A lane becomes a byte by adding the zero point without wrapping, and then clamping.
+#[derive(Clone, Copy)]
+pub(crate) struct ByteLimits {
+    pub zero_point: i8,
+    pub min: i8,
+    pub max: i8,
+}
+
 /// Lanes of 32 bits, which each operation reads as `f32` or, if its name says so, as `i32`.
 ///
 /// No load or store needs more alignment than its element has.
@@ -15,6 +23,8 @@ pub(crate) trait Vector: Copy {
     /// What [`Vector::dot_quads`] needs added to the signed bytes on its left: 128 if it takes them
     /// as unsigned, and otherwise 0.
     const BYTE_OFFSET: u8 = 128;
+    /// Whether [`Vector::add_byte_matrices`] does anything.
+    const HAS_BYTE_MATRICES: bool = false;
     type Mask: Copy;
 
     /// Compiles `work` for this instruction set. It, and all that it calls, must be inlined.
@@ -110,6 +120,24 @@ pub(crate) trait Vector: Copy {
         }))
     }
 
+    /// Adds to each sum the [dot products](Vector::dot_quads) of its row's lanes in `left` with its
+    /// vectors in `right`, which has `C` for each lane. It may leave some of the last lanes of the
+    /// `depth`, and gives the number that it has done.
+    ///
+    /// # Safety
+    ///
+    /// The instruction set must [allow it](super::Isa::multiplies_byte_matrices), and those lanes and
+    /// vectors must be readable.
+    #[inline(always)]
+    unsafe fn add_byte_matrices<const R: usize, const C: usize>(
+        _sums: &mut [[Self; C]; R],
+        _left: [*const i32; R],
+        _right: *const i32,
+        _depth: usize,
+    ) -> usize {
+        0
+    }
+
     /// [`Vector::dot_pairs`], in one instruction where there is one.
     ///
     /// # Safety
@@ -182,6 +210,62 @@ pub(crate) trait Vector: Copy {
     unsafe fn store_first_i16(self, to: *mut i16, count: usize) {
         // SAFETY: it writes just `count` elements.
         unsafe { store_by_lane(self, to, count) }
+    }
+
+    /// Lanes that each have one byte of each line, in order.
+    ///
+    /// # Safety
+    ///
+    /// Each line must be valid for reading `4 * LANES` bytes.
+    #[inline(always)]
+    unsafe fn load_interleaved(lines: [*const u8; 4]) -> [Self; 4] {
+        // SAFETY: `at` is below `4 * LANES`.
+        let lane = |at: usize| i32::from_le_bytes(lines.map(|line| unsafe { line.add(at).read() }));
+        std::array::from_fn(|vector| Self::from_fn(|index| lane(vector * Self::LANES + index)))
+    }
+
+    /// The lanes of each vector in turn, as bytes.
+    #[inline(always)]
+    fn packed_bytes(vectors: [Self; 4], ByteLimits { zero_point, min, max }: ByteLimits) -> Self {
+        let lanes = vectors.map(Self::lanes);
+        let byte = |at: usize| {
+            lanes[at / Self::LANES][at % Self::LANES]
+                .saturating_add(zero_point.into())
+                .max(min.into())
+                .min(max.into()) as u8
+        };
+        Self::from_fn(|lane| {
+            i32::from_le_bytes(std::array::from_fn(|index| byte(4 * lane + index)))
+        })
+    }
+
+    /// Replaces each of the four bytes in each lane by its entry in the table.
+    #[inline(always)]
+    fn lookup_packed_bytes(self, table: &[i8; 256]) -> Self {
+        let lanes = self.lanes();
+        Self::from_fn(|lane| {
+            i32::from_le_bytes(lanes[lane].to_le_bytes().map(|byte| table[usize::from(byte)] as u8))
+        })
+    }
+
+    /// Stores each quarter of the bytes at its address.
+    ///
+    /// # Safety
+    ///
+    /// Each address must be valid for writing `LANES` bytes.
+    #[inline(always)]
+    unsafe fn store_quarters(self, to: [*mut i8; 4]) {
+        let lanes = self.lanes();
+        for (quarter, to) in to.into_iter().enumerate() {
+            // SAFETY: the lanes have four times `LANES` bytes.
+            unsafe {
+                lanes
+                    .as_ptr()
+                    .cast::<i8>()
+                    .add(quarter * Self::LANES)
+                    .copy_to_nonoverlapping(to, Self::LANES)
+            };
+        }
     }
 
     /// Asks for a cache line that is needed soon, but not at once. Any address will do.

@@ -3,7 +3,7 @@
 use std::arch::x86_64::*;
 
 use super::methods::methods;
-use super::vector::{Vector, store_by_lane};
+use super::vector::{ByteLimits, Vector, store_by_lane};
 
 pub fn has_avx2() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
@@ -37,6 +37,17 @@ impl Avx512 {
         bits(self) -> __m512i = _mm512_castps_si512(self.0);
         first(count: usize) -> __mmask16 = ((1u32 << count) - 1) as u16;
         odd_lanes(self) -> Self = Self::of(_mm512_srli_epi64::<32>(self.bits()));
+        // Packing and unpacking work within each quarter. This transposes the lanes as 4×4.
+        across_quarters(bits: __m512i) -> __m512i =
+            _mm512_permutexvar_epi32(_mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), bits);
+        // Makes the low byte of each word its entry in the table, which is read as 128 words.
+        lookup_in_words(words: __m512i, table: &[i8; 256]) -> __m512i = {
+            let (parts, index) = (table.as_ptr().cast::<__m512i>(), _mm512_srli_epi16::<1>(words));
+            let low = _mm512_permutex2var_epi16(parts.read_unaligned(), index, parts.add(1).read_unaligned());
+            let high = _mm512_permutex2var_epi16(parts.add(2).read_unaligned(), index, parts.add(3).read_unaligned());
+            let pairs = _mm512_mask_blend_epi16(_mm512_test_epi16_mask(words, _mm512_set1_epi16(128)), low, high);
+            _mm512_mask_srli_epi16::<8>(pairs, _mm512_test_epi16_mask(words, _mm512_set1_epi16(1)), pairs)
+        };
     }
 
     /// [`Vector::fixed_point`] of the even lanes, with `nudge` added to each product.
@@ -109,6 +120,35 @@ impl Vector for Avx512 {
             _mm_mask_storeu_epi8(to, Self::first(count), _mm512_cvtepi32_epi8(self.bits()));
         @unsafe store_first_i16(self, to: *mut i16, count: usize) =
             _mm256_mask_storeu_epi16(to, Self::first(count), _mm512_cvtepi32_epi16(self.bits()));
+        @unsafe load_interleaved(lines: [*const u8; 4]) -> [Self; 4] = {
+            let a = Self::across_quarters(_mm512_loadu_si512(lines[0].cast()));
+            let b = Self::across_quarters(_mm512_loadu_si512(lines[1].cast()));
+            let c = Self::across_quarters(_mm512_loadu_si512(lines[2].cast()));
+            let d = Self::across_quarters(_mm512_loadu_si512(lines[3].cast()));
+            let (ab, cd) = (_mm512_unpacklo_epi8(a, b), _mm512_unpacklo_epi8(c, d));
+            let (first, second) = (_mm512_unpacklo_epi16(ab, cd), _mm512_unpackhi_epi16(ab, cd));
+            let (ab, cd) = (_mm512_unpackhi_epi8(a, b), _mm512_unpackhi_epi8(c, d));
+            let (third, fourth) = (_mm512_unpacklo_epi16(ab, cd), _mm512_unpackhi_epi16(ab, cd));
+            [Self::of(first), Self::of(second), Self::of(third), Self::of(fourth)]
+        };
+        packed_bytes(vectors: [Self; 4], limits: ByteLimits) -> Self = {
+            let zero_point = _mm512_set1_epi16(limits.zero_point.into());
+            let low = _mm512_adds_epi16(_mm512_packs_epi32(vectors[0].bits(), vectors[1].bits()), zero_point);
+            let high = _mm512_adds_epi16(_mm512_packs_epi32(vectors[2].bits(), vectors[3].bits()), zero_point);
+            let bytes = _mm512_max_epi8(_mm512_packs_epi16(low, high), _mm512_set1_epi8(limits.min));
+            Self::of(Self::across_quarters(_mm512_min_epi8(bytes, _mm512_set1_epi8(limits.max))))
+        };
+        lookup_packed_bytes(self, table: &[i8; 256]) -> Self = {
+            let even = Self::lookup_in_words(self.bits(), table);
+            let odd = Self::lookup_in_words(_mm512_srli_epi16::<8>(self.bits()), table);
+            Self::of(_mm512_mask_blend_epi8(0xaaaa_aaaa_aaaa_aaaa, even, _mm512_slli_epi16::<8>(odd)))
+        };
+        @unsafe store_quarters(self, to: [*mut i8; 4]) = {
+            _mm_storeu_si128(to[0].cast(), _mm512_castsi512_si128(self.bits()));
+            _mm_storeu_si128(to[1].cast(), _mm512_extracti32x4_epi32::<1>(self.bits()));
+            _mm_storeu_si128(to[2].cast(), _mm512_extracti32x4_epi32::<2>(self.bits()));
+            _mm_storeu_si128(to[3].cast(), _mm512_extracti32x4_epi32::<3>(self.bits()));
+        };
         prefetch(address: *const u8) = _mm_prefetch::<_MM_HINT_T1>(address.cast());
 
         add(self, other: Self) -> Self = Self(_mm512_add_ps(self.0, other.0));
@@ -277,6 +317,27 @@ impl Vector for Avx2 {
         @unsafe store(self, to: *mut i32) = _mm256_storeu_ps(to.cast(), self.0);
         @unsafe load_i8(from: *const i8) -> Self = Self::of(_mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast())));
         @unsafe load_i16(from: *const i16) -> Self = Self::of(_mm256_cvtepi16_epi32(_mm_loadu_si128(from.cast())));
+        @unsafe load_interleaved(lines: [*const u8; 4]) -> [Self; 4] = {
+            // Unpacking works within each half.
+            let order = _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7);
+            let a = _mm256_permutevar8x32_epi32(_mm256_loadu_si256(lines[0].cast()), order);
+            let b = _mm256_permutevar8x32_epi32(_mm256_loadu_si256(lines[1].cast()), order);
+            let c = _mm256_permutevar8x32_epi32(_mm256_loadu_si256(lines[2].cast()), order);
+            let d = _mm256_permutevar8x32_epi32(_mm256_loadu_si256(lines[3].cast()), order);
+            let (ab, cd) = (_mm256_unpacklo_epi8(a, b), _mm256_unpacklo_epi8(c, d));
+            let (first, second) = (_mm256_unpacklo_epi16(ab, cd), _mm256_unpackhi_epi16(ab, cd));
+            let (ab, cd) = (_mm256_unpackhi_epi8(a, b), _mm256_unpackhi_epi8(c, d));
+            let (third, fourth) = (_mm256_unpacklo_epi16(ab, cd), _mm256_unpackhi_epi16(ab, cd));
+            [Self::of(first), Self::of(second), Self::of(third), Self::of(fourth)]
+        };
+        packed_bytes(vectors: [Self; 4], limits: ByteLimits) -> Self = {
+            let zero_point = _mm256_set1_epi16(limits.zero_point.into());
+            let low = _mm256_adds_epi16(_mm256_packs_epi32(vectors[0].bits(), vectors[1].bits()), zero_point);
+            let high = _mm256_adds_epi16(_mm256_packs_epi32(vectors[2].bits(), vectors[3].bits()), zero_point);
+            let bytes = _mm256_max_epi8(_mm256_packs_epi16(low, high), _mm256_set1_epi8(limits.min));
+            let bytes = _mm256_min_epi8(bytes, _mm256_set1_epi8(limits.max));
+            Self::of(_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)))
+        };
         @unsafe load_first(from: *const i32, count: usize) -> Self = match count {
             8 => Self::load(from),
             _ => Self(_mm256_maskload_ps(from.cast(), Self::first(count))),

@@ -6,7 +6,7 @@ use super::operands::{SIZES, assert_refused, floats, strided};
 use crate::kernels::memory::{Allocation, Memory, Place};
 use crate::kernels::movement::StridedCopy;
 use crate::kernels::simd::Isa;
-use crate::kernels::team::Team;
+use crate::kernels::team::Threads;
 use crate::kernels::{Kernel, KernelKind};
 
 fn copy(from: Place, to: Place) -> Result<Kernel> {
@@ -21,7 +21,7 @@ fn copy_between(from: Range<usize>, to: Range<usize>, is_writable: bool) -> Resu
     let whole =
         if is_writable { memory.push_mut(bytes.as_mut()) } else { memory.push(bytes.as_ref()) };
     let mut memory = memory.divided([(whole, from), (whole, to)].into_iter());
-    Team::with(|team| copy(floats(0, &[4]), floats(1, &[4]))?.run(&mut memory, team))?;
+    copy(floats(0, &[4]), floats(1, &[4]))?.run(&mut memory, &Threads::borrowed().team())?;
     Ok(bytes.as_ref().to_vec())
 }
 
@@ -45,5 +45,5 @@ fn a_kernel_runs_only_on_aligned_buffers_that_hold_its_places_and_lie_apart() {
     assert_refused(copy_between(0..16, 16..32, false), "may be written");
 
     let kernel = copy(floats(0, &[4]), floats(1, &[4])).unwrap();
-    assert_refused(Team::with(|team| kernel.run(&mut Memory::default(), team)), SIZES);
+    assert_refused(kernel.run(&mut Memory::default(), &Threads::borrowed().team()), SIZES);
 }

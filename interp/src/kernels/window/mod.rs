@@ -2,10 +2,11 @@
 //! window over an image and keeps the channels apart. Vectors run along the channels.
 
 mod pixels;
+mod quads;
 
 use std::ops::Range;
 
-use tosalize_dialects::Result;
+use tosalize_dialects::{DType, Result};
 
 use super::check::{require, require_sizes};
 use super::fused::{Epilogue, Reducer, Sink};
@@ -23,9 +24,14 @@ const LEAST_CHANNELS: usize = 64;
 pub enum Combine<Weights> {
     /// Dense `[height, width, channels]` lanes: floats, or for int8 an `i16` under a zero.
     Weighted(Weights),
+    /// For int8 on an instruction set with dot products. Dense `[height / 4, width, channels]` lanes,
+    /// each with the bytes of four lines. Zeros fill up the last four.
+    WeightedQuads(Weights),
     Reduce(Reducer),
     Average,
 }
+
+type ComputeTile<'a> = dyn Fn(Range<usize>, Range<usize>, &Sink, &mut Scratch) + Sync + 'a;
 
 /// What one call computes.
 pub enum Share<'s> {
@@ -66,6 +72,16 @@ impl Window {
             require(weights.is_dense_lanes(), "weights that are dense lanes")?;
             require_sizes(taps.checked_mul(channels) == Some(weights.len()))?;
         }
+        if let Combine::WeightedQuads(weights) = &combine {
+            require(weights.is_dense_lanes(), "weights that are dense lanes")?;
+            require(
+                input.dtype() == DType::I8 && slides[1].has_no_gaps(),
+                "bytes, and taps that adjoin",
+            )?;
+            require_sizes(
+                weights.sizes()? == [slides[0].taps.div_ceil(4), slides[1].taps, channels],
+            )?;
+        }
         Ok(Window {
             input,
             zero_point,
@@ -93,7 +109,11 @@ impl Window {
     }
 
     fn weights(&self) -> Option<&Place> {
-        if let Combine::Weighted(weights) = &self.combine { Some(weights) } else { None }
+        if let Combine::Weighted(weights) | Combine::WeightedQuads(weights) = &self.combine {
+            Some(weights)
+        } else {
+            None
+        }
     }
 
     /// # Safety
@@ -121,6 +141,15 @@ impl Window {
             }};
         }
         match (&self.combine, self.input.dtype().size()) {
+            (Combine::WeightedQuads(weights), _) => {
+                assert!(isa.byte_offset().is_some(), "only dot products take quads");
+                // SAFETY: `new` has checked the input and the weights. The sink is valid for the lines.
+                unsafe {
+                    self.by_tiles::<V>(memory, share, usize::MAX, &|lines, _, sink, scratch| {
+                        self.weigh_quads::<V>(memory, weights, lines, sink, scratch);
+                    });
+                }
+            }
             (Combine::Weighted(_), 4) => {
                 slide!(i32, 0, |total, x, weight| x.mul_add(weight, total))
             }
@@ -174,35 +203,15 @@ impl Window {
         rule: &TapRule<impl Fn(V, V, V) -> V + Sync + Copy, impl Fn(V, usize) -> V + Sync + Copy>,
     ) {
         let ([down, across], strides) = (self.slides, self.input.strides());
-        let (all_lines, threads) = match &share {
-            Share::All(team) => (0..self.input.shape()[0] * down.outputs, team.size()),
-            Share::Lines(lines, _) => (lines.clone(), 1),
-        };
-        let (lines, channels) = (all_lines.len(), self.input.shape()[3]);
-        let wanted = if threads == 1 {
-            1
-        } else {
-            (self.input.len() / (4 * TILE_LANES)).clamp(1, 4 * threads)
-        };
-        let width = channels
-            .div_ceil(wanted.div_ceil(lines))
-            .next_multiple_of(LEAST_CHANNELS)
-            .min(channels);
-        let height = (TILE_LANES / (across.outputs * width)).clamp(1, lines.div_ceil(wanted));
-        let (parts, pitch) = (channels.div_ceil(width), width.next_multiple_of(V::LANES));
-        let task = |task: usize, scratch: &mut Scratch| {
-            let (first, channel) = (all_lines.start + task / parts * height, task % parts * width);
-            let (lines, columns) =
-                (first..all_lines.end.min(first + height), channel..channels.min(channel + width));
-            let rows = lines.start * across.outputs..lines.end * across.outputs;
-            let tile = Sink::plain(scratch.tile.reserve(rows.len() * pitch), pitch);
-            let sink = self.epilogue.sink(memory, rows.start, channel, tile);
+        let channels = self.input.shape()[3];
+        let compute = |lines: Range<usize>, columns: Range<usize>, sink: &Sink, _: &mut Scratch| {
+            let channel = columns.start;
             let weights = self
                 .weights()
                 .map_or(std::ptr::null(), |place| memory.start::<i32>(place).cast_const());
-            for line in lines {
+            for line in lines.clone() {
                 let (image, y) = (line / down.outputs, line % down.outputs);
-                let (vertical, row) = (down.taps_inside(y), (line - first) * across.outputs);
+                let (vertical, row) = (down.taps_inside(y), (line - lines.start) * across.outputs);
                 let start =
                     image as isize * strides[0] + down.position(y, vertical.start) * strides[1];
                 for (pixels, horizontal) in &self.stretches {
@@ -227,9 +236,52 @@ impl Window {
                     // SAFETY: these taps fall inside the image for all these pixels, and the
                     // weights have every tap. The tile has the task's rows and columns, as the
                     // output does.
-                    unsafe { neighbours.compute::<V, TAPS>(rule, !weights.is_null(), &sink) };
+                    unsafe { neighbours.compute::<V, TAPS>(rule, !weights.is_null(), sink) };
                 }
             }
+        };
+        // SAFETY: the contracts are the same.
+        unsafe { self.by_tiles::<V>(memory, share, LEAST_CHANNELS, &compute) };
+    }
+
+    /// Has `compute` fill a sink for some lines and channels at a time, and runs the epilogue on each.
+    /// The channels are cut only at multiples of `least_channels`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Window::run`].
+    unsafe fn by_tiles<V: Vector>(
+        &self,
+        memory: &Memory,
+        share: Share,
+        least_channels: usize,
+        compute: &ComputeTile,
+    ) {
+        let [down, across] = self.slides;
+        let (all_lines, threads) = match &share {
+            Share::All(team) => (0..self.input.shape()[0] * down.outputs, team.size()),
+            Share::Lines(lines, _) => (lines.clone(), 1),
+        };
+        let (lines, channels) = (all_lines.len(), self.input.shape()[3]);
+        let wanted = if threads == 1 {
+            1
+        } else {
+            (self.input.len() / (4 * TILE_LANES)).clamp(1, 4 * threads)
+        };
+        let width = channels
+            .div_ceil(wanted.div_ceil(lines))
+            .next_multiple_of(least_channels)
+            .min(channels);
+        let height = (TILE_LANES / (across.outputs * width)).clamp(1, lines.div_ceil(wanted));
+        let (parts, pitch) = (channels.div_ceil(width), width.next_multiple_of(V::LANES));
+        let task = move |task: usize, scratch: &mut Scratch| {
+            let (first, channel) = (all_lines.start + task / parts * height, task % parts * width);
+            let (lines, columns) =
+                (first..all_lines.end.min(first + height), channel..channels.min(channel + width));
+            let rows = lines.start * across.outputs..lines.end * across.outputs;
+            let tile = Sink::plain(scratch.tile.reserve(rows.len() * pitch), pitch);
+            let sink = self.epilogue.sink(memory, rows.start, channel, tile);
+            compute(lines, columns.clone(), &sink, scratch);
             // SAFETY: no other task has these rows and columns, and the tile's pitch is whole
             // vectors.
             unsafe { self.epilogue.finish::<V>(memory, rows, columns, &sink) };

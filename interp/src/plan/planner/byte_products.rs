@@ -28,7 +28,16 @@ impl Planner<'_> {
         let filters = self.reshaped(filters, &[filters.shape[0], filters.shape[1], depth]);
         let column_terms =
             self.column_terms(&filters, zero_points[1], zero_points[0] + i32::from(offset));
-        let in_lanes = self.in_form(&filters, bytes(depth.div_ceil(4) * 4 - depth));
+        let joins_taps = window[2].has_no_gaps();
+        let (lines, channels) = (window[0].taps * window[1].taps, input.shape[4]);
+        let [segments, length] = if joins_taps {
+            [lines, window[2].taps * channels]
+        } else {
+            [lines * window[2].taps, channels]
+        };
+        let filters =
+            self.reshaped(&filters, &[filters.shape[0], filters.shape[1], segments, length]);
+        let in_lanes = self.in_form(&filters, bytes(length.div_ceil(4) * 4 - length));
         Some(Head::Product {
             input: self.in_form(input, bytes(Dim::ZERO)),
             window,
@@ -37,6 +46,7 @@ impl Planner<'_> {
             bytes: Some(ByteTerms {
                 zero_points: zero_points.map(|zero| zero as i8),
                 column_terms,
+                joins_taps,
             }),
         })
     }

@@ -7,7 +7,7 @@ use tosalize_dialects::tosa::{Opcode, TosaOp, choice};
 use tosalize_dialects::{DType, Graph, Node, Op, Scalar};
 
 use super::operator::{reducer, setting};
-use crate::kernels::fused::Operation::{self, *};
+use crate::kernels::fused::Operation::*;
 use crate::kernels::fused::{Id, InstructionKind, Reducer, Scaling};
 use crate::plan::symbolic_place::SymbolicPlace;
 use crate::reference::scale::with_flag;
@@ -42,11 +42,6 @@ fn elementwise_operands(code: Opcode) -> Option<usize> {
 }
 
 impl SymbolicProgram {
-    pub fn with_constant(&mut self, operation: Operation, x: Id, lane: i32) -> Id {
-        let constant = self.constant(lane);
-        self.apply(operation, &[x, constant])
-    }
-
     /// From a lane of the type to an f32 or an i32.
     pub fn decode(&mut self, dtype: DType, x: Id) -> Id {
         match dtype {

@@ -11,7 +11,7 @@ use super::operator::{is_lane, slides, zero_points};
 use super::state::{OperandForm, Planner};
 use crate::kernels::fused::{Id, InstructionKind, Operation};
 use crate::kernels::simd::MOST_LANES;
-use crate::plan::schedule::{Head, Loop, StepKind, SymbolicSlide, Work};
+use crate::plan::schedule::{Head, Loop, StepKind, Storage, SymbolicSlide, Work};
 use crate::plan::symbolic_place::{SymbolicPlace, count};
 
 /// With fewer channels than this, a line of the window is read as one long pixel.
@@ -30,16 +30,6 @@ impl OperandForm {
                 OperandForm { dtype: DType::I16, zero_point, pads: vec![[Dim::ZERO, channels % 2]] }
             }
         }
-    }
-}
-
-/// Sees all of a buffer of `i16` as pairs, and leaves floats as they are.
-fn as_lanes(converted: SymbolicPlace) -> SymbolicPlace {
-    match converted.shape.split_last() {
-        Some((&last, outer)) if converted.dtype == DType::I16 => {
-            SymbolicPlace::dense(converted.buffer, DType::I32, &[outer, &[last / 2]].concat())
-        }
-        _ => converted,
     }
 }
 
@@ -129,7 +119,8 @@ impl Planner<'_> {
             total = Some(total.map_or(term, |total| program.apply(add, &[total, term])));
         }
         self.map(program, &transformed);
-        self.pack(&as_lanes(transformed))
+        let transformed = self.in_lanes(transformed);
+        self.pack(&transformed)
     }
 
     /// The outputs whose position leaves the same remainder by the stride meet the same taps, and
@@ -243,7 +234,8 @@ impl Planner<'_> {
             [Dim::ZERO; 2]
         };
         let pads = [&[sides], &form.pads[..]].concat();
-        let mut input = as_lanes(self.in_form(input, OperandForm { pads, ..form }));
+        let input = self.in_form(input, OperandForm { pads, ..form });
+        let mut input = self.in_lanes(input);
         if joins_taps {
             input = if input.strides[3] == lanes { input } else { self.dense_copy(&input) };
             input = input.sliced(3, Dim::ZERO, across.outputs, across.stride as i64);
@@ -251,7 +243,8 @@ impl Planner<'_> {
             window[2] = SymbolicSlide::pointwise(across.outputs);
         }
 
-        let filters = as_lanes(self.converted_filters(filters, zero_points[1]));
+        let filters = self.converted_filters(filters, zero_points[1]);
+        let filters = self.in_lanes(filters);
         Head::Product { input, window, weights: self.pack(&filters), winograd: None, bytes: None }
     }
 
@@ -259,13 +252,24 @@ impl Planner<'_> {
         match filters.dtype {
             // Packing can read any view.
             DType::F32 => filters.clone(),
-            // Pairs are read from all of a dense buffer.
-            DType::I16 => {
-                let dense = self.dense_copy(filters);
-                self.in_form(&dense, OperandForm::for_product(filters, zero_point))
-            }
             _ => self.in_form(filters, OperandForm::for_product(filters, zero_point)),
         }
+    }
+
+    /// Sees each four bytes along the last axis of some integers as one lane, and leaves floats as they are.
+    pub(super) fn in_lanes(&mut self, place: SymbolicPlace) -> SymbolicPlace {
+        if place.dtype.is_float() {
+            return place;
+        }
+        // Only a whole buffer of the plan's own is sure to be aligned for lanes.
+        let buffer = &self.schedule.buffers[place.buffer];
+        let is_whole = buffer.storage == Storage::Temporary
+            && place.is_contiguous()
+            && count(&place.shape) == buffer.ty.count();
+        let mut shape = place.shape.clone();
+        shape[place.rank() - 1] = shape[place.rank() - 1] / (4 / place.dtype.size() as i64);
+        let buffer = if is_whole { place.buffer } else { self.dense_copy(&place).buffer };
+        SymbolicPlace::dense(buffer, DType::I32, &shape)
     }
 
     /// Of lanes, or of bytes with dense rows, four of which go into a lane.

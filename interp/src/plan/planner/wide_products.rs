@@ -75,8 +75,6 @@ impl Planner<'_> {
     }
 
     /// Some bits of integers that have `width` of them. Only the top digit has a sign.
-    ///
-    /// It is a copy even of all the bits, since a product reads words as pairs from a whole buffer.
     pub(super) fn digit(
         &mut self,
         input: &SymbolicPlace,
