@@ -88,7 +88,7 @@ def onnxruntime(case: Case) -> float:
 
 
 def openvino(case: Case) -> float:
-    """At the inputs' sizes, and without the bf16 that it would choose where the processor has it."""
+    """At the inputs' sizes, and in f32 where it would choose bf16."""
     core, inputs = import_module("openvino").Core(), case.inputs
     model = core.read_model(case.model)
     model.reshape({name: list(array.shape) for name, array in inputs.items()})
@@ -214,7 +214,7 @@ PEERS: dict[str, tuple[Timer, Timer]] = {
 
 
 def time_of_peer(case: Case, peer: str) -> float:
-    """Infinite if the peer cannot do it. It runs in a process of its own, which takes its threads along."""
+    """Infinite if the peer fails. It has a process of its own, so its threads do not linger."""
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
         try:
             return process.submit(PEERS[peer][1], case).result()

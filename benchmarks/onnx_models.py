@@ -63,12 +63,19 @@ class OneSample(quantization.CalibrationDataReader):
         return next(self.samples, None)
 
 
-def exported(make: Callable[[], nn.Module], *shape: int, tokens: bool = False) -> Builder:
+def exported(
+    make: Callable[[], nn.Module], *shape: int, tokens: bool = False, dynamo: bool = False
+) -> Builder:
     def write(folder: Path) -> dict[str, Any]:
         torch.manual_seed(0)
         x = torch.randint(1000, shape) if tokens else torch.randn(shape)
         torch.onnx.export(
-            make().eval(), (x,), folder / "model.onnx", input_names=["x"], dynamo=False
+            make().eval(),
+            (x,),
+            folder / "model.onnx",
+            input_names=["x"],
+            dynamo=dynamo,
+            external_data=False,
         )
         return {"x": x.numpy()}
 
@@ -83,6 +90,8 @@ def quantized(source: Builder, form: str | None) -> Builder:
         if form is None:
             quantization.quantize_dynamic(model, model)
             return inputs
+        # Equal biases are exported as copies of one, which the quantizer cannot follow.
+        quantization.quant_pre_process(model, model, skip_symbolic_shape=True)
         # onnxruntime's fast kernels for x86 take unsigned activations.
         activations = quantization.QuantType.QUInt8
         form_of_nodes = quantization.QuantFormat[form]
@@ -121,7 +130,7 @@ BUILDERS = {
     "deeplab_v3": exported(lambda: FirstResult(DEEPLAB()), 1, 3, 224, 224),
     "lstm": exported(lambda: FirstResult(nn.LSTM(128, 128, num_layers=2)), 64, 1, 128),
     "minilm": exported(MINILM, 1, 128, tokens=True),
-    "distilgpt2": exported(DISTILGPT2, 1, 32, tokens=True),
+    "distilgpt2": exported(DISTILGPT2, 1, 32, tokens=True, dynamo=True),
     "whisper_tiny_encoder": exported(partial(transformer, "whisper"), 1, 80, 3000),
     "resnet18_int8_qdq": quantized(classifier("resnet18"), "QDQ"),
     "resnet18_int8_operators": quantized(classifier("resnet18"), "QOperator"),

@@ -30,9 +30,8 @@ def main() -> None:
             if lanes
             else f"No peak for {kind}"
         )
-    print(
-        "\n| Model | Rows × lanes × columns | Share of the run | Share of the peak |\n|---|---|--:|--:|"
-    )
+    print("\n| Model | Rows, lanes, columns | Share of the run | Share of the peak |")
+    print("|---|---|--:|--:|")
     for folder in args.folders:
         peak = peaks["int8" if "int8" in folder.name else "f32"] or math.nan
         flags = ("--inputs", folder / "inputs.npz", "--breakdown", "--json")
@@ -41,16 +40,13 @@ def main() -> None:
         for step in steps:
             sizes = SIZES.match(step["detail"])
             if sizes and step["kernel"] in ("conv2d", "matmul"):
-                name = " × ".join(sizes.groups()) + (
-                    ", Winograd" if "winograd" in step["detail"] else ""
-                )
+                name = ", ".join(sizes.groups()) + " (Winograd)" * ("winograd" in step["detail"])
                 microseconds[name] += round(step["ms"] * 1e3)
                 lanes[name] += math.prod(map(int, sizes.groups()))
         whole = sum(step["ms"] for step in steps) * 1e3
         for name, time in microseconds.most_common(args.most):
-            print(
-                f"| {folder.name} | {name} | {time / whole:.0%} | {lanes[name] / time * 1e6 / peak:.0%} |"
-            )
+            share = lanes[name] / time * 1e6 / peak
+            print(f"| {folder.name} | {name} | {time / whole:.0%} | {share:.0%} |")
 
 
 if __name__ == "__main__":

@@ -348,3 +348,29 @@ fn depthwise_convolutions_of_bytes_with_symmetric_weights() {
         case.check(&[result]);
     }
 }
+
+#[test]
+fn taps_that_meet_only_padding_are_dropped() {
+    for (seed, code) in [Opcode::Conv2d, Opcode::DepthwiseConv2d].repeat(6).into_iter().enumerate()
+    {
+        let mut case = Case::new(seed);
+        let [dtype, result, accumulator] = types(&mut case);
+        let shape = if code == Opcode::Conv2d { [5, 3, 5, 5] } else { [3, 5, 5, 1] };
+        let operands = [
+            case.operand(dtype, &[1, 4, 7, 5]),
+            case.operand(dtype, &shape),
+            case.operand(result, &[5]),
+            case.zero_point(dtype),
+            case.zero_point(dtype),
+        ];
+        let attrs = [
+            ("pad", ints(&[6, 6, 10, 6])),
+            ("stride", ints(&[1, 2])),
+            ("dilation", ints(&[6, 4])),
+            ("acc_type", Attr::DType(accumulator)),
+        ];
+        let sums = case.typed(result, code, &attrs, &operands);
+        case.expect_in_plan("window 1x4");
+        case.check(&[sums]);
+    }
+}

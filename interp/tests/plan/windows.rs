@@ -106,3 +106,23 @@ fn resizing() {
         case.check(&[result]);
     }
 }
+
+#[test]
+fn bytes_that_are_widened_for_a_mean_stay_bytes() {
+    for (seed, is_output) in [false, false, true].into_iter().enumerate() {
+        let mut case = Case::new(seed);
+        let bytes = case.random(I8, &[2, 5, 7, 37]);
+        let (bytes, zero_point) =
+            (case.given(bytes), case.fixed(Tensor::collect(I32, &[1; 4], [-101])));
+        let wide = case.typed(I32, Opcode::Cast, &[], &[bytes]);
+        let centred = case.op(Opcode::Sub, &[], &[wide, zero_point]);
+        let rows = case.reshape(centred, &[2, 35, 37]);
+        let sums = case.op(Opcode::ReduceSum, &[axis(1)], &[rows]);
+        let gates = case.reshape(sums, &[2, 1, 1, 37]);
+        let outputs = [case.mul(centred, gates), if is_output { rows } else { sums }];
+        if !is_output {
+            case.expect_in_plan("reduce b0[");
+        }
+        case.check(&outputs);
+    }
+}

@@ -1,12 +1,13 @@
 //! What happens to the sums of a convolution, a product or a pool on their way to memory.
 //!
-//! A bias, a residual and a clamp are applied while the sums are still in registers. A RESCALE
-//! and the rest of the fused program run on each finished tile while that is still in the cache.
+//! A bias, a residual and a clamp are applied while the sums are still in registers. So is a
+//! RESCALE that ends a product of bytes. The rest of the fused program runs on each finished tile while that is still in the cache.
 
 use std::ops::Range;
 
 use tosalize_dialects::Result;
 
+use super::byte_sink::ByteSink;
 use super::nest::{Nest, check_operands};
 use super::operation::Operation;
 use super::program::{FusedProgram, Id, Instruction, InstructionKind, as_bytes};
@@ -123,6 +124,36 @@ impl Epilogue {
             (sink.start, sink.pitch) = (output.start.cast_mut(), output.pitch);
         }
         sink
+    }
+
+    /// Where all that follows the addends is a RESCALE to a matrix of bytes: the sink for a few vectors
+    /// of columns from `row` on. It takes the place of the tile and of [`Epilogue::finish`], and is
+    /// valid as far as the output reaches.
+    ///
+    /// # Safety
+    ///
+    /// The memory must admit the kernel, and these must be some of its columns.
+    pub(in crate::kernels) unsafe fn byte_sink<V: Vector>(
+        &self,
+        memory: &Memory,
+        row: usize,
+        columns: Range<usize>,
+    ) -> Option<ByteSink<'_, V>> {
+        let (output, requantize) =
+            (self.output(), self.requantize.as_ref().filter(|_| self.has_byte_sink())?);
+        let pitch = output.matrix_strides()[0];
+        let start = memory
+            .start::<i8>(output)
+            .wrapping_offset(row as isize * pitch + columns.start as isize);
+        // SAFETY: the contracts are the same.
+        unsafe { requantize.sink(memory, columns, (start, pitch)) }
+    }
+
+    pub(in crate::kernels) fn has_byte_sink(&self) -> bool {
+        let is_matrix = self.output().dtype().size() == 1 && self.output().shape().len() == 2;
+        self.only_stores
+            && is_matrix
+            && self.requantize.as_ref().is_some_and(Requantize::gives_bytes)
     }
 
     /// Runs the rest of the program on what `sink` has received.

@@ -6,6 +6,7 @@
 mod apply;
 mod assemble;
 mod block;
+mod byte_sink;
 mod code;
 mod epilogue;
 mod machine;
@@ -20,6 +21,7 @@ mod stages;
 mod stream;
 mod tabulate;
 
+pub(super) use byte_sink::ByteSink;
 pub use epilogue::Epilogue;
 pub use nest::Nest;
 pub use operation::{Operation, Scaling};

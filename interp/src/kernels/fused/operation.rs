@@ -74,6 +74,12 @@ pub struct Scaling {
 }
 
 impl Scaling {
+    /// Whether [`Vector::short_cut_fixed_point`] is exact. After a ReLU no negative result is seen.
+    #[inline(always)]
+    pub(super) fn allows_short_cut(self) -> bool {
+        !self.double_round || self.min >= 0
+    }
+
     /// What [`Scaling::bounded`] does, if its results are bytes.
     pub(super) fn byte_limits(self) -> Option<ByteLimits> {
         let byte = |bound: i32| i8::try_from(bound.checked_add(self.zero_point)?).ok();

@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use super::byte_sink::{ByteSink, MOST_BYTE_VECTORS};
 use super::operation::{Operation, Scaling};
 use super::program::{FusedProgram, Id, InstructionKind};
 use crate::kernels::memory::{LaneRows, Memory, Place};
@@ -50,11 +51,53 @@ impl Requantize {
         })
     }
 
+    pub fn gives_bytes(&self) -> bool {
+        self.scaling.byte_limits().is_some()
+    }
+
     pub fn reads(&self) -> impl Iterator<Item = &Place> {
         [&self.multipliers, &self.shifts].into_iter().filter_map(|factors| match factors {
             ByColumn::Same(_) => None,
             ByColumn::Each(place) => Some(place),
         })
+    }
+
+    /// For a few vectors of columns, if the results are bytes. `to` is as for [`Requantize::run`].
+    ///
+    /// # Safety
+    ///
+    /// The memory must admit these columns of the factors.
+    pub unsafe fn sink<V: Vector>(
+        &self,
+        memory: &Memory,
+        columns: Range<usize>,
+        (start, pitch): (*mut i8, isize),
+    ) -> Option<ByteSink<'_, V>> {
+        assert!(columns.len() <= MOST_BYTE_VECTORS * V::LANES);
+        let (scaling, table) = (self.scaling, self.table.as_deref());
+        let limits = scaling.byte_limits()?;
+        V::enter(
+            #[inline(always)]
+            move || {
+                let mut factors = [(V::int(0), V::int(0), [V::int(0); 5]); MOST_BYTE_VECTORS];
+                for (factors, column) in factors.iter_mut().zip(columns.clone().step_by(V::LANES)) {
+                    let count = V::LANES.min(columns.end - column);
+                    // SAFETY: these are some of the columns.
+                    let (multipliers, shifts) = unsafe {
+                        (
+                            self.multipliers.load(memory, column, count),
+                            self.shifts.load(memory, column, count),
+                        )
+                    };
+                    *factors = (
+                        multipliers,
+                        shifts,
+                        V::prepared_factors(multipliers, shifts, scaling.double_round),
+                    );
+                }
+                Some(ByteSink { factors, scaling, limits, table, start, pitch })
+            },
+        )
     }
 
     /// `to` is the first result and the distance to that of the next row. It may be the sums themselves.
@@ -121,13 +164,11 @@ impl Requantize {
                             }
                         }};
                     }
-                    match (scaling.double_round, scaling.min >= 0) {
-                        (false, _) => each_row!(|x| x.short_cut_fixed_point(&factors, false)),
-                        // After a ReLU no negative result is seen.
-                        (true, true) => each_row!(|x| x.short_cut_fixed_point(&factors, true)),
-                        (true, false) => {
-                            each_row!(|x| x.long_fixed_point(multipliers, shifts, true))
+                    match scaling.allows_short_cut() {
+                        true => {
+                            each_row!(|x| x.short_cut_fixed_point(&factors, scaling.double_round))
                         }
+                        false => each_row!(|x| x.long_fixed_point(multipliers, shifts, true)),
                     }
                 }
             },

@@ -196,7 +196,7 @@ impl BlockProduct {
                 .start(memory, 0)
                 .wrapping_add(panels.position(panel, part.end * block * self.bits / 32));
             let next_codes = next_codes.cast_const().cast::<u8>();
-            let strip = Strip {
+            let strip = Strip::<V> {
                 addresses: &scratch.addresses,
                 rows: rows.len(),
                 depth: part.start * block..part.end * block,
@@ -204,6 +204,7 @@ impl BlockProduct {
                 columns: columns.len(),
                 earlier: (first > 0).then(|| tile.rows()),
                 sink: if part.end == blocks { &last_sink } else { &tile },
+                bytes: None,
                 upcoming: next_codes
                     ..next_codes.wrapping_add(part_blocks * block * self.bits / 8 * pitch),
             };
@@ -211,7 +212,7 @@ impl BlockProduct {
             // tile has for the sums. Each address has the depth of the panel.
             unsafe {
                 self.use_panel::<V>(memory, panel, part, Use::Unpack(weights));
-                strip.multiply::<V>(Dot::Floats);
+                strip.multiply(Dot::Floats);
             }
         }
         // SAFETY: the last sink has received these rows and columns.

@@ -234,6 +234,13 @@ impl Product {
                     },
                     _ => Some(tile.rows()),
                 };
+                let bytes = match is_last && self.bytes.is_some() {
+                    // SAFETY: these are the columns of a panel.
+                    true => unsafe {
+                        self.epilogue.byte_sink::<V>(memory, rows.start, columns.clone())
+                    },
+                    false => None,
+                };
                 let strip = Strip {
                     addresses: &scratch.addresses[taps.start * rows.len()..taps.end * rows.len()],
                     rows: rows.len(),
@@ -242,14 +249,15 @@ impl Product {
                     columns: columns.len(),
                     earlier,
                     sink: &sink,
+                    bytes: bytes.as_ref(),
                     upcoming: upcoming.start.cast()..upcoming.end.cast(),
                 };
                 // SAFETY: each address has all the channels, of a pixel or of `zeros`. The panels
                 // were made for `V`, so the rows of the weights and of the tile are the columns as
                 // whole vectors. `new` has checked that the epilogue has these rows and columns.
                 unsafe {
-                    strip.multiply::<V>(self.dot());
-                    if is_last {
+                    strip.multiply(self.dot());
+                    if is_last && bytes.is_none() {
                         self.epilogue.finish::<V>(memory, rows.clone(), columns, &sink);
                     }
                 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use tosalize_dialects::DType;
 
-use crate::kernels::fused::Sink;
+use crate::kernels::fused::{ByteSink, Sink};
 use crate::kernels::memory::LaneRows;
 use crate::kernels::simd::{Isa, Vector, always_inlined};
 
@@ -46,7 +46,8 @@ impl Dot {
 ///   They need not be aligned.
 /// - `weights` has a row for each tap and lane of depth: the columns, filled up to whole vectors.
 /// - `earlier` has `rows` such rows, and the sink is valid for the rows and the columns.
-pub struct Strip<'a> {
+/// - So is `bytes`, which only a [`Dot`] of bytes may have.
+pub struct Strip<'a, V> {
     /// For each tap, the address of each row.
     pub addresses: &'a [*const i32],
     pub rows: usize,
@@ -57,6 +58,7 @@ pub struct Strip<'a> {
     /// The sums over the earlier parts of the panel.
     pub earlier: Option<LaneRows>,
     pub sink: &'a Sink,
+    pub bytes: Option<&'a ByteSink<'a, V>>,
     /// Bytes that the next strip needs, to be fetched during this one.
     pub upcoming: Range<*const u8>,
 }
@@ -66,21 +68,21 @@ pub fn block_rows<V: Vector>(vectors: usize) -> usize {
     if vectors < V::PANEL { 8 } else { 6 }
 }
 
-impl Strip<'_> {
+impl<V: Vector> Strip<'_, V> {
     /// # Safety
     ///
     /// The strip must be valid for vectors of `V`, and `dot` must be one of their instruction set's.
-    pub unsafe fn multiply<V: Vector>(&self, dot: Dot) {
+    pub unsafe fn multiply(&self, dot: Dot) {
         // SAFETY: the contracts are the same.
         unsafe {
             match dot {
-                Dot::Floats => self.multiply_by::<V, { Dot::Floats as u8 }>(),
-                Dot::Pairs => self.multiply_by::<V, { Dot::Pairs as u8 }>(),
-                Dot::FusedPairs => self.multiply_by::<V, { Dot::FusedPairs as u8 }>(),
+                Dot::Floats => self.multiply_by::<{ Dot::Floats as u8 }>(),
+                Dot::Pairs => self.multiply_by::<{ Dot::Pairs as u8 }>(),
+                Dot::FusedPairs => self.multiply_by::<{ Dot::FusedPairs as u8 }>(),
                 Dot::QuadMatrices if const { V::HAS_BYTE_MATRICES } => {
-                    self.multiply_by::<V, { Dot::QuadMatrices as u8 }>()
+                    self.multiply_by::<{ Dot::QuadMatrices as u8 }>()
                 }
-                Dot::Quads | Dot::QuadMatrices => self.multiply_by::<V, { Dot::Quads as u8 }>(),
+                Dot::Quads | Dot::QuadMatrices => self.multiply_by::<{ Dot::Quads as u8 }>(),
             }
         }
     }
@@ -88,7 +90,7 @@ impl Strip<'_> {
     /// # Safety
     ///
     /// As for [`Strip::multiply`].
-    unsafe fn multiply_by<V: Vector, const DOT: u8>(&self) {
+    unsafe fn multiply_by<const DOT: u8>(&self) {
         let vectors = self.columns.div_ceil(V::LANES);
         // Blocks of nearly equal height are faster than full ones and a small remainder.
         let (blocks, height, taller) = match self.rows.div_ceil(block_rows::<V>(vectors)) {
@@ -110,7 +112,7 @@ impl Strip<'_> {
                         _ if rows.is_empty() => ahead,
                         $($(($vectors, $height) if const { $vectors <= V::PANEL } => {
                             // SAFETY: the rows are whole blocks of this height and these vectors.
-                            unsafe { self.blocks::<V, DOT, $height, $vectors>(rows, ahead, step) }
+                            unsafe { self.blocks::<DOT, $height, $vectors>(rows, ahead, step) }
                         })+)+
                         _ => unreachable!("no block has {height} rows of {vectors} vectors"),
                     }
@@ -131,7 +133,7 @@ impl Strip<'_> {
     ///
     /// The strip must be valid, and its columns must take `C` vectors. `rows` must be a multiple of
     /// `R` of its rows. `DOT` must be one of the instruction set's.
-    unsafe fn blocks<V: Vector, const DOT: u8, const R: usize, const C: usize>(
+    unsafe fn blocks<const DOT: u8, const R: usize, const C: usize>(
         &self,
         rows: Range<usize>,
         mut ahead: *const u8,
@@ -196,7 +198,19 @@ impl Strip<'_> {
                         }
                         tap += self.rows;
                     }
-                    self.sink.put(sums, row, 0, self.columns - (C - 1) * V::LANES);
+                    let last = self.columns - (C - 1) * V::LANES;
+                    if const { DOT == Dot::Floats as u8 } {
+                        self.sink.put(sums, row, 0, last);
+                    } else {
+                        let takes_bytes =
+                            const { DOT == Dot::Quads as u8 || DOT == Dot::QuadMatrices as u8 };
+                        self.sink.put_integers(
+                            if takes_bytes { self.bytes } else { None },
+                            sums,
+                            row,
+                            last,
+                        );
+                    }
                 }
                 ahead
             },

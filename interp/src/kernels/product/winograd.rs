@@ -166,7 +166,7 @@ impl Winograd {
             let (width, upcoming) = (panels.pitch(panel), weights(next));
             let upcoming_end = if self.streams_weights() { upcoming.end } else { upcoming.start };
             let halves = sums.wrapping_add((4 + 8 * (panel - share.start)) * plane);
-            let strip = Strip {
+            let strip = Strip::<V> {
                 addresses: &rows[j * count..][..count],
                 rows: count,
                 depth: 0..channels,
@@ -174,6 +174,7 @@ impl Winograd {
                 columns: width,
                 earlier: None,
                 sink: &Sink::plain(sums.wrapping_add(j * plane), width),
+                bytes: None,
                 upcoming: upcoming.start.cast()..upcoming_end.cast(),
             };
             // SAFETY: each pixel has all the channels, in the input or in `zeros`. The weights have
@@ -183,7 +184,7 @@ impl Winograd {
                 if (panel, j) == (share.start, 0) {
                     transforms::inputs::<V, FLOAT>(pixels, i, channels, inputs, pitch);
                 }
-                strip.multiply::<V>(self.direct.dot());
+                strip.multiply(self.direct.dot());
                 if j == 3 {
                     let to = halves.add(2 * i * plane);
                     transforms::across::<V, FLOAT>(sums, plane, [count, width], to);

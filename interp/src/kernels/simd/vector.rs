@@ -248,6 +248,24 @@ pub(crate) trait Vector: Copy {
         })
     }
 
+    /// Stores the first `count` bytes.
+    ///
+    /// # Safety
+    ///
+    /// `to` must be valid for writing them, and `count` must be at most `4 * LANES`.
+    #[inline(always)]
+    unsafe fn store_packed_bytes(self, to: *mut i8, count: usize) {
+        let lanes = self.lanes();
+        // SAFETY: both sides have `count` bytes. A copy of a known length needs no call.
+        let copy =
+            |count: usize| unsafe { lanes.as_ptr().cast::<i8>().copy_to_nonoverlapping(to, count) };
+        if count == Self::PANEL * Self::LANES {
+            copy(Self::PANEL * Self::LANES)
+        } else {
+            copy(count)
+        }
+    }
+
     /// Stores each quarter of the bytes at its address.
     ///
     /// # Safety

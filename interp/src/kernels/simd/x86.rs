@@ -143,6 +143,8 @@ impl Vector for Avx512 {
             let odd = Self::lookup_in_words(_mm512_srli_epi16::<8>(self.bits()), table);
             Self::of(_mm512_mask_blend_epi8(0xaaaa_aaaa_aaaa_aaaa, even, _mm512_slli_epi16::<8>(odd)))
         };
+        @unsafe store_packed_bytes(self, to: *mut i8, count: usize) =
+            _mm512_mask_storeu_epi8(to, u64::MAX.unbounded_shr(64 - count as u32), self.bits());
         @unsafe store_quarters(self, to: [*mut i8; 4]) = {
             _mm_storeu_si128(to[0].cast(), _mm512_castsi512_si128(self.bits()));
             _mm_storeu_si128(to[1].cast(), _mm512_extracti32x4_epi32::<1>(self.bits()));

@@ -186,6 +186,7 @@ impl Window {
             (Combine::Reduce(Reducer::IntMax), _) => {
                 slide!(i8, i32::MIN, |total, x, _| total.int_max(x))
             }
+            (Combine::Reduce(Reducer::IntSum), _) => slide!(i8, 0, |total, x, _| total.int_add(x)),
             (&Combine::Reduce(reducer), _) => {
                 slide!(i8, reducer.identity(), |total, x, _| reducer.join(total, x))
             }
@@ -282,6 +283,9 @@ impl Window {
             let tile = Sink::plain(scratch.tile.reserve(rows.len() * pitch), pitch);
             let sink = self.epilogue.sink(memory, rows.start, channel, tile);
             compute(lines, columns.clone(), &sink, scratch);
+            if matches!(self.combine, Combine::WeightedQuads(_)) && self.epilogue.has_byte_sink() {
+                return;
+            }
             // SAFETY: no other task has these rows and columns, and the tile's pitch is whole
             // vectors.
             unsafe { self.epilogue.finish::<V>(memory, rows, columns, &sink) };

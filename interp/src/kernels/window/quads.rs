@@ -6,12 +6,12 @@
 use std::ops::Range;
 
 use super::Window;
-use crate::kernels::fused::Sink;
+use crate::kernels::fused::{ByteSink, Sink};
 use crate::kernels::memory::{Memory, Place, Scratch};
 use crate::kernels::simd::{MOST_LANES, Vector};
 
 /// The pixels that are summed together.
-const BLOCK_PIXELS: usize = 6;
+const BLOCK_PIXELS: usize = 4;
 
 /// The interleaved lines of some output pixels.
 ///
@@ -31,6 +31,8 @@ struct Quads<'q> {
 }
 
 impl Window {
+    /// It fills the epilogue's byte sink, if that has one, and otherwise `sink`.
+    ///
     /// # Safety
     ///
     /// The memory must admit these output lines, and the sink must be valid for them. The weights
@@ -48,6 +50,7 @@ impl Window {
             (down.taps.div_ceil(4), (across.outputs - 1) * across.stride + across.taps);
         let (pitch, zero_point) = (width * channels, self.zero_point as u8 ^ V::BYTE_OFFSET);
         let start = scratch.windows.reserve(lines.len() * groups * pitch + MOST_LANES);
+        let first_row = lines.start * across.outputs;
         scratch.addresses.clear();
         for (index, line) in lines.enumerate() {
             let first = start.wrapping_add(index * groups * pitch);
@@ -65,11 +68,24 @@ impl Window {
         let (pixels, weights) = (&scratch.addresses[..], memory.start::<i32>(weights).cast_const());
         let quads =
             Quads { pixels, weights, taps: [groups, across.taps], channels, pitch, zero_point };
-        // SAFETY: each group is as wide as its taps reach, and a vector's room follows the last.
-        unsafe {
-            match pixels.len() {
-                BLOCK_PIXELS.. => quads.multiply::<V, BLOCK_PIXELS>(sink),
-                _ => quads.multiply::<V, 1>(sink),
+        let vectors = channels.div_ceil(V::LANES);
+        let step = vectors.div_ceil(vectors.div_ceil(V::PANEL)) * V::LANES;
+        for first in (0..channels).step_by(step) {
+            let (part, sink) = (first..channels.min(first + step), &sink.starting_at(first));
+            // SAFETY: each group is as wide as its taps reach, and a vector's room follows the last.
+            // Each arm takes the vectors that the part has.
+            unsafe {
+                let bytes = self.epilogue.byte_sink::<V>(memory, first_row, part.clone());
+                match part.len().div_ceil(V::LANES) {
+                    1 => quads.multiply::<V, 1>(part, sink, bytes.as_ref()),
+                    3 if const { V::PANEL >= 3 } => {
+                        quads.multiply::<V, 3>(part, sink, bytes.as_ref())
+                    }
+                    4 if const { V::PANEL >= 4 } => {
+                        quads.multiply::<V, 4>(part, sink, bytes.as_ref())
+                    }
+                    _ => quads.multiply::<V, 2>(part, sink, bytes.as_ref()),
+                }
             }
         }
     }
@@ -158,46 +174,70 @@ unsafe fn interleave<V: Vector>(lines: [*const u8; 4], to: &mut [[u8; 4]], mask:
 impl Quads<'_> {
     /// # Safety
     ///
-    /// The quads must be valid, and have `P` pixels or more. The sink must be valid for those and the
-    /// channels. The instruction set must have dot products.
-    unsafe fn multiply<V: Vector, const P: usize>(&self, sink: &Sink) {
+    /// The quads must be valid, and `part` must be `C` vectors of their channels. The sinks must be
+    /// valid for the pixels and the part. The instruction set must have dot products.
+    unsafe fn multiply<V: Vector, const C: usize>(
+        &self,
+        part: Range<usize>,
+        sink: &Sink,
+        bytes: Option<&ByteSink<V>>,
+    ) {
+        // SAFETY: the contracts are the same, and there are enough pixels for a block.
+        unsafe {
+            match self.pixels.len() {
+                BLOCK_PIXELS.. => self.blocks::<V, BLOCK_PIXELS, C>(part, sink, bytes),
+                _ => self.blocks::<V, 1, C>(part, sink, bytes),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Quads::multiply`], with `P` pixels or more.
+    unsafe fn blocks<V: Vector, const P: usize, const C: usize>(
+        &self,
+        part: Range<usize>,
+        sink: &Sink,
+        bytes: Option<&ByteSink<V>>,
+    ) {
         let (&Quads { pixels, weights, taps: [groups, across], channels, pitch, zero_point }, sink) =
             (self, *sink);
-        // SAFETY: each block is `P` of the pixels, and only `count` channels are written.
+        let (weights, last) = (weights.wrapping_add(part.start), part.len() - (C - 1) * V::LANES);
+        let count = move |vector: usize| if vector + 1 == C { last } else { V::LANES };
+        // SAFETY: each block is `P` of the pixels. Only the part's channels of the weights are read.
         unsafe {
             V::enter_with_dots(
                 #[inline(always)]
                 move || {
-                    let zeros = V::int(i32::from_le_bytes([zero_point; 4]));
-                    for channel in (0..channels).step_by(V::LANES) {
-                        let (count, weights) =
-                            (V::LANES.min(channels - channel), weights.add(channel));
-                        let mut of_zeros = V::int(0);
+                    let (zeros, mut initial) =
+                        (V::int(i32::from_le_bytes([zero_point; 4])), [V::int(0); C]);
+                    for (c, initial) in initial.iter_mut().enumerate() {
                         for tap in 0..groups * across {
-                            of_zeros = zeros.dot_quads(
-                                V::load_first(weights.add(tap * channels), count),
-                                of_zeros,
-                            );
+                            let weight =
+                                V::load_first(weights.add(tap * channels + c * V::LANES), count(c));
+                            *initial = initial.int_sub(zeros.dot_quads(weight, V::int(0)));
                         }
-                        for row in (0..pixels.len()).step_by(P) {
-                            // The last block may overlap the one before.
-                            let row = row.min(pixels.len() - P);
-                            let starts = pixels.as_ptr().add(row).cast::<[*const i32; P]>().read();
-                            let (mut sums, mut weights) =
-                                ([[V::int(0).int_sub(of_zeros)]; P], weights);
-                            for group in 0..groups {
-                                let mut at = group * pitch + channel;
-                                for _ in 0..across {
-                                    let weight = V::load_first(weights, count);
+                    }
+                    for row in (0..pixels.len()).step_by(P) {
+                        // The last block may overlap the one before.
+                        let row = row.min(pixels.len() - P);
+                        let starts = pixels.as_ptr().add(row).cast::<[*const i32; P]>().read();
+                        let (mut sums, mut weights) = ([initial; P], weights);
+                        for group in 0..groups {
+                            let mut at = group * pitch + part.start;
+                            for _ in 0..across {
+                                for c in 0..C {
+                                    let weight = V::load_first(weights.add(c * V::LANES), count(c));
                                     for pixel in 0..P {
-                                        sums[pixel][0] = V::load(starts[pixel].add(at))
-                                            .dot_quads(weight, sums[pixel][0]);
+                                        sums[pixel][c] =
+                                            V::load(starts[pixel].add(at + c * V::LANES))
+                                                .dot_quads(weight, sums[pixel][c]);
                                     }
-                                    (at, weights) = (at + channels, weights.wrapping_add(channels));
                                 }
+                                (at, weights) = (at + channels, weights.wrapping_add(channels));
                             }
-                            sink.put(sums, row, channel, count);
                         }
+                        sink.put_integers(bytes, sums, row, last);
                     }
                 },
             );

@@ -1,9 +1,10 @@
 //! Copies an operand into the form that a kernel needs.
 
-use tosalize_dialects::{Dim, Tensor};
+use tosalize_dialects::{Dim, Tensor, Value};
 
 use super::elementwise::SymbolicProgram;
 use super::state::{OperandForm, Planner};
+use super::widening::Widened;
 use crate::plan::symbolic_place::SymbolicPlace;
 
 impl Planner<'_> {
@@ -33,6 +34,15 @@ impl Planner<'_> {
         }
         self.converted.insert(key, whole.clone());
         whole
+    }
+
+    /// The place of a value, and 0. For a widened one, that of its bytes, and their zero point.
+    pub(super) fn place_with_zero_point(&mut self, value: Value) -> (SymbolicPlace, i32) {
+        let Some(&Widened { bytes, zero_point }) = self.widened.get(&value) else {
+            return (self.place(value), 0);
+        };
+        let bytes = self.place(bytes);
+        (self.reshaped(&bytes, &self.graph.ty(value).shape), zero_point)
     }
 
     /// A program that gives the elements less the zero point, as f32 or i32.

@@ -194,7 +194,7 @@ fn reduced_lengths(graph: &Graph, roles: &[FusionRole]) -> Vec<Option<Dim>> {
     lengths
 }
 
-fn role(graph: &Graph, node: &Node) -> FusionRole {
+pub fn role(graph: &Graph, node: &Node) -> FusionRole {
     use Opcode::{
         AvgPool2d, Conv2d, Conv3d, DepthwiseConv2d, Identity, MatMul, MaxPool2d, Reshape,
     };

@@ -65,13 +65,15 @@ impl Planner<'_> {
         let (graph, node) = (self.graph, self.graph.node(member.node));
         let mut operand = |value: Value, shape: &[Dim], granularity: Granularity| {
             ids.get(&value).copied().unwrap_or_else(|| {
-                let place = self.place(value).broadcast(shape);
-                match granularity {
-                    Granularity::Element => self.load(program, place),
+                let (place, zero_point) = self.place_with_zero_point(value);
+                let place = match granularity {
+                    Granularity::Element => place.broadcast(shape),
                     Granularity::Row(length) => {
-                        self.load(program, place.repeated(shape.len(), length))
+                        place.broadcast(shape).repeated(shape.len(), length)
                     }
-                }
+                };
+                let loaded = self.load(program, place);
+                program.plus(loaded, zero_point.wrapping_neg())
             })
         };
         let (first, result) = (node.operands[0], &node.results[0]);

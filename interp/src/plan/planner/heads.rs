@@ -24,7 +24,8 @@ impl Planner<'_> {
     pub(super) fn head(&mut self, id: NodeId, program: &mut SymbolicProgram) -> HeadResult {
         let node = self.graph.node(id);
         let Op::Tosa(op) = &node.op else { unreachable!("a head is a TOSA operator") };
-        let (input, ty) = (self.place(node.operands[0]), &node.results[0]);
+        let ((input, widened_zp), ty) =
+            (self.place_with_zero_point(node.operands[0]), &node.results[0]);
         let [input_zp, second_zp] = zero_points(self.graph, node).unwrap_or_default();
         let (mut columns, mut result) =
             (ty.shape[ty.rank() - 1], program.push(InstructionKind::Tile, &[]));
@@ -35,7 +36,7 @@ impl Planner<'_> {
                 &ty.shape,
             )
         };
-        let (kind, head) = match (op.code, reducer(op, input.dtype)) {
+        let (kind, head) = match (op.code, reducer(op, self.graph.ty(node.operands[0]).dtype)) {
             (Opcode::MatMul, _) => {
                 (StepKind::MatMul, self.matrix_product(id, &input, [input_zp, second_zp]))
             }
@@ -53,6 +54,8 @@ impl Planner<'_> {
             }
             (_, Some(reducer)) => {
                 let (outer, length) = (count(&input.shape[..op.axis()]), input.shape[op.axis()]);
+                let terms = length.int().unwrap_or_default() as i32;
+                result = program.plus(result, widened_zp.wrapping_mul(terms).wrapping_neg());
                 columns = count(&input.shape[op.axis() + 1..]);
                 let input = self.reshaped(&input, &[Dim::ONE, outer, length, columns]);
                 let window = [

@@ -2,8 +2,8 @@
 //!
 //! The files build on one another in this order, and none calls a later one:
 //!
-//! 1. `operator`, `elementwise`, `fusion`, `consumers`, `packed_weights` and `run_to_run` only look
-//!    at the graph.
+//! 1. `operator`, `elementwise`, `fusion`, `consumers`, `packed_weights`, `widening` and
+//!    `run_to_run` only look at the graph.
 //! 2. `state` holds the [`Planner`]. `destinations`, `copies`, `loops` and `conversions` give it
 //!    ways to add steps.
 //! 3. `movement`, `scatters`, `byte_products`, `products`, `matrix_products`, `division`, `windows`, `wide_products`, `argmax`
@@ -33,6 +33,7 @@ mod run_to_run;
 mod scatters;
 mod state;
 mod wide_products;
+mod widening;
 mod windows;
 
 use std::borrow::Cow;
@@ -55,9 +56,12 @@ pub fn schedule(
     let mut planner = Planner::new(graph, &uses, isa, role);
     if fuse {
         planner.packed_weights = packed_weights::packed_weights(graph);
+        planner.widened = widening::widened_for_sums(graph);
     }
-    let is_needed = packed_weights::needed_nodes(graph, &planner.packed_weights);
+    let mut is_needed = packed_weights::needed_nodes(graph, &planner.packed_weights);
+    planner.widened.keys().for_each(|value| is_needed[value.node.index()] = false);
     let stored = planner.packed_weights.values().flat_map(|weights| weights.parts());
+    let stored = stored.chain(planner.widened.values().map(|widened| widened.bytes));
     let mut groups = fusion::groups(graph, |id| is_needed[id.index()], stored, fuse);
     let mut is_grouped = vec![false; graph.node_count()];
     groups

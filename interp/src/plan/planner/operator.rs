@@ -5,6 +5,7 @@ use tosalize_dialects::{DType, Dim, Graph, Node, Op, Scalar};
 
 use crate::kernels::fused::Reducer;
 use crate::plan::schedule::SymbolicSlide;
+use crate::plan::symbolic_place::SymbolicPlace;
 
 /// Whether loops can compute on the type.
 pub fn is_lane(dtype: DType) -> bool {
@@ -61,4 +62,29 @@ pub fn slides<const N: usize>(op: &TosaOp, taps: &[Dim], result: &[Dim]) -> [Sym
         };
     }
     window
+}
+
+/// Drops the outer taps that meet only padding, as most of a wide dilation's do on a small image.
+/// `image` has the input's size for each of the last slides, and `weights` their taps from `axis` on.
+pub fn drop_idle_taps(
+    window: &mut [SymbolicSlide],
+    image: &[Dim],
+    mut weights: SymbolicPlace,
+    axis: usize,
+) -> SymbolicPlace {
+    let unused = window.len() - image.len();
+    for (axis, (slide, inputs)) in (axis..).zip(window[unused..].iter_mut().zip(image)) {
+        let sizes = [slide.taps, slide.before, slide.outputs, *inputs].map(|size| size.int());
+        let [Some(taps), Some(before), Some(outputs), Some(inputs)] = sizes else { continue };
+        let dilation = slide.dilation as i64;
+        let reaching = |distance: i64| (distance.max(0) as u64).div_ceil(dilation as u64) as i64;
+        let first =
+            reaching(before.saturating_sub((outputs - 1).saturating_mul(slide.stride as i64)));
+        let end = reaching(before.saturating_add(inputs)).min(taps);
+        if (1..taps).contains(&(end - first)) {
+            (slide.taps, slide.before) = ((end - first).into(), (before - first * dilation).into());
+            weights = weights.sliced(axis, first.into(), slide.taps, 1);
+        }
+    }
+    weights
 }

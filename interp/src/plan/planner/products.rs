@@ -7,7 +7,7 @@ use tosalize_dialects::tosa::TosaOp;
 use tosalize_dialects::{DType, Dim, Node, Tensor};
 
 use super::elementwise::SymbolicProgram;
-use super::operator::{is_lane, slides, zero_points};
+use super::operator::{drop_idle_taps, is_lane, slides, zero_points};
 use super::state::{OperandForm, Planner};
 use crate::kernels::fused::{Id, InstructionKind, Operation};
 use crate::kernels::simd::MOST_LANES;
@@ -77,8 +77,9 @@ impl Planner<'_> {
         zero_points: [i32; 2],
     ) -> Head {
         let filters = self.place(node.operands[1]);
-        let window = slides(op, &filters.shape[1..filters.rank() - 1], &node.results[0].shape);
-        let filters = filters.repeated(0, Dim::ONE);
+        let mut window = slides(op, &filters.shape[1..filters.rank() - 1], &node.results[0].shape);
+        let image = &input.shape[1..input.rank() - 1];
+        let filters = drop_idle_taps(&mut window, image, filters, 1).repeated(0, Dim::ONE);
         let mut head = self.product(&with_rank(input, 5), window, &filters, zero_points);
         if let Head::Product { input, window, winograd, bytes: None, .. } = &mut head
             && !op.flag("local_bound")

@@ -10,6 +10,7 @@ use tosalize_dialects::{
 use super::consumers::{Consumer, consumers};
 use super::packed_weights::PackedWeights;
 use super::run_to_run::{lasting_results, varying_results};
+use super::widening::Widened;
 use crate::kernels::simd::Isa;
 use crate::plan::schedule::{Buffer, Call, Callee, Role, Schedule, Step, StepKind, Storage, Work};
 use crate::plan::symbolic_place::SymbolicPlace;
@@ -32,6 +33,8 @@ pub struct Planner<'g> {
     pub packed: HashMap<SymbolicPlace, SymbolicPlace>,
     /// By the node of the product that reads them.
     pub packed_weights: HashMap<NodeId, PackedWeights>,
+    /// The values that are read from their bytes.
+    pub widened: HashMap<Value, Widened>,
     /// By node: whether its results may differ from run to run, and whether they outlast a run.
     pub varies: Vec<bool>,
     pub lasts: Vec<bool>,
@@ -62,6 +65,7 @@ impl<'g> Planner<'g> {
             converted: HashMap::new(),
             packed: HashMap::new(),
             packed_weights: HashMap::new(),
+            widened: HashMap::new(),
             varies: varying_results(graph),
             lasts: lasting_results(graph),
         };

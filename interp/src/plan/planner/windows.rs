@@ -3,7 +3,7 @@
 use tosalize_dialects::tosa::TosaOp;
 use tosalize_dialects::{DType, Dim, Node};
 
-use super::operator::slides;
+use super::operator::{drop_idle_taps, slides};
 use super::state::{OperandForm, Planner};
 use crate::kernels::fused::Operation;
 use crate::kernels::window::Combine;
@@ -21,7 +21,8 @@ impl Planner<'_> {
         let (weights, result) = (self.place(node.operands[1]), &node.results[0].shape);
         let shape = [&input.shape[..3], &result[3..]].concat();
         let input = self.reshaped(&input.repeated(4, weights.shape[3]), &shape);
-        let window = slides(op, &weights.shape[..2], result);
+        let mut window = slides(op, &weights.shape[..2], result);
+        let weights = drop_idle_taps(&mut window, &input.shape[1..3], weights, 0);
         if let Some(quads) = self.weights_in_quads(&input, &window, &weights, zero_points[1]) {
             return self.window(&input, window, zero_points[0], Combine::WeightedQuads(quads));
         }
