@@ -37,7 +37,7 @@ fn sdot(mut total: int32x4_t, left: int32x4_t, right: int32x4_t) -> int32x4_t {
 
 /// Adds two rows of eight bytes times two columns of eight to 2×2 sums. Its intrinsic is not stable either.
 #[inline]
-#[target_feature(enable = "i8mm")]
+#[target_feature(enable = "neon,i8mm")]
 fn smmla(mut total: int32x4_t, rows: int32x4_t, columns: int32x4_t) -> int32x4_t {
     // SAFETY: the instruction touches only these registers.
     unsafe {
@@ -52,7 +52,7 @@ fn smmla(mut total: int32x4_t, rows: int32x4_t, columns: int32x4_t) -> int32x4_t
 /// # Safety
 ///
 /// As for that.
-#[target_feature(enable = "i8mm")]
+#[target_feature(enable = "neon,i8mm")]
 unsafe fn add_matrices<const R: usize, const C: usize>(
     sums: &mut [[Neon; C]; R],
     left: [*const i32; R],
