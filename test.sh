@@ -13,5 +13,13 @@ outside=$(mktemp -d)
 trap 'rm -rf "$outside"' EXIT
 maturin build --locked --profile dev --strip --manifest-path python/Cargo.toml --out "$outside"
 pip install --quiet --force-reinstall --no-deps "$outside"/*.whl
-cp python/tests/*.py examples/generate.py tests/decoders/*_llama.onnx "$outside"
+cp python/tests/*.py examples/{generate.py,tiny_cnn.tflite} tests/decoders/*_llama.onnx "$outside"
 (cd "$outside" && pytest)
+
+# PyTorch and TensorFlow need other versions of NumPy than Arm's tools do.
+python3 -m venv .venv/frameworks
+frameworks=$PWD/.venv/frameworks/bin
+"$frameworks/pip" install --quiet --no-compile --requirement python/tests/requirements-frameworks.txt
+"$frameworks/pip" install --quiet --force-reinstall --no-deps "$outside"/*.whl
+cp -r python/tests/frameworks "$outside"
+(cd "$outside" && "$frameworks/pytest" --numprocesses 2 --dist loadfile frameworks)

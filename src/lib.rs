@@ -27,6 +27,8 @@
 #![warn(missing_docs)]
 
 mod api;
+#[doc(hidden)]
+pub mod bindings;
 mod check;
 #[doc(hidden)]
 pub mod cli;
@@ -45,8 +47,7 @@ pub use api::port::{Port, Quantization, Size};
 pub use api::quantize::{Activations, Calibration, Quantize};
 pub use api::report::VerifyReport;
 pub use api::run::{RunOptions, Runner, TimedStep};
-#[doc(hidden)]
-pub use api::surface::Surface;
+use api::surface::Surface;
 pub use api::tensor::{Element, Tensor, Tensors, load_npz, save_npz};
 pub use check::{Agreement, CheckOptions, CheckReport, check};
 pub use driver::{legalize, verify};

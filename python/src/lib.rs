@@ -1,24 +1,32 @@
-//! The native part of the Python package. It deals in plain values, and `tosalize/__init__.py`
-//! gives them their Python form. Long work runs without the GIL.
+//! The native part of the Python package. It deals in plain values, and the package's Python
+//! files give them their Python form. Long work runs without the GIL.
 
+mod errors;
+mod settings;
+mod source;
 mod values;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use pyo3::prelude::*;
-use tosalize::{CheckOptions, Format, Runner};
+use tosalize::{CheckOptions, Format, Runner, bindings};
 
-use values::{Arrays, Execution, Port, Results, Settings, Source, raised};
+use errors::{raised, unknown};
+use settings::{Execution, Settings, TargetSettings};
+use source::Source;
+use values::{Arrays, Port, Results};
 
-/// Each output's largest error and its ratio of signal to noise, and the notes.
-type Checked = (Vec<(String, f64, Option<f64>)>, Vec<String>);
+/// Each output's largest error and its ratio of signal to noise, the notes, and the other engine.
+type Checked = (Vec<(String, f64, Option<f64>)>, Vec<String>, Option<String>);
 
 #[pyclass(frozen, module = "tosalize._native")]
 struct Graph {
     graph: tosalize::Graph,
+    /// Whether a run may keep an input, which then has to be a copy.
+    has_variables: bool,
     /// Kept between runs, so that weights are packed once.
     runner: Mutex<Option<(Execution, Runner)>>,
 }
@@ -49,20 +57,43 @@ impl Graph {
         self.graph.quantization_report()
     }
 
-    fn save(&self, py: Python, path: PathBuf) -> PyResult<()> {
-        py.detach(|| self.graph.save(path)).map_err(raised)
+    fn operators(&self) -> BTreeMap<String, usize> {
+        bindings::operator_counts(&self.graph).collect()
     }
 
-    fn to_json(&self, py: Python) -> PyResult<Vec<u8>> {
-        self.written(py, Format::Json)
+    fn save(&self, py: Python, path: PathBuf, format: Option<&str>) -> PyResult<()> {
+        let saved = match format.map(format_named).transpose()? {
+            Some(format) => py.detach(|| self.graph.save_as(path, format)),
+            None => py.detach(|| self.graph.save(path)),
+        };
+        saved.map_err(raised)
     }
 
-    fn to_mlir(&self, py: Python) -> PyResult<Vec<u8>> {
-        self.written(py, Format::Mlir)
+    fn written(&self, py: Python, format: &str) -> PyResult<Vec<u8>> {
+        let (mut bytes, format) = (vec![], format_named(format)?);
+        py.detach(|| self.graph.write(&mut bytes, format)).map_err(raised)?;
+        Ok(bytes)
     }
 
-    fn to_flatbuffer(&self, py: Python) -> PyResult<Vec<u8>> {
-        self.written(py, Format::Flatbuffer)
+    fn plan(&self, py: Python) -> PyResult<String> {
+        py.detach(|| bindings::plan(&self.graph)).map_err(raised)
+    }
+
+    fn verify(&self, py: Python, target: TargetSettings) -> PyResult<String> {
+        let target = target.target()?;
+        Ok(py.detach(|| bindings::verdict(&self.graph.verify(&target))))
+    }
+
+    fn bench(
+        &self,
+        py: Python,
+        inputs: Arrays,
+        execution: Execution,
+        breakdown: bool,
+    ) -> PyResult<String> {
+        let inputs = values::tensors(inputs)?;
+        py.detach(|| bindings::bench(&self.graph, inputs, &execution.options(), breakdown))
+            .map_err(raised)
     }
 
     fn to_c_header(&self, py: Python, prefix: &str, inputs: Option<Arrays>) -> PyResult<String> {
@@ -71,7 +102,11 @@ impl Graph {
     }
 
     fn run(&self, py: Python, inputs: Arrays, execution: Execution) -> PyResult<Results> {
-        let inputs = values::tensors(inputs)?;
+        let inputs = if self.has_variables {
+            values::tensors(inputs)
+        } else {
+            values::lent_tensors(inputs)
+        }?;
         let outputs = py.detach(|| {
             let mut kept = self.runner.lock().unwrap_or_else(PoisonError::into_inner);
             let runner = match kept.take() {
@@ -80,23 +115,23 @@ impl Graph {
             };
             kept.insert((execution, runner)).1.run(&inputs)
         });
-        Ok(values::results(py, self.graph.outputs(), &outputs.map_err(raised)?))
+        let outputs = outputs.map_err(raised)?;
+        Ok(values::results(
+            py,
+            self.graph.outputs().iter().map(|port| (&port.name, &outputs[&port.name])),
+        ))
     }
 }
 
-impl Graph {
-    fn written(&self, py: Python, format: Format) -> PyResult<Vec<u8>> {
-        let mut bytes = vec![];
-        py.detach(|| self.graph.write(&mut bytes, format)).map_err(raised)?;
-        Ok(bytes)
-    }
+fn format_named(name: &str) -> PyResult<Format> {
+    bindings::format_named(name).ok_or_else(|| unknown("format", name))
 }
 
 #[pyfunction]
 fn legalize(py: Python, source: Source, settings: Settings) -> PyResult<Graph> {
     let options = settings.options()?;
-    let graph = py.detach(|| tosalize::legalize(source.model()?, &options)).map_err(raised)?;
-    Ok(Graph { graph, runner: Mutex::default() })
+    let graph = py.detach(|| tosalize::legalize(source.copied()?, &options)).map_err(raised)?;
+    Ok(Graph { has_variables: bindings::has_variables(&graph), graph, runner: Mutex::default() })
 }
 
 #[pyfunction]
@@ -106,23 +141,51 @@ fn check(
     settings: Settings,
     inputs: Arrays,
     expected: Option<Arrays>,
-    seed: u64,
+    running: (u64, Execution),
     tolerances: (Option<f64>, Option<f64>, Option<f64>),
 ) -> PyResult<Checked> {
     let (options, mut check) = (settings.options()?, CheckOptions::default());
     check.inputs = values::tensors(inputs)?;
     check.expected = expected.map(values::tensors).transpose()?;
-    (check.seed, (check.rtol, check.atol, check.min_snr)) = (seed, tolerances);
+    (check.seed, check.run) = (running.0, running.1.options());
+    (check.rtol, check.atol, check.min_snr) = tolerances;
     let report =
-        py.detach(|| tosalize::check(source.model()?, &options, &check)).map_err(raised)?;
+        py.detach(|| tosalize::check(source.copied()?, &options, &check)).map_err(raised)?;
     let errors =
         report.outputs.into_iter().map(|each| (each.output, each.max_error, each.signal_to_noise));
-    Ok((errors.collect(), report.notes))
+    Ok((errors.collect(), report.notes, report.compared_with))
 }
 
 #[pyfunction]
-fn command_line(py: Python, arguments: Vec<OsString>) -> u8 {
-    py.detach(|| tosalize::cli::main(arguments))
+fn inspect(
+    py: Python,
+    source: Source,
+    settings: Settings,
+    lists_tensors: bool,
+) -> PyResult<String> {
+    let options = settings.options()?;
+    py.detach(|| bindings::inspect(source.mapped(), &options, lists_tensors)).map_err(raised)
+}
+
+#[pyfunction]
+fn verify(py: Python, source: Source, target: TargetSettings) -> PyResult<String> {
+    let target = target.target()?;
+    py.detach(|| Ok(bindings::verdict(&tosalize::verify(source.mapped(), &target)?)))
+        .map_err(raised)
+}
+
+/// `open` makes a source of a path and a signature.
+#[pyfunction]
+fn command_line(py: Python, arguments: Vec<OsString>, open: Py<PyAny>) -> u8 {
+    let open = |path: &Path, signature: &mut Option<String>| {
+        Python::attach(|py| {
+            let source =
+                open.call1(py, (path, signature.as_deref())).and_then(|source| source.extract(py));
+            signature.take_if(|_| source.as_ref().is_ok_and(Source::is_exported));
+            source.map(Source::mapped).map_err(|error| error.value(py).to_string())
+        })
+    };
+    py.detach(|| tosalize::cli::main_with(arguments, &open))
 }
 
 #[pymodule]
@@ -131,5 +194,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Graph>()?;
     module.add_function(wrap_pyfunction!(legalize, module)?)?;
     module.add_function(wrap_pyfunction!(check, module)?)?;
+    module.add_function(wrap_pyfunction!(inspect, module)?)?;
+    module.add_function(wrap_pyfunction!(verify, module)?)?;
     module.add_function(wrap_pyfunction!(command_line, module)?)
 }

@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 import sysconfig
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -184,6 +185,105 @@ def test_what_the_samples_raise_comes_out_as_itself():
     with pytest.raises(KeyError, match="image"):
         tosalize.legalize(SCALED, quantize="int8", calibration=failing())
     with pytest.raises(TypeError, match="not a dict"):
-        tosalize.legalize(SCALED, quantize="int8", calibration=[np.zeros(2)])
+        tosalize.legalize(SCALED, quantize="int8", calibration=["a.png"])
     with pytest.raises(ValueError, match="calibration="):
         tosalize.legalize(SCALED, quantize="int8")
+
+
+def test_onnxruntime_gives_the_second_opinion_and_else_tract(monkeypatch):
+    assert tosalize.check(SCALED, dims=TWO).compared_with == "onnxruntime"
+    assert tosalize.check(SCALED, INPUTS, EXPECTED).compared_with is None
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert tosalize.check(SCALED, dims=TWO).compared_with == "tract-onnx"
+
+
+def test_onnxruntime_finds_the_node_that_diverges():
+    # A sum of three f64 numbers loses the small one in f32.
+    model = onnx.parser.parse_model(f"""{HEADER}
+    lossy (double[1] x, double[1] big) => (double[1] y) {{
+        [raise] raised = Add (x, big)   [lower] lowered = Sub (raised, big)   [end] y = Abs (lowered)
+    }}""")
+    with pytest.raises(tosalize.MismatchError, match="diverge from onnxruntime") as caught:
+        tosalize.check(model, {"x": np.array([1.0]), "big": np.array([2.0**30])})
+    assert [(each.kind, each.node) for each in caught.value.problems][-1] == ("mismatch", "lower")
+
+
+def test_litert_judges_a_tflite_file():
+    report = tosalize.check("tiny_cnn.tflite")
+    assert (report.compared_with, report.max_errors) == ("LiteRT", {"output_0": 0})
+    assert tosalize.check("tiny_cnn.tflite", target="ethos-u55").compared_with == "LiteRT"
+
+
+@pytest.mark.parametrize(("name", "extra"), [("m.pt2", "torch"), ("m.keras", "keras")])
+def test_a_missing_framework_names_its_extra(tmp_path, monkeypatch, name, extra):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.setitem(sys.modules, "tensorflow", None)
+    (tmp_path / name).write_bytes(b"PK")
+    with pytest.raises(tosalize.UnsupportedError, match=rf"tosalize\[{extra}\]"):
+        tosalize.legalize(tmp_path / name)
+
+
+def test_inspect_describes_a_model_and_what_stands_in_its_way():
+    found = tosalize.inspect(SCALED, tensors=True)
+    assert found.inputs[0] == tosalize.TensorType("x", "f32", ("batch", 2))
+    assert (found.legalizable, found.open_sizes, found.operators["Relu"]) == (True, ["batch"], 1)
+    assert "product" in [tensor.name for tensor in found.tensors]
+    text = "g (float[1] x) => (float[1] y) { [odd] y = com.example.Odd (x) }"
+    (problem,) = tosalize.inspect(onnx.parser.parse_model(HEADER + text)).problems
+    assert (problem.kind, problem.node) == ("unsupported", "odd")
+
+
+def test_verify_holds_a_graph_or_a_file_to_a_target():
+    graph = tosalize.legalize(SCALED, INPUTS)
+    assert graph.verify() == tosalize.verify(graph.to_flatbuffer())
+    assert graph.verify().legal
+    assert "pro-fp" in graph.verify().profiles
+    report = tosalize.verify(graph.to_flatbuffer(), profiles=["pro-int"])
+    assert (report.legal, report.violations[0].kind) == (False, "unsupported")
+    with pytest.raises(TypeError, match="dims"):
+        graph.verify(dims=TWO)
+
+
+def test_bench_times_runs_and_their_steps():
+    timing = tosalize.bench(SCALED, INPUTS, breakdown=True, threads=1)
+    assert 0 < timing.min_ms <= timing.median_ms <= timing.max_ms
+    assert {step.node for step in timing.steps} >= {"negate"}
+    assert tosalize.legalize(SCALED, dims=TWO).bench().steps == []
+
+
+def test_a_graph_shows_itself(tmp_path):
+    model = onnx.parser.parse_model(HEADER + "g (float[1] x) => (float[1] y) { y = Relu (x) }")
+    model.graph.input[0].name = model.graph.node[0].input[0] = "<b>&"
+    graph = tosalize.legalize(model, dump_passes=tmp_path / "passes")
+    assert "<td>&lt;b&gt;&amp;</td>" in graph._repr_html_()
+    assert "<td>CLAMP</td><td>1</td>" in graph._repr_html_()
+    assert "clamp" in graph.plan()
+    graph.save(tmp_path / "drawing", format="dot")
+    assert (tmp_path / "drawing").read_text() == graph.to_dot()
+    assert (tmp_path / "passes/00-import.txt").exists()
+
+
+def test_a_run_does_not_copy_its_input():
+    text = "g (float[1000000] x) => (float y) { y = ReduceMax <keepdims = 0> (x) }"
+    graph, x = tosalize.legalize(onnx.parser.parse_model(HEADER + text)), np.ones(10**6, "f4")
+    tracemalloc.start()
+    assert graph.run({"x": x})["y"] == 1
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.nbytes / 10
+
+
+def test_changing_an_array_afterwards_changes_no_result_and_no_variable():
+    graph = tosalize.legalize(b"""graph(%x "x": i32[2]) {
+        %zeros = const [0, 0] : i32[2]
+        tosa.variable(%zeros) name="last"
+        %before = tosa.variable_read() name="last" : i32[2]
+        tosa.variable_write(%x) name="last"
+        return %before "before", %x "same"
+    }""")
+    x = np.array([1, 2], "i4")
+    first = graph.run({"x": x})
+    x[:] = 7
+    assert first["same"].tolist() == [1, 2]
+    first["same"][:] = 9
+    assert graph.run({"x": x})["before"].tolist() == [1, 2]

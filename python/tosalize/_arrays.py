@@ -1,5 +1,6 @@
 """Converts NumPy arrays to and from the element types and bytes of the native module."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,6 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 from ._errors import ArgumentError
 
 Arrays = Mapping[str, ArrayLike]
+Named = dict[str, NDArray[Any]]
+# What the native module takes and gives: each array's name, element type, shape and bytes.
+Packed = dict[str, tuple[str, tuple[int, ...], NDArray[np.uint8]]]
+Results = list[tuple[str, str, list[int], bytearray]]
 
 _NATIVE = {"bool": "|b1"} | {
     f"{kind}{8 * size}": np.dtype(f"{kind}{size}").str
@@ -28,11 +33,22 @@ _BY_NAME = {
 }
 
 
-def packed(arrays: Arrays) -> dict[str, tuple[str, tuple[int, ...], bytes]]:
-    return {name: _pack(name, np.asarray(value)) for name, value in arrays.items()}
+def as_array(value: Any) -> NDArray[Any]:
+    """Of anything that NumPy takes, or any PyTorch tensor."""
+    if not hasattr(value, "detach"):
+        return np.asarray(value)
+    tensor, torch = value.detach().cpu(), sys.modules["torch"]
+    if tensor.dtype == torch.bfloat16:
+        return np.asarray(tensor.view(torch.int16)).view(_RAW["bf16"])
+    return np.asarray(tensor)
 
 
-def _pack(name: str, array: NDArray[Any]) -> tuple[str, tuple[int, ...], bytes]:
+def packed(arrays: Arrays) -> Packed:
+    """An array in row-major order is not copied."""
+    return {name: _pack(name, as_array(value)) for name, value in arrays.items()}
+
+
+def _pack(name: str, array: NDArray[Any]) -> tuple[str, tuple[int, ...], NDArray[np.uint8]]:
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     is_plain = array.dtype.type.__module__ == "numpy" and array.dtype.names is None
@@ -41,14 +57,14 @@ def _pack(name: str, array: NDArray[Any]) -> tuple[str, tuple[int, ...], bytes]:
         raise ArgumentError(
             f"the array for {name!r} has the type {array.dtype}, which no tensor has"
         )
-    return dtype, array.shape, array.tobytes()
+    return dtype, array.shape, array.ravel().view(np.uint8)
 
 
-def unpacked(dtype: str, shape: list[int], data: bytearray) -> NDArray[Any]:
-    return np.frombuffer(data, _CODES[dtype]).reshape(shape)
+def unpacked(results: Results) -> Named:
+    return {name: np.ndarray(shape, _CODES[dtype], data) for name, dtype, shape, data in results}
 
 
 def unstacked(stacks: Arrays) -> Iterator[Arrays]:
     """The samples of arrays whose first axis counts them."""
-    for arrays in zip(*map(np.asarray, stacks.values()), strict=True):
+    for arrays in zip(*map(as_array, stacks.values()), strict=True):
         yield dict(zip(stacks, arrays, strict=True))

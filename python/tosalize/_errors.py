@@ -1,7 +1,13 @@
 """One exception for each broad cause of a refusal."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal[
+    "file", "invalid", "unsupported", "not-static", "limit", "argument", "undefined", "mismatch"
+]
 
 
 @dataclass(frozen=True)
@@ -12,6 +18,7 @@ class Problem:
     node: str | None
     operator: str | None
     remedy: str | None
+    kind: Kind = "invalid"
 
 
 class Error(Exception):
@@ -52,10 +59,30 @@ class MismatchError(Error):
     """`check` found an output that differs from its expected value."""
 
 
-def exception(
-    kind: type[Error], message: str, problems: list[tuple[str, str | None, str | None, str | None]]
-) -> Error:
-    """Called by the native module."""
-    error = kind(message)
-    error.problems = tuple(Problem(*fields) for fields in problems)
+_CLASSES: dict[Kind, type[Error]] = {
+    "file": FileError,
+    "invalid": InvalidModelError,
+    "unsupported": UnsupportedError,
+    "not-static": NotStaticError,
+    "limit": LimitError,
+    "argument": ArgumentError,
+    "undefined": UndefinedResultError,
+    "mismatch": MismatchError,
+}
+
+
+def exception(message: str, problems: list[str]) -> Error:
+    """Called by the native module, with the JSON of each problem."""
+    return _with_problems(message, [Problem(**json.loads(problem)) for problem in problems])
+
+
+def refusal(kind: Kind, message: str, remedy: str) -> Error:
+    return _with_problems(
+        f"{message}\n  help: {remedy}", [Problem(message, None, None, remedy, kind)]
+    )
+
+
+def _with_problems(message: str, problems: list[Problem]) -> Error:
+    error = _CLASSES[problems[0].kind](message) if problems else Error(message)
+    error.problems = tuple(problems)
     return error

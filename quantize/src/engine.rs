@@ -123,22 +123,13 @@ impl Engine {
 impl Conversion {
     /// `None` for an input that nothing reads.
     fn stored(&self, real: &Tensor) -> Option<Tensor> {
-        let (Some(Quantization { scale, zero_point }), to) = (self.quantization, self.tosa_dtype?)
-        else {
-            return Some(real.cast(self.tosa_dtype?));
-        };
-        let (least, greatest) = self.dtype.range();
-        let code = |real: f64| (real / scale).round_ties_even() + f64::from(zero_point);
-        let codes = real
-            .scalars()
-            .map(|real| code(real.float()).clamp(least as f64, greatest as f64) as i64);
-        Some(Tensor::collect(to, real.shape(), codes))
+        let stored = self.quantization.map(|quantization| quantization.quantized(real, self.dtype));
+        Some(stored.as_ref().unwrap_or(real).cast(self.tosa_dtype?))
     }
 
     fn real(&self, stored: &Tensor) -> Tensor {
         let stored = stored.cast(self.dtype);
-        let Some(Quantization { scale, zero_point }) = self.quantization else { return stored };
-        let reals = stored.scalars().map(|code| (code.float() - f64::from(zero_point)) * scale);
-        Tensor::collect(DType::F32, stored.shape(), reals)
+        self.quantization
+            .map_or(stored.clone(), |quantization| quantization.dequantized(&stored, DType::F32))
     }
 }

@@ -20,12 +20,7 @@ pub fn quantized(ports: &[Port], tensors: &Tensors) -> Tensors {
     for port in ports {
         let floats = tensors.get_mut(&port.name).filter(|tensor| tensor.dtype().is_float());
         if let Some((Tensor(tensor), quantization)) = floats.zip(port.quantization) {
-            let (least, greatest) = port.dtype.range();
-            let stored = |value: Scalar| {
-                let steps = (value.float() as f32 / quantization.scale).round_ties_even() as i128;
-                steps.saturating_add(quantization.zero_point.into()).clamp(least, greatest)
-            };
-            *tensor = Dense::collect(port.dtype, tensor.shape(), tensor.scalars().map(stored));
+            *tensor = quantization.for_passes().quantized(tensor, port.dtype);
         }
     }
     tensors

@@ -10,6 +10,8 @@ use std::sync::{Arc, OnceLock};
 use tosalize_dialects::tosa::{Target as TosaTarget, sizes};
 use tosalize_dialects::verify::verify_tosa;
 use tosalize_dialects::{DType, Graph as Ir, Node, Note, Op, Origin, Result, abridged, problem};
+use tosalize_dialects::{Setting, remedy};
+use tosalize_interp::plan::Plan;
 use tosalize_legalize::passes;
 use tosalize_quantize::Accuracy;
 
@@ -242,6 +244,18 @@ impl Graph {
                 .push(format!("the model is quantized, but these nodes stay in float: {names}"));
         }
         self
+    }
+
+    /// The loops, views and buffers with which it runs.
+    pub(crate) fn printed_plan(&self) -> Result<String, Error> {
+        let plan = match self.is_dynamic() && self.is_from_tosa {
+            true => {
+                Err(problem!(NotStatic, "a dynamic TOSA file is planned for each set of shapes")
+                    .remedy(remedy!["choose one with ", Setting::Shapes]))
+            }
+            false => Plan::new(&self.ir),
+        };
+        plan.map(|plan| plan.to_string()).map_err(|problem| Error::one(problem).in_file(&self.path))
     }
 
     pub(crate) fn plain(&self) -> &Ir {

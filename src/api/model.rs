@@ -2,11 +2,13 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use tosalize_dialects::Result;
 
 use crate::Error;
+use crate::check::engine::Engine;
 use crate::io::files;
 use crate::io::other_formats;
 
@@ -20,13 +22,23 @@ pub struct Model {
     bytes: Option<Bytes>,
     /// Without one, the contents tell the format.
     pub(crate) has_file_name: bool,
+    /// Whether a framework made it of a live model. A batch size that it leaves open is then 1 by default.
+    pub(crate) is_exported: bool,
+    /// What `check` asks before tract. The first of an exported model's is the live model.
+    pub(crate) engines: Vec<Arc<dyn Engine>>,
 }
 
 impl Model {
     /// The contents of an ONNX, TFLite, GraphDef, `.tosa`, JSON or text file. Other files that they refer
     /// to, such as external data, are looked for in the current folder.
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Model {
-        Model { path: "<bytes>".into(), bytes: Some(bytes.into().into()), has_file_name: false }
+        Model {
+            path: "<bytes>".into(),
+            bytes: Some(bytes.into().into()),
+            has_file_name: false,
+            is_exported: false,
+            engines: vec![],
+        }
     }
 
     /// A copy of a file, which may then be changed. External data is still mapped.
@@ -41,6 +53,8 @@ impl Model {
     }
 
     pub(crate) fn read(&self) -> Result<Bytes> {
+        // What was exported from a file stands for it, which an output must then not replace.
+        files::note_read(&self.path);
         self.bytes.clone().map_or_else(|| map_model(&self.path), Ok)
     }
 }
@@ -52,7 +66,13 @@ fn map_model(path: &Path) -> Result<Bytes> {
 
 impl<P: AsRef<Path>> From<P> for Model {
     fn from(path: P) -> Model {
-        Model { path: path.as_ref().into(), bytes: None, has_file_name: true }
+        Model {
+            path: path.as_ref().into(),
+            bytes: None,
+            has_file_name: true,
+            is_exported: false,
+            engines: vec![],
+        }
     }
 }
 

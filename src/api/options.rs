@@ -22,6 +22,8 @@ pub struct Options {
     /// The shapes of the tensors that the graph will be run on, in the layout of `io_layout`. They
     /// give the sizes that the model, `dims` and `shapes` leave open.
     pub(crate) sample_shapes: BTreeMap<String, Vec<usize>>,
+    /// Whether those are of a call of the source model, and so in its layout.
+    pub(crate) samples_are_of_source: bool,
     /// Inputs to freeze into constants, in the source model's layout.
     pub bind: Tensors,
     /// The tensors to compute, in place of the model's own outputs.
@@ -72,6 +74,7 @@ impl Default for Options {
             dims: BTreeMap::new(),
             shapes: BTreeMap::new(),
             sample_shapes: BTreeMap::new(),
+            samples_are_of_source: false,
             bind: Tensors::new(),
             outputs: vec![],
             input_nodes: vec![],
@@ -103,7 +106,9 @@ impl Options {
     /// Takes the sizes that are left open from these inputs, unless they are to stay open.
     pub(crate) fn sample(&mut self, inputs: &Tensors) {
         let shapes = inputs.iter().map(|(name, tensor)| (name.clone(), tensor.shape().into()));
-        self.sample_shapes.extend(shapes.filter(|_| !self.dynamic));
+        if !self.dynamic && !inputs.is_empty() {
+            (self.sample_shapes, self.samples_are_of_source) = (shapes.collect(), false);
+        }
     }
 
     pub(crate) fn has_integer_ports(&self) -> bool {
@@ -116,7 +121,11 @@ impl Options {
             dims: self.dims.clone(),
             shapes: self.shapes.iter().map(|(key, shape)| (name(key), shape.clone())).collect(),
             sample_shapes: self.sample_shapes.clone(),
-            samples: self.io_layout.channels_last(),
+            samples: if self.samples_are_of_source {
+                ChannelsLast::None
+            } else {
+                self.io_layout.channels_last()
+            },
             bind: self.bind.iter().map(|(key, tensor)| (name(key), tensor.0.clone())).collect(),
             outputs: self.outputs.iter().map(name).collect(),
             input_nodes: self.input_nodes.iter().map(|(key, dtype)| (name(key), *dtype)).collect(),

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use tosalize_dialects::{DType, Dim, Listed};
+use tosalize_legalize::passes;
 
 /// An input or an output of a [`Graph`](crate::Graph).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +30,12 @@ pub struct Quantization {
     pub scale: f32,
     /// The integer that stands for zero.
     pub zero_point: i32,
+}
+
+impl Quantization {
+    pub(crate) fn for_passes(self) -> passes::Quantization {
+        passes::Quantization { scale: self.scale.into(), zero_point: self.zero_point }
+    }
 }
 
 /// The scale is never NaN.

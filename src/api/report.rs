@@ -17,6 +17,14 @@ pub struct VerifyReport {
 }
 
 impl VerifyReport {
+    /// The profiles and the extensions.
+    pub(crate) fn needed_names(&self) -> [Vec<String>; 2] {
+        [true, false].map(|profiles| {
+            let features = self.needs.features.iter().filter(|each| each.is_profile() == profiles);
+            features.map(ToString::to_string).collect()
+        })
+    }
+
     pub(crate) fn of(graph: &tosalize_dialects::Graph, target: &Target) -> VerifyReport {
         let (found, unwritable) = match sizes::with_shape_operators(graph) {
             Ok(written) => (verify_tosa(&written, target.for_verifying()), None),

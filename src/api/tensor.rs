@@ -85,8 +85,12 @@ impl Tensor {
     ///
     /// If the length is not that of the shape, or an element is outside its type's range.
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Result<Tensor, Error> {
+        Tensor::sharing(dtype, shape, bytes.into())
+    }
+
+    pub(crate) fn sharing(dtype: DType, shape: &[usize], bytes: Bytes) -> Result<Tensor, Error> {
         let invalid = |message: String| Error::one(problem!(Argument, "{message}"));
-        let tensor = tosalize_dialects::Tensor::from_bytes(dtype, shape, bytes.into());
+        let tensor = tosalize_dialects::Tensor::from_bytes(dtype, shape, bytes);
         let tensor = tensor.map_err(|problem| invalid(problem.message))?;
         let has_spare_bits = (dtype.bits() as usize) < 8 * dtype.size();
         if has_spare_bits

@@ -1,4 +1,4 @@
-//! Gets tract's opinion, and finds the node at which the legalized graph leaves it.
+//! Gets another engine's opinion, and finds the node at which the legalized graph leaves it.
 //!
 //! Cutting the model at a tensor and legalizing the part before it shows whether that tensor is
 //! right. The node to blame has a wrong result and right operands.
@@ -7,21 +7,23 @@ use std::collections::HashMap;
 
 use tosalize_dialects::nn::inverse;
 use tosalize_dialects::strided::View;
-use tosalize_dialects::{DType, Diagnostic, Result, Tensor as Dense, bail, problem};
+use tosalize_dialects::{Diagnostic, Result, bail, problem};
+use tosalize_legalize::passes::Quantization;
 
+use super::engine::{self, Asking, Opinion};
 use super::padding::padded_like;
-use super::{Subject, tract};
-use crate::import::PaddedOutput;
+use super::{Legalized, Subject};
 use crate::inspect::outline::Outline;
-use crate::{Feature, Graph, IoLayout, Options, Port, Quantization, Tensor, Tensors};
+use crate::{Feature, IoLayout, Options, Port, Tensor, Tensors};
 
 impl Subject<'_> {
+    /// The outputs, in the form that the graph's have.
     pub(super) fn second_opinion(
         &self,
-        graph: &Graph,
+        legalized: &Legalized,
         inputs: &Tensors,
-        padded: &[PaddedOutput],
-    ) -> Result<Tensors> {
+    ) -> Result<Opinion> {
+        let Legalized { graph, padded, .. } = legalized;
         if self.options.kv_cache.is_some() {
             return Err(problem!(
                 Unsupported,
@@ -35,31 +37,34 @@ impl Subject<'_> {
                 .filter(|port| padded.iter().all(|output| output.count != port.name))
         };
         let names: Vec<_> = own().map(|port| port.name.clone()).collect();
-        let outputs = tract::run(self.model, &self.source_inputs(graph, inputs), &names)?;
+        let inputs = self.source_inputs(legalized, inputs);
+        let Opinion { engine, tensors } =
+            engine::second_opinion(self.model, self.options, &inputs, &names, Asking::Any)?;
         let converted = own().map(|port| {
-            let tensor = self.permuted(outputs[&port.name].clone(), <[usize]>::to_vec);
-            let quantized = |stored: Quantization, x: f64| {
-                (x / f64::from(stored.scale)).round() + f64::from(stored.zero_point)
-            };
-            (port.name.clone(), requantized(&tensor, port, port.dtype, quantized).unwrap_or(tensor))
+            let tensor = legalized.permuted(&tensors[&port.name], <[usize]>::to_vec);
+            let stored = legalized
+                .added_quantization(port)
+                .map(|stored| stored.quantized(&tensor.0, port.dtype));
+            (port.name.clone(), stored.map_or(tensor, Tensor))
         });
-        Ok(converted.collect())
+        Ok(Opinion { engine, tensors: converted.collect() })
     }
 
     /// The mismatch at the first node that leads to `output` and diverges.
     pub(super) fn first_divergence(
         &self,
-        graph: &Graph,
+        legalized: &Legalized,
         inputs: &Tensors,
         output: &str,
     ) -> Result<Diagnostic> {
         let Some(outline) = Outline::read(self.model, self.options)? else {
-            bail!(Unsupported, "tract-onnx reads only ONNX");
+            bail!(Unsupported, "it is no framework's model");
         };
-        let inputs = self.source_inputs(graph, inputs);
+        let inputs = self.source_inputs(legalized, inputs);
         let mut names = outline.tensors_before(output);
         names.push(output.into());
-        let expected = tract::run(self.model, &inputs, &names)?;
+        let Opinion { engine, tensors: expected } =
+            engine::second_opinion(self.model, self.options, &inputs, &names, Asking::AboutNodes)?;
         let mut verdicts = HashMap::new();
         let mut mismatch = |name: &String| {
             let verdict = || self.mismatch_at(name, &inputs, &expected[name]);
@@ -67,7 +72,12 @@ impl Subject<'_> {
         };
         let mut blamed = output.to_owned();
         let Some(mut problem) = mismatch(&blamed) else {
-            bail!(Mismatch, "tract-onnx agrees with tosalize when it computes this output alone");
+            let subject = if self.model.is_exported {
+                "on the exported model"
+            } else {
+                "when it computes this output alone"
+            };
+            bail!(Mismatch, "{engine} agrees with tosalize {subject}");
         };
         loop {
             // Bisection skips most of a deep model, and the operands settle the matter.
@@ -83,7 +93,7 @@ impl Subject<'_> {
         }
         let node =
             outline.producer(&blamed).ok_or_else(|| problem!(Mismatch, "no node computes it"))?;
-        let subject = format!("this is the first node to diverge from tract-onnx, in {blamed:?}");
+        let subject = format!("this is the first node to diverge from {engine}, in {blamed:?}");
         Ok(problem.about(subject).at(&node.origin))
     }
 
@@ -100,45 +110,40 @@ impl Subject<'_> {
         options.pad_outputs = true;
         options.target.features.insert(Feature::ProFp);
         options.sample(inputs);
-        let (graph, tolerance, padded) = self.legalized(&options).ok()?;
-        let found = graph.run(inputs, &self.check.run).ok()?;
-        let expected =
-            padded_like([(name.into(), expected.clone())].into(), &found, &padded, &options);
-        tolerance.compare(name, &found.get(name)?.0, &expected[name].0).err()
+        let legalized = self.legalized(&options).ok()?;
+        let found = legalized.graph.run(inputs, &self.check.run).ok()?;
+        let expected = padded_like([(name.into(), expected.clone())].into(), &found, &legalized);
+        legalized.tolerance.compare(name, &found.get(name)?.0, &expected[name].0).err()
     }
 
     /// The inputs as the source model takes them, the frozen ones included.
-    fn source_inputs(&self, graph: &Graph, inputs: &Tensors) -> Tensors {
-        let given =
-            inputs.iter().map(|(name, x)| (name.clone(), self.permuted(x.clone(), inverse)));
+    fn source_inputs(&self, legalized: &Legalized, inputs: &Tensors) -> Tensors {
+        let given = inputs.iter().map(|(name, x)| (name.clone(), legalized.permuted(x, inverse)));
         let mut converted: Tensors = given.chain(self.options.bind.clone()).collect();
-        for port in graph.inputs() {
-            let Some(x) = converted.get_mut(&port.name) else { continue };
-            let real = |stored: Quantization, q: f64| {
-                (q - f64::from(stored.zero_point)) * f64::from(stored.scale)
+        for port in legalized.graph.inputs() {
+            let Some(Tensor(x)) = converted.get_mut(&port.name) else { continue };
+            let dtype = legalized.source_types.get(&port.name).unwrap_or(port.dtype);
+            *x = match legalized.added_quantization(port) {
+                Some(stored) => stored.dequantized(x, dtype),
+                None => x.cast(port.dtype),
             };
-            *x = requantized(x, port, DType::F32, real).unwrap_or(Tensor(x.0.cast(port.dtype)));
         }
         converted
     }
-
-    /// `direction` takes the order of the graph's axes, and gives it or its inverse.
-    fn permuted(&self, tensor: Tensor, direction: fn(&[usize]) -> Vec<usize>) -> Tensor {
-        let order = direction(&self.options.io_layout.channels_last().order(tensor.shape().len()));
-        Tensor(tensor.0.viewed(&View::dense(tensor.shape()).transposed(&order)))
-    }
 }
 
-/// Converts between a port's integers and the source model's floats, if the port is quantized.
-fn requantized(
-    tensor: &Tensor,
-    port: &Port,
-    dtype: DType,
-    convert: impl Fn(Quantization, f64) -> f64,
-) -> Option<Tensor> {
-    let quantization = port.quantization?;
-    let values = tensor.0.scalars().map(|value| convert(quantization, value.float()));
-    Some(Tensor(Dense::collect(dtype, tensor.shape(), values)))
+impl Legalized {
+    /// `direction` takes the order of the graph's axes, and gives it or its inverse.
+    fn permuted(&self, tensor: &Tensor, direction: fn(&[usize]) -> Vec<usize>) -> Tensor {
+        let order = direction(&self.channels_last.order(tensor.shape().len()));
+        Tensor(tensor.0.viewed(&View::dense(tensor.shape()).transposed(&order)))
+    }
+
+    /// That of a port which is a float in the source model.
+    fn added_quantization(&self, port: &Port) -> Option<Quantization> {
+        self.source_types.get(&port.name).filter(|dtype| dtype.is_float())?;
+        Some(port.quantization?.for_passes())
+    }
 }
 
 #[cfg(all(test, feature = "tract"))]

@@ -1,29 +1,22 @@
 //! Compares a legalized graph with an opinion that owes nothing to tosalize.
 
 mod divergence;
+pub mod engine;
 mod padding;
 mod quantized;
 pub mod sample;
 mod tolerance;
 #[cfg(feature = "tract")]
 mod tract;
-#[cfg(not(feature = "tract"))]
-mod tract {
-    use tosalize_dialects::{Result, bail};
 
-    use crate::{Model, Tensors};
-
-    pub fn run(_: &Model, _: &Tensors, _: &[String]) -> Result<Tensors> {
-        bail!(Unsupported, "this build lacks the cargo feature `tract`")
-    }
-}
-
+use tosalize_dialects::nn::ChannelsLast;
 use tosalize_dialects::{Diagnostic, Result, Setting, problem, remedy};
 
-use crate::api::boundary;
+use crate::api::boundary::{self, SourceTypes};
 use crate::driver::{self, Imported};
 use crate::import::PaddedOutput;
 use crate::{Error, Graph, Model, Options, RunOptions, Tensor, Tensors};
+use engine::Opinion;
 use tolerance::Tolerance;
 
 /// The name of the thread in which tract runs. A panic there is caught and reported as an error.
@@ -59,6 +52,8 @@ pub struct CheckReport {
     pub outputs: Vec<Agreement>,
     /// Those of the [`Graph`], and what was done to the inputs.
     pub notes: Vec<String>,
+    /// What the outputs were compared with, such as `tract-onnx`, unless they were given.
+    pub compared_with: Option<String>,
 }
 
 /// How closely an output agrees with its expected value.
@@ -111,6 +106,16 @@ pub fn check(
 
 type Lowering<'s> = &'s dyn Fn(Imported, &Options) -> Result<Graph, Vec<Diagnostic>>;
 
+/// A graph, and what its comparison needs to know of the source model.
+struct Legalized {
+    graph: Graph,
+    tolerance: Tolerance,
+    padded: Vec<PaddedOutput>,
+    source_types: SourceTypes,
+    /// The ports whose axes are in another order than the source's.
+    channels_last: ChannelsLast,
+}
+
 struct Subject<'s> {
     model: &'s Model,
     options: &'s Options,
@@ -121,27 +126,31 @@ struct Subject<'s> {
 
 impl Subject<'_> {
     fn compare(&self) -> Result<CheckReport, Error> {
-        let (graph, tolerance, padded) =
-            self.legalized(self.options).map_err(|all| self.error(all))?;
+        let legalized = &self.legalized(self.options).map_err(|all| self.error(all))?;
+        let Legalized { graph, tolerance, .. } = legalized;
         if graph.outputs().is_empty() {
             let problem = problem!(Invalid, "nothing was checked, as the graph has no outputs");
             return Err(self.error([problem]));
         }
-        let (inputs, found) = self.run(&graph)?;
-        let expected = match &self.check.expected {
-            Some(expected) => expected.clone(),
-            None => self.second_opinion(&graph, &inputs, &padded).map_err(|problem| {
-                let problem =
-                    problem.about("nothing was checked, as no other engine runs the model");
-                self.error([problem.remedy(remedy![
-                    "give the framework's results with ",
-                    Setting::Inputs,
-                    " and ",
-                    Setting::Expected
-                ])])
-            })?,
+        let (inputs, found) = self.run(graph)?;
+        let (expected, compared_with) = match &self.check.expected {
+            Some(expected) => (expected.clone(), None),
+            None => {
+                let Opinion { engine, tensors } =
+                    self.second_opinion(legalized, &inputs).map_err(|problem| {
+                        let problem =
+                            problem.about("nothing was checked, as no other engine runs the model");
+                        self.error([problem.remedy(remedy![
+                            "give the framework's results with ",
+                            Setting::Inputs,
+                            " and ",
+                            Setting::Expected
+                        ])])
+                    })?;
+                (tensors, Some(engine))
+            }
         };
-        let expected = padding::padded_like(expected, &found, &padded, self.options);
+        let expected = padding::padded_like(expected, &found, legalized);
         let (mut agreements, mut problems, mut differing) = (vec![], vec![], vec![]);
         for output in graph.outputs().iter().map(|port| port.name.clone()) {
             let wanted = expected.get(&output).ok_or_else(|| {
@@ -163,35 +172,38 @@ impl Subject<'_> {
         }
         let Some(output) = differing.first() else {
             self.refuse_vacuous(&found)?;
-            let notes = graph.notes().iter().cloned().chain(boundary::notes(&graph, &inputs));
-            return Ok(CheckReport { outputs: agreements, notes: notes.collect() });
+            let notes = graph.notes().iter().cloned().chain(boundary::notes(graph, &inputs));
+            return Ok(CheckReport { outputs: agreements, notes: notes.collect(), compared_with });
         };
-        let blame = self.first_divergence(&graph, &inputs, output).unwrap_or_else(|problem| {
+        let blame = self.first_divergence(legalized, &inputs, output).unwrap_or_else(|problem| {
             problem!(Mismatch, "no node can be named: {}", problem.message)
         });
-        problems.push(blame.remedy(match self.check.expected {
-            Some(_) => remedy![
+        problems.push(blame.remedy(match compared_with {
+            None => remedy![
                 "if the difference is only rounding, allow it with ",
                 Setting::RelativeTolerance,
                 " or ",
                 Setting::AbsoluteTolerance
             ],
-            None => remedy![
-                "tract-onnx has faults too: settle it with the framework's results, as ",
-                Setting::Expected
+            Some(engine) => remedy![
+                format!("the expected values are those of {engine}: give others with "),
+                Setting::Expected,
+                ", or allow rounding with ",
+                Setting::RelativeTolerance
             ],
         }));
         Err(self.error(problems))
     }
 
-    fn legalized(
-        &self,
-        options: &Options,
-    ) -> Result<(Graph, Tolerance, Vec<PaddedOutput>), Vec<Diagnostic>> {
+    fn legalized(&self, options: &Options) -> Result<Legalized, Vec<Diagnostic>> {
         let imported = driver::import(self.model, options)?;
-        let tolerance = Tolerance::new(imported.graph(), self.check);
-        let padded = imported.padded_outputs().to_vec();
-        Ok(((self.lower)(imported, options)?, tolerance, padded))
+        Ok(Legalized {
+            tolerance: Tolerance::new(imported.graph(), self.check),
+            padded: imported.padded_outputs().to_vec(),
+            source_types: SourceTypes::of(imported.graph()),
+            channels_last: imported.channels_last(options),
+            graph: (self.lower)(imported, options)?,
+        })
     }
 
     fn makes_up_inputs(&self) -> bool {

@@ -4,16 +4,16 @@ use tosalize_dialects::nn::inverse;
 use tosalize_dialects::strided::View;
 use tosalize_dialects::{DType, Scalar, Tensor as Dense};
 
+use super::Legalized;
 use crate::import::PaddedOutput;
-use crate::{Options, Tensor, Tensors};
+use crate::{Tensor, Tensors};
 
 /// Each of `padded` gets zeros up to the shape that it has in `found`, and its count. One that has
 /// a count already is left as it is.
 pub fn padded_like(
     mut expected: Tensors,
     found: &Tensors,
-    padded: &[PaddedOutput],
-    options: &Options,
+    Legalized { padded, channels_last, .. }: &Legalized,
 ) -> Tensors {
     for PaddedOutput { name, count, axes } in padded {
         let (Some(Tensor(data)), None) = (expected.get(name).cloned(), expected.get(count)) else {
@@ -23,7 +23,7 @@ pub fn padded_like(
         if shape.len() != full.len() {
             continue;
         }
-        let moved = inverse(&options.io_layout.channels_last().order(shape.len()));
+        let moved = inverse(&channels_last.order(shape.len()));
         let lengths =
             Dense::collect(DType::I32, &[axes.len()], axes.iter().map(|&axis| shape[moved[axis]]));
         axes.iter()

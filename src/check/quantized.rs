@@ -1,12 +1,12 @@
 //! Measures a model that tosalize has quantized, on other inputs than those of its calibration.
 
-use tosalize_dialects::{Diagnostic, Setting, problem, remedy};
+use tosalize_dialects::{Diagnostic, Setting, Tensor as Dense, problem, remedy};
 use tosalize_legalize::Outcome;
 
-use super::{Agreement, CheckOptions, CheckReport};
+use super::{Agreement, CheckOptions, CheckReport, engine};
 use crate::driver::quantize::{Quantized, quantized};
-use crate::driver::samples::Samples;
-use crate::{Calibration, Model, Options, Quantize, Tensors};
+use crate::driver::samples::{Input, Samples};
+use crate::{Calibration, Model, Options, Quantize, Tensor, Tensors};
 
 /// A model with less has lost a tenth of its output's size to noise.
 const USUAL_LEAST_DECIBELS: f64 = 20.0;
@@ -32,6 +32,7 @@ pub fn check(
         return Err(vec![problem.remedy(remedy!["set the limit with ", Setting::MinSnr])]);
     }
     let Quantized { imported, inputs, outputs, mut meter } = quantized(model, options, quantize)?;
+    let has_state = imported.state_count() > 0 || options.kv_cache.is_some();
     let graph = imported.legalized(model, options)?;
     let others =
         graph.outputs().iter().filter(|port| outputs.iter().all(|(name, _)| *name != port.name));
@@ -70,6 +71,15 @@ pub fn check(
         );
         return Err(vec![problem.in_setting(Setting::Expected)]);
     }
+    let (expected, compared_with) = match expected {
+        Some(given) => (Some(given), None),
+        None => {
+            let opinions =
+                (!has_state).then(|| opinions(model, options, [&inputs, &outputs], &samples));
+            let (expected, engine) = opinions.flatten().unzip();
+            (expected, Some(engine.unwrap_or("the float model".into())))
+        }
+    };
     meter.restart();
     for (index, sample) in samples.iter().enumerate() {
         (options.progress.0)(format!("checking sample {} of {}", index + 1, samples.len()));
@@ -94,8 +104,32 @@ pub fn check(
         signal_to_noise: Some(each.signal_to_noise),
     });
     if problems.is_empty() {
-        Ok(CheckReport { outputs: outputs.collect(), notes })
+        Ok(CheckReport { outputs: outputs.collect(), notes, compared_with })
     } else {
         Err(problems)
     }
+}
+
+/// The outputs of each sample from one of the model's own engines, and its name.
+fn opinions(
+    model: &Model,
+    options: &Options,
+    [inputs, outputs]: [&[Input]; 2],
+    samples: &[Vec<Dense>],
+) -> Option<(Vec<Vec<Dense>>, String)> {
+    let names: Vec<_> = outputs.iter().map(|(name, _)| name.clone()).collect();
+    engine::own_engines(model, options).find_map(|engine| {
+        let outputs_of = |sample: &Vec<Dense>| {
+            let named =
+                inputs.iter().zip(sample).map(|((name, _), x)| (name.clone(), Tensor(x.clone())));
+            let given = named.chain(options.bind.clone()).collect();
+            let found = engine::first_opinion([engine].into_iter(), model, options, &given, &names)
+                .ok()?
+                .tensors;
+            let typed =
+                |(name, ty): &Input| Some(found[name].0.cast(ty.dtype)).filter(|x| x.ty() == *ty);
+            outputs.iter().map(typed).collect()
+        };
+        Some((samples.iter().map(outputs_of).collect::<Option<_>>()?, engine.name().into()))
+    })
 }

@@ -3,15 +3,15 @@
 use std::path::Path;
 use std::thread;
 
-use tosalize_dialects::{DType, Result, Tensor as Dense, bail, problem};
+use tosalize_dialects::{DType, Tensor as Dense};
 use tract_onnx::prelude::{self as tract, DatumType, Framework, TractResult};
 use tract_onnx::prelude::{InferenceFact, InferenceModelExt, IntoRunnable, IntoTValue};
 use tract_onnx::tract_hir::internal::TractErrorContext;
 
 use super::TRACT_THREAD;
-use crate::driver::detect::{self, Contents};
+use super::engine::{Engine, Request};
 use crate::import::onnx;
-use crate::{Model, Tensor, Tensors};
+use crate::{Tensor, Tensors};
 
 const STACK_BYTES: usize = 256 << 20;
 
@@ -30,22 +30,31 @@ const DTYPES: [(DType, DatumType); 12] = [
     (DType::F64, DatumType::F64),
 ];
 
-/// The values of the tensors called `names`.
-pub fn run(model: &Model, inputs: &Tensors, names: &[String]) -> Result<Tensors> {
-    let bytes = match detect::open(model)? {
-        Contents::Framework(file) if file.front_end.name == onnx::FRONT_END.name => file.bytes,
-        _ => bail!(Unsupported, "tract-onnx reads only ONNX"),
-    };
+pub struct Tract;
+
+impl Engine for Tract {
+    fn name(&self) -> &str {
+        "tract-onnx"
+    }
+
+    fn run(&self, request: &Request) -> Option<Result<Tensors, String>> {
+        (request.format == onnx::FRONT_END.name).then(|| on_its_own_thread(request))
+    }
+}
+
+fn on_its_own_thread(
+    &Request { bytes, path, inputs, names, .. }: &Request,
+) -> Result<Tensors, String> {
     let outcome = thread::scope(|scope| {
         let thread = thread::Builder::new().name(TRACT_THREAD.into()).stack_size(STACK_BYTES);
-        let work = || compute(&bytes, &model.path, inputs, names);
+        let work = || compute(bytes, path, inputs, names);
         thread.spawn_scoped(scope, work).map(thread::ScopedJoinHandle::join)
     });
-    let outcome = outcome?.map_err(|_| problem!(Unsupported, "tract-onnx crashes on it"))?;
-    outcome.map_err(|error| {
+    let outcome = outcome.map_err(|error| format!("cannot start: {error}"))?;
+    outcome.map_err(|_| "crashes on it")?.map_err(|error| {
         let (place, cause) =
             (shortened(&error.to_string()), shortened(&error.root_cause().to_string()));
-        problem!(Unsupported, "tract-onnx says {place:?}, because {cause:?}")
+        format!("says {place:?}, because {cause:?}")
     })
 }
 

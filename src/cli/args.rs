@@ -6,21 +6,24 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use crate::{
-    Activations, Calibration, DType, Feature, Format, Graph, IoLayout, Level, Npu, Options,
+    Activations, Calibration, DType, Feature, Format, Graph, IoLayout, Level, Model, Npu, Options,
     Quantize, RunOptions, Target, Tensor, Tensors,
 };
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use super::Failure;
 use super::console::Console;
+use super::{Failure, Opener};
 use crate::api::tensor::load_npz_in_part;
 use crate::io::files::FilesRead;
 
 #[derive(Args)]
 pub struct ModelArgs {
     /// A framework's model, or a TOSA graph as .tosa, .json or .txt
-    pub model: PathBuf,
+    model: PathBuf,
+    /// The model as the host has opened it.
+    #[arg(skip)]
+    opened: Option<Model>,
     /// Give a named size its value
     #[arg(long, value_name = "NAME=N", value_parser = dim, help_heading = "Model")]
     dim: Vec<(String, usize)>,
@@ -48,7 +51,7 @@ pub struct ModelArgs {
     /// The variables of a OneFlow job [default: variables.npz beside it]
     #[arg(long, value_name = "FILE.npz", help_heading = "Model")]
     weights: Option<PathBuf>,
-    /// Which of a TFLite file's signatures to take [default: its first subgraph]
+    /// Which signature of a TFLite file or a SavedModel to take [default: the main one]
     #[arg(long, value_name = "NAME", help_heading = "Model")]
     signature: Option<String>,
     /// Keep the sizes that are left open, which needs the TOSA 1.1 draft
@@ -131,6 +134,15 @@ pub struct ExecutionArgs {
 }
 
 impl ModelArgs {
+    pub fn open_with(&mut self, open: Opener) -> Result<(), Failure> {
+        self.opened = Some(open(&self.model, &mut self.signature).map_err(Failure::Verdict)?);
+        Ok(())
+    }
+
+    pub fn source(&self) -> Model {
+        self.opened.clone().unwrap_or_else(|| Model::from(&self.model))
+    }
+
     /// Sizes that no flag gives are taken from `inputs`.
     pub fn options(&self, inputs: &Tensors) -> Result<Options, Failure> {
         let mut options = Options {
@@ -160,7 +172,7 @@ impl ModelArgs {
     pub fn legalize(&self, inputs: &Tensors, console: &Console) -> Result<Graph, Failure> {
         let options = self.options(inputs)?;
         let graph = console.reporting("legalizing", |progress| {
-            crate::legalize(&self.model, &Options { progress, ..options })
+            crate::legalize(self.source(), &Options { progress, ..options })
         })?;
         graph.notes().iter().for_each(|note| console.note(note));
         Ok(graph)
@@ -258,14 +270,7 @@ fn npu() -> impl TypedValueParser<Value = Npu> {
 }
 
 pub fn format() -> impl TypedValueParser<Value = Format> {
-    one_of([
-        ("json", Format::Json),
-        ("flatbuffer", Format::Flatbuffer),
-        ("mlir", Format::Mlir),
-        ("text", Format::Text),
-        ("outline", Format::Outline),
-        ("dot", Format::Dot),
-    ])
+    one_of(Format::NAMED)
 }
 
 fn feature(profiles: bool) -> impl Fn(&str) -> Result<Feature, String> + Clone {

@@ -19,7 +19,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// An archive with the value of every output [default: what tract-onnx computes]
+    /// An archive with the value of every output [default: what another engine computes]
     #[arg(long, value_name = "Y.npz")]
     expected: Option<PathBuf>,
     /// The seed of the inputs that are made up when none are given
@@ -37,7 +37,7 @@ pub struct Arguments {
     #[command(flatten)]
     execution: ExecutionArgs,
     #[command(flatten)]
-    model: ModelArgs,
+    pub model: ModelArgs,
 }
 
 pub fn check(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
@@ -52,16 +52,17 @@ pub fn check(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
     };
     let options = args.model.options(&Tensors::new())?;
     silence_tract();
-    let CheckReport { outputs: agreements, notes } = out.reporting("checking", |progress| {
-        crate::check(&args.model.model, &Options { progress, ..options.clone() }, &check)
-    })?;
+    let CheckReport { outputs: agreements, notes, compared_with } = out
+        .reporting("checking", |progress| {
+            crate::check(args.model.source(), &Options { progress, ..options }, &check)
+        })?;
     notes.iter().for_each(|note| out.note(note));
     for Agreement { output, max_error, signal_to_noise } in &agreements {
         let ratio = signal_to_noise.map(|decibels| format!(", signal to noise {decibels:.2} dB"));
         writeln!(out, "{output:?}: largest error {max_error:.2e}{}", ratio.unwrap_or_default())?;
     }
-    let engine = if options.quantize.is_some() { "the float model" } else { "tract-onnx" };
-    let witness = args.expected.as_ref().map_or(engine.into(), |path| path.to_string_lossy());
+    let given = args.expected.as_ref().map(|path| path.display().to_string());
+    let witness = compared_with.or(given).unwrap_or_default();
     let outputs = counted(agreements.len(), "output");
     out.done("checked", format_args!("{outputs} against {witness}: no mismatch"));
     Ok(())

@@ -1,19 +1,16 @@
 //! `tosalize inspect`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::{self, Write};
-
-use serde_json::{Value as Json, json};
-use tosalize_dialects::problem;
-use tosalize_interp::plan::Plan;
 
 use super::Failure;
 use super::args::ModelArgs;
 use super::console::Console;
-use super::verify::{needs, print_needs, problem_as_json};
+use super::verify::print_needs;
+use crate::inspect::json;
 use crate::inspect::outline::Named;
 use crate::inspect::summary::{Summary, operator_counts};
-use crate::{Error, Options, Port, Surface, Target, Tensors};
+use crate::{Options, Surface, Target, Tensors};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -34,7 +31,7 @@ pub struct Arguments {
     #[arg(long, conflicts_with_all = ["shapes", "json"])]
     plan: bool,
     #[command(flatten)]
-    model: ModelArgs,
+    pub model: ModelArgs,
 }
 
 pub fn inspect(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
@@ -42,11 +39,12 @@ pub fn inspect(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
         return print_plan(args, out);
     }
     let options = args.model.options(&Tensors::new())?;
-    let summary =
-        out.working("inspecting", || Summary::of((&args.model.model).into(), &options))?;
+    let summary = out.working("inspecting", || Summary::of(args.model.source(), &options))?;
     let tensors = args.shapes.then(|| summary.tensors());
     match args.json {
-        true => writeln!(out, "{}", as_json(&summary, tensors.as_deref()))?,
+        true => {
+            writeln!(out, "{}", json::summary(&summary, tensors.as_deref(), Surface::CommandLine))?
+        }
         false => print(&summary, tensors.as_deref(), out)?,
     }
     Ok(())
@@ -54,19 +52,7 @@ pub fn inspect(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
 
 fn print_plan(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
     let options = Options { dynamic: true, ..args.model.options(&Tensors::new())? };
-    let graph = crate::legalize(&args.model.model, &options)?;
-    let plan = match graph.is_dynamic() && graph.is_from_tosa {
-        true => Err(problem!(NotStatic, "a dynamic TOSA file is planned for each set of shapes")
-            .remedy("choose one with --shape")),
-        false => Plan::new(&graph.ir),
-    };
-    Ok(write!(out, "{}", plan.map_err(|problem| Error::one(problem).in_file(&graph.path))?)?)
-}
-
-/// The symbols in the inputs' shapes.
-fn open_sizes(summary: &Summary) -> BTreeSet<&'static str> {
-    let shapes = summary.inputs.iter().flat_map(|(_, ty)| ty).flat_map(|ty| &ty.shape);
-    shapes.flat_map(|dim| dim.symbols()).collect()
+    Ok(write!(out, "{}", crate::legalize(args.model.source(), &options)?.printed_plan()?)?)
 }
 
 fn print(summary: &Summary, tensors: Option<&[Named]>, out: &mut Console) -> io::Result<()> {
@@ -78,7 +64,7 @@ fn print(summary: &Summary, tensors: Option<&[Named]>, out: &mut Console) -> io:
     let products = summary.multiply_accumulates.map_or("unknown".into(), |dim| dim.to_string());
     writeln!(out, "multiply-accumulates: {products}")?;
     let open: Vec<_> =
-        open_sizes(summary).iter().map(|name| name.escape_debug().to_string()).collect();
+        summary.open_sizes().iter().map(|name| name.escape_debug().to_string()).collect();
     if !open.is_empty() {
         writeln!(
             out,
@@ -118,43 +104,4 @@ fn print_counts(
     let mut rows: Vec<_> = counts.iter().collect();
     rows.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
     rows.iter().try_for_each(|(name, count)| writeln!(out, "{count:7} {}", name.escape_debug()))
-}
-
-fn as_json(summary: &Summary, tensors: Option<&[Named]>) -> Json {
-    let listed = |tensors: &[Named]| tensors.iter().map(tensor_as_json).collect::<Json>();
-    let mut result = json!({
-        "inputs": listed(&summary.inputs),
-        "outputs": listed(&summary.outputs),
-        "operators": summary.operators,
-        "weight_bytes": summary.weight_bytes,
-        "multiply_accumulates": summary.multiply_accumulates,
-        "open_sizes": open_sizes(summary),
-        "assumptions": summary.guards.iter().map(ToString::to_string).collect::<Json>(),
-        "legalizable": summary.legalized.is_ok(),
-        "problems": [],
-    });
-    if let Some(tensors) = tensors {
-        result["tensors"] = listed(tensors);
-    }
-    match &summary.legalized {
-        Ok(graph) => {
-            let report = graph.verify(&Target::default());
-            [result["profiles"], result["extensions"]] = needs(&report).map(Json::from);
-            result["level"] = report.needs.level.to_string().into();
-            let ports = graph.inputs().iter().chain(graph.outputs());
-            let stored = |port: &Port| {
-                port.quantization.map(|stored| json!({"name": port.name, "dtype": port.dtype, "scale": stored.scale, "zero_point": stored.zero_point}))
-            };
-            result["quantization"] = ports.filter_map(stored).collect();
-            result["notes"] = graph.notes().into();
-            result["tosa_operators"] = json!(operator_counts(graph.plain()));
-        }
-        Err(error) => result["problems"] = error.problems().iter().map(problem_as_json).collect(),
-    }
-    result
-}
-
-fn tensor_as_json((name, ty): &Named) -> Json {
-    let (dtype, shape) = ty.as_ref().map(|ty| (ty.dtype, &ty.shape[..])).unzip();
-    json!({"name": name, "dtype": dtype, "shape": shape})
 }

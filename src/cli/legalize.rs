@@ -38,7 +38,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE.html", requires = "quantize")]
     report: Option<PathBuf>,
     #[command(flatten)]
-    model: ModelArgs,
+    pub model: ModelArgs,
 }
 
 impl Arguments {

@@ -7,13 +7,17 @@ mod console;
 mod inspect;
 mod legalize;
 mod run;
+#[cfg(unix)]
+mod signals;
 mod verify;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::path::Path;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::Model;
 use console::Console;
 
 const EXAMPLES: &str = "\
@@ -64,15 +68,24 @@ enum Failure {
     Refused(#[from] crate::Error),
     #[error("standard output: {0}")]
     Output(#[from] io::Error),
-    /// The command worked, and its answer is no.
+    /// The command worked and its answer is no, or the host has refused the model.
     #[error("{0}")]
     Verdict(String),
     #[error("{0}")]
     Usage(String),
 }
 
+/// Makes a model of the path that a command names, or says why it cannot. It takes the value of
+/// `--signature` away if it has made that choice itself.
+pub type Opener<'o> = &'o dyn Fn(&Path, &mut Option<String>) -> Result<Model, String>;
+
 /// Runs a command line, the program's name included, and returns the exit status.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    main_with(arguments, &|path, _| Ok(path.into()))
+}
+
+/// As [`main`], in a host that can export other files, or has engines of its own.
+pub fn main_with(arguments: impl IntoIterator<Item = OsString>, open: Opener) -> u8 {
     let cli = match Cli::try_parse_from(arguments) {
         Ok(cli) => cli,
         Err(message) => {
@@ -82,19 +95,10 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     };
     let console = &mut Console::new(cli.quiet);
     #[cfg(unix)]
-    if let Err(error) = clean_up_on_signals() {
+    if let Err(error) = signals::clean_up_on_signals() {
         console.note(format_args!("Ctrl-C may leave a temporary file behind: {error}"));
     }
-    let outcome = match cli.command {
-        Command::Legalize(args) => legalize::legalize(&args, console),
-        Command::Run(args) => run::run(&args, console),
-        Command::Bench(args) => bench::bench(&args, console),
-        Command::Check(args) => check::check(&args, console),
-        Command::Inspect(args) => inspect::inspect(&args, console),
-        Command::Verify(args) => verify::verify(&args, console),
-        Command::Completions { shell } => completions(shell, console),
-    };
-    match outcome {
+    match cli.command.run(open, console) {
         Ok(()) => 0,
         // A reader such as `head` has seen all it wants.
         Err(Failure::Refused(_) | Failure::Output(_)) if console.is_closed() => 0,
@@ -105,28 +109,33 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     }
 }
 
+impl Command {
+    fn run(mut self, open: Opener, console: &mut Console) -> Result<(), Failure> {
+        match &mut self {
+            Command::Legalize(args) => args.model.open_with(open)?,
+            Command::Run(args) => args.model.open_with(open)?,
+            Command::Bench(args) => args.model.open_with(open)?,
+            Command::Check(args) => args.model.open_with(open)?,
+            Command::Inspect(args) => args.model.open_with(open)?,
+            Command::Verify(_) | Command::Completions { .. } => {}
+        }
+        match self {
+            Command::Legalize(args) => legalize::legalize(&args, console),
+            Command::Run(args) => run::run(&args, console),
+            Command::Bench(args) => bench::bench(&args, console),
+            Command::Check(args) => check::check(&args, console),
+            Command::Inspect(args) => inspect::inspect(&args, console),
+            Command::Verify(args) => verify::verify(&args, console),
+            Command::Completions { shell } => completions(shell, console),
+        }
+    }
+}
+
 fn completions(shell: clap_complete::Shell, console: &mut Console) -> Result<(), Failure> {
     // The generator panics if its writer fails, so it gets one that cannot.
     let mut script = vec![];
     clap_complete::generate(shell, &mut Cli::command(), "tosalize", &mut script);
     Ok(console.write_all(&script)?)
-}
-
-#[cfg(unix)]
-fn clean_up_on_signals() -> io::Result<()> {
-    use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
-
-    // Once this is caught, a write past the limit on file sizes fails like one to a full disk.
-    signal_hook::flag::register(SIGXFSZ, std::sync::Arc::default())?;
-    let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?;
-    let watcher = std::thread::Builder::new().spawn(move || {
-        for signal in signals.forever() {
-            crate::io::files::abandon_unfinished(|| {
-                _ = signal_hook::low_level::emulate_default_handler(signal);
-            });
-        }
-    });
-    watcher.map(drop)
 }
 
 #[cfg(test)]

@@ -27,7 +27,7 @@ pub struct Arguments {
     #[command(flatten)]
     execution: ExecutionArgs,
     #[command(flatten)]
-    model: ModelArgs,
+    pub model: ModelArgs,
 }
 
 pub fn run(args: &Arguments, out: &mut Console) -> Result<(), Failure> {

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use crate::{Feature, Problem, Surface, VerifyReport};
-use serde_json::json;
+use crate::inspect::json;
+use crate::{Surface, VerifyReport};
 
 use super::Failure;
 use super::args::TargetArgs;
@@ -29,7 +29,11 @@ pub struct Arguments {
 
 pub fn verify(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
     let report = crate::verify(&args.tosa, &args.target.target())?;
-    let printed = if args.json { print_json(&report, out) } else { print(&report, out) };
+    let printed = if args.json {
+        writeln!(out, "{}", json::verdict(&report, Surface::CommandLine))
+    } else {
+        print(&report, out)
+    };
     let (path, count) = (args.tosa.display(), report.violations.len());
     // The verdict is the exit status even if nobody reads the list.
     if count > 0 {
@@ -40,44 +44,14 @@ pub fn verify(args: &Arguments, out: &mut Console) -> Result<(), Failure> {
     Ok(())
 }
 
-/// The profiles and the extensions.
-pub fn needs(report: &VerifyReport) -> [Vec<String>; 2] {
-    [true, false].map(|profiles| {
-        let features = report.needs.features.iter().filter(|each| each.is_profile() == profiles);
-        features.map(Feature::to_string).collect()
-    })
-}
-
 fn print(report: &VerifyReport, out: &mut Console) -> io::Result<()> {
     report.violations.iter().try_for_each(|violation| writeln!(out, "{violation}"))?;
     print_needs(report, out)
 }
 
 pub fn print_needs(report: &VerifyReport, out: &mut Console) -> io::Result<()> {
-    let [profiles, extensions] = needs(report).map(|names| names.join(", "));
+    let [profiles, extensions] = report.needed_names().map(|names| names.join(", "));
     writeln!(out, "profiles: {}", if profiles.is_empty() { "either" } else { &profiles })?;
     writeln!(out, "extensions: {}", if extensions.is_empty() { "none" } else { &extensions })?;
     writeln!(out, "level: {}", report.needs.level)
-}
-
-fn print_json(report: &VerifyReport, out: &mut Console) -> io::Result<()> {
-    let [profiles, extensions] = needs(report);
-    let result = json!({
-        "legal": report.violations.is_empty(),
-        "violations": report.violations.iter().map(problem_as_json).collect::<Vec<_>>(),
-        "profiles": profiles,
-        "extensions": extensions,
-        "level": report.needs.level.to_string(),
-    });
-    writeln!(out, "{result}")
-}
-
-pub fn problem_as_json(problem: &Problem) -> serde_json::Value {
-    let problem = problem.worded_for(Surface::CommandLine);
-    json!({
-        "node": problem.node(),
-        "operator": problem.operator(),
-        "message": problem.message(),
-        "remedy": problem.remedy(),
-    })
 }

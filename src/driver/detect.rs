@@ -4,7 +4,7 @@ use bytes::Bytes;
 use tosalize_dialects::{Diagnostic, Graph, Op, Port, Result, Setting, problem, text};
 
 use crate::formats::{Document, FileVersion, flatbuffer, json, to_graph};
-use crate::import::{FRONT_ENDS, FrontEnd, Mark, ModelFile, Reader, SourceModel};
+use crate::import::{DeclaredSize, FRONT_ENDS, FrontEnd, Mark, ModelFile, Reader, SourceModel};
 use crate::io::{downloads, files, other_formats};
 use crate::{Model, Options};
 
@@ -50,7 +50,15 @@ impl FrameworkFile {
             return Err(problem.in_setting(Setting::Signature).remedy("leave it out"));
         }
         let (bytes, path) = (self.bytes.clone(), &model.path);
-        (self.reader.read)(&ModelFile { bytes, path, weights, signature })
+        let mut records = (self.reader.read)(&ModelFile { bytes, path, weights, signature })?;
+        let batches =
+            records.inputs.iter_mut().filter_map(|input| input.shape.as_mut()?.first_mut());
+        for batch in
+            batches.filter(|batch| model.is_exported && matches!(batch, DeclaredSize::Open))
+        {
+            *batch = DeclaredSize::Default(1);
+        }
+        Ok(records)
     }
 }
 

@@ -133,6 +133,13 @@ impl Imported {
         if let Imported::Nn(_, interface) = self { &interface.padded_outputs } else { &[] }
     }
 
+    pub fn channels_last(&self, options: &Options) -> ChannelsLast {
+        match self {
+            Imported::Nn(_, interface) => settings(interface, options).channels_last,
+            Imported::Tosa(..) => ChannelsLast::None,
+        }
+    }
+
     pub fn state_count(&self) -> usize {
         if let Imported::Nn(_, interface) = self { interface.states.len() } else { 0 }
     }

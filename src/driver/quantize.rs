@@ -95,7 +95,8 @@ fn at_sizes_of(shapes: Vec<Shapes>, model: &Model, options: &Options) -> Outcome
     options.target.features.remove(&Feature::ControlFlow);
     let import =
         |sample_shapes| import_as_it_is(model, &Options { sample_shapes, ..options.clone() });
-    let imported = import(Shapes::new()).or_else(|problems| {
+    let of_example = options.samples_are_of_source.then(|| options.sample_shapes.clone());
+    let imported = import(of_example.unwrap_or_default()).or_else(|problems| {
         let is_about_sizes = |problems: &[Diagnostic]| {
             problems.iter().any(|problem| problem.kind == crate::ErrorKind::NotStatic)
         };

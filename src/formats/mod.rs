@@ -42,6 +42,15 @@ pub enum Format {
 }
 
 impl Format {
+    pub(crate) const NAMED: [(&str, Format); 6] = [
+        ("json", Format::Json),
+        ("flatbuffer", Format::Flatbuffer),
+        ("mlir", Format::Mlir),
+        ("text", Format::Text),
+        ("outline", Format::Outline),
+        ("dot", Format::Dot),
+    ];
+
     /// The format that a file name's extension stands for.
     pub fn from_path(path: impl AsRef<Path>) -> Option<Format> {
         match files::extension(path.as_ref()).as_str() {

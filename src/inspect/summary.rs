@@ -1,6 +1,6 @@
 //! What can be said about a model, whether or not it can be legalized.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use tosalize_dialects::nn::Nn;
 use tosalize_dialects::tosa::Opcode;
@@ -76,6 +76,12 @@ impl Summary {
             imported,
             outline,
         })
+    }
+
+    /// The symbols in the inputs' shapes.
+    pub fn open_sizes(&self) -> BTreeSet<&'static str> {
+        let shapes = self.inputs.iter().flat_map(|(_, ty)| ty).flat_map(|ty| &ty.shape);
+        shapes.flat_map(|dim| dim.symbols()).collect()
     }
 
     /// Every tensor that a node computes. Those after a node that fails have no type.

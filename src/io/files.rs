@@ -45,7 +45,7 @@ pub fn noting_reads<T>(work: impl FnOnce() -> T) -> (T, FilesRead) {
     (result, read)
 }
 
-fn note_read(path: &Path) {
+pub fn note_read(path: &Path) {
     READS.with_borrow_mut(|reads| {
         reads.iter_mut().for_each(|all| all.0.extend(path.canonicalize()))
     });

@@ -10,10 +10,10 @@ use zip::ZipArchive;
 use crate::io::downloads::{ONNX_GRAPH_FIELD, protobuf_fields};
 use crate::io::files::without_byte_order_mark;
 
-const FREEZE: &str =
-    "freeze its function with convert_variables_to_constants_v2, and save that GraphDef as .pb";
-const EXPORT_KERAS: &str =
-    "load it with keras.models.load_model, and call model.export(\"model.onnx\", format=\"onnx\")";
+const EXPORT_TENSORFLOW: &str =
+    "give it to the Python package or its `tosalize` command, after `pip install tosalize[keras]`";
+const EXPORT_TORCH: &str =
+    "give it to the Python package or its `tosalize` command, after `pip install tosalize[torch]`";
 
 fn refusal(what: &str, remedy: impl Into<Remedy>) -> Diagnostic {
     problem!(Unsupported, "this is {what}").remedy(remedy)
@@ -21,7 +21,7 @@ fn refusal(what: &str, remedy: impl Into<Remedy>) -> Diagnostic {
 
 pub fn refuse_folder(path: &Path) -> Result<()> {
     if path.join("saved_model.pb").is_file() {
-        return Err(refusal("a TensorFlow SavedModel folder", FREEZE));
+        return Err(refusal("a TensorFlow SavedModel folder", EXPORT_TENSORFLOW));
     }
     match path.is_dir() {
         true => Err(problem!(Io, "this is a folder").remedy("name the model's file inside it")),
@@ -58,9 +58,10 @@ pub fn onnx_as_json() -> Diagnostic {
 fn by_signature(bytes: &[u8]) -> Option<Diagnostic> {
     Some(match bytes {
         [b'P', b'K', 3, 4, ..] => zip_archive(bytes),
-        [0x89, b'H', b'D', b'F', ..] => {
-            refusal("an HDF5 file, such as a Keras .h5 model", EXPORT_KERAS)
-        }
+        [0x89, b'H', b'D', b'F', ..] => refusal(
+            "an HDF5 file, such as a Keras .h5 model",
+            "load it with keras.models.load_model, and give that to tosalize.legalize in Python",
+        ),
         [_, _, _, _, b'O', b'R', b'T', b'M', ..] => refusal(
             "a model in ONNX Runtime's .ort format",
             "give the .onnx file that it was converted from",
@@ -79,14 +80,14 @@ fn zip_archive(bytes: &[u8]) -> Diagnostic {
         names.any(|name| name.ends_with(end))
     };
     if has("model.weights.h5") {
-        refusal("a Keras model", EXPORT_KERAS)
+        refusal("a Keras model", EXPORT_TENSORFLOW)
     } else if has("archive_format") || has("serialized_exported_program.json") {
-        refusal(
-            "a PyTorch exported program (.pt2)",
-            "call torch.onnx.export(torch.export.load(FILE), f=\"model.onnx\")",
-        )
+        refusal("a PyTorch exported program (.pt2)", EXPORT_TORCH)
     } else if has("data.pkl") {
-        refusal("a PyTorch checkpoint", "load it into its model, and call torch.onnx.export")
+        refusal(
+            "a PyTorch checkpoint",
+            "load it into its model, and give that to tosalize.legalize in Python",
+        )
     } else if has(".tflite") {
         mediapipe_bundle()
     } else if has(".npy") {
@@ -129,5 +130,10 @@ fn other_than_graph_def(bytes: &[u8]) -> Option<Diagnostic> {
         ));
     }
     let is_saved_model = !numbers.is_empty() && numbers.iter().all(|&n| n == META_GRAPHS_FIELD);
-    is_saved_model.then(|| refusal("part of a TensorFlow SavedModel", FREEZE))
+    is_saved_model.then(|| {
+        refusal(
+            "part of a TensorFlow SavedModel",
+            "give its folder to the Python package, or to the command that that installs",
+        )
+    })
 }

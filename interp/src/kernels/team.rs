@@ -47,7 +47,7 @@ struct SharedState {
     /// One for each thread, the leader's first.
     mailboxes: Vec<Mailbox>,
     closed: AtomicBool,
-    /// A worker's panic, which goes on in the leader.
+    /// A task's panic, which goes on in the leader once no worker is at the job.
     panic: Mutex<Option<Box<dyn Any + Send>>>,
     has_panicked: AtomicBool,
 }
@@ -72,7 +72,7 @@ const IDLE: u8 = 0;
 const POSTED: u8 = 1;
 const TAKEN: u8 = 2;
 
-/// Runs even when a task panics, so that no thread waits for ever.
+/// Runs even on a panic, so that no worker is left with a job that is gone.
 struct Finally<F: Fn()>(F);
 
 impl<F: Fn()> Drop for Finally<F> {
@@ -82,9 +82,13 @@ impl<F: Fn()> Drop for Finally<F> {
 }
 
 impl Threads {
-    /// The caller's thread, and new ones up to `count`. By default there is one for each core.
+    /// The caller's thread, and new ones up to `count`. By default there are as many as a rayon pool
+    /// would have, which rayon cannot be asked without starting its global one.
     pub fn new(count: Option<NonZeroUsize>) -> Result<Threads> {
-        let count = count.map_or_else(rayon::current_num_threads, NonZeroUsize::get);
+        let count = count
+            .or_else(|| std::env::var("RAYON_NUM_THREADS").ok()?.parse().ok())
+            .or_else(|| std::thread::available_parallelism().ok())
+            .map_or(1, NonZeroUsize::get);
         let pool = (count > 1).then(|| ThreadPoolBuilder::new().num_threads(count - 1).build());
         let pool = pool
             .transpose()
@@ -147,12 +151,12 @@ impl Team<'_> {
                 self.threads.spawn_worker(index);
             }
         }
-        shared.work(count, task, 0);
+        shared.work_catching(count, task, 0);
         drop(withdraw);
         if shared.has_panicked.load(SeqCst) {
             shared.has_panicked.store(false, SeqCst);
             let panic = shared.panic.lock().expect("nothing panics under this lock").take();
-            resume_unwind(panic.expect("a worker has left its panic"));
+            resume_unwind(panic.expect("a thread has left its panic"));
         }
     }
 }
@@ -177,14 +181,17 @@ impl SharedState {
             }
             // SAFETY: the leader does not return from `for_each` while a mailbox is taken.
             let task = unsafe { *mailbox.task.load(Relaxed).cast::<&Task>() };
-            let work = || self.work(mailbox.count.load(Relaxed), task, worker);
-            if let Err(panic) = catch_unwind(AssertUnwindSafe(work)) {
-                *self.panic.lock().expect("nothing panics under this lock") = Some(panic);
-                self.has_panicked.store(true, SeqCst);
-            }
+            self.work_catching(mailbox.count.load(Relaxed), task, worker);
             mailbox.state.store(IDLE, Release);
         }
         mailbox.has_worker.store(false, Relaxed);
+    }
+
+    fn work_catching(&self, count: usize, task: &Task, thread: usize) {
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| self.work(count, task, thread))) {
+            *self.panic.lock().expect("nothing panics under this lock") = Some(panic);
+            self.has_panicked.store(true, SeqCst);
+        }
     }
 
     fn work(&self, count: usize, task: &Task, thread: usize) {
@@ -240,6 +247,8 @@ mod tests {
             });
         }));
         assert_eq!(outcome.unwrap_err().downcast_ref(), Some(&"in a worker"));
+        let everywhere = || threads.team().for_each(2, &|_, _| panic!("in any thread"));
+        assert!(catch_unwind(AssertUnwindSafe(everywhere)).is_err());
         let sum = AtomicUsize::new(0);
         threads.team().for_each(100, &|task, _| _ = sum.fetch_add(task, SeqCst));
         assert_eq!(sum.into_inner(), 4950);

@@ -4,8 +4,10 @@
 use super::schedule::{Head, Schedule, Step, StepKind, Storage, Work};
 use super::symbolic_place::{SymbolicPlace, count};
 
-/// A smaller tensor stays in the threads' caches anyway.
+/// A smaller image stays in the threads' caches anyway.
 const LEAST_BYTES: i64 = 1 << 20;
+const LEAST_LINES: i64 = 24;
+const MOST_REACH: i64 = 7;
 
 pub fn join_expansions(schedule: &mut Schedule) {
     let mut uses = vec![0; schedule.buffers.len()];
@@ -32,8 +34,10 @@ fn buffer_between(schedule: &Schedule, first: &Step, second: &Step) -> Option<us
     let (Work::Loop(product), Work::Loop(window)) = (&first.work, &second.work) else {
         return None;
     };
-    let (Some(Head::Product { winograd: None, .. }), Some(Head::Window { input, .. })) =
-        (&product.head, &window.head)
+    let (
+        Some(Head::Product { winograd: None, .. }),
+        Some(Head::Window { input, window: [down, _], .. }),
+    ) = (&product.head, &window.head)
     else {
         return None;
     };
@@ -47,6 +51,9 @@ fn buffer_between(schedule: &Schedule, first: &Step, second: &Step) -> Option<us
         && matches!(second.kind, StepKind::Depthwise | StepKind::Pool)
         && buffer.storage == Storage::Temporary
         && product.output.shape.last() == input.shape.last();
-    let is_large = !(buffer.ty.count() * input.dtype.size()).below(LEAST_BYTES);
+    // The threads share out the lines, and each computes those that its windows reach again.
+    let reach = (down.taps - 1) * down.dilation + 1;
+    let suits = suits && !down.outputs.below(LEAST_LINES) && reach.at_most(MOST_REACH);
+    let is_large = !(count(&input.shape[1..]) * input.dtype.size()).below(LEAST_BYTES);
     (suits && is_large && is_whole(&product.output) && is_whole(input)).then_some(input.buffer)
 }

@@ -69,7 +69,7 @@ fn is_graph_def(bytes: &[u8]) -> bool {
 }
 
 fn read_binary(file: &ModelFile) -> Result<SourceModel> {
-    let remedy = "give a frozen GraphDef: a SavedModel has to go through convert_variables_to_constants_v2 first";
+    let remedy = "give a frozen GraphDef, or give a SavedModel's folder to the Python package";
     let graph = proto::Graph::decode(file.bytes.clone()).map_err(|error| {
         problem!(Invalid, "this is not a GraphDef, or it is truncated or damaged ({error})")
             .remedy(remedy)

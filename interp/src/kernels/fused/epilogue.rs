@@ -149,7 +149,7 @@ impl Epilogue {
         unsafe { requantize.sink(memory, columns, (start, pitch)) }
     }
 
-    pub(in crate::kernels) fn has_byte_sink(&self) -> bool {
+    fn has_byte_sink(&self) -> bool {
         let is_matrix = self.output().dtype().size() == 1 && self.output().shape().len() == 2;
         self.only_stores
             && is_matrix

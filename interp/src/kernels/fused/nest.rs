@@ -56,16 +56,15 @@ impl Nest {
     pub fn new(program: FusedProgram<Place>, output: Place, by_rows: bool) -> Result<Nest> {
         check_operands(&program, &output)?;
         require(program.tile().is_none(), "another kernel to give it a tile")?;
-        Nest::of_checked(program, output, by_rows)
+        Nest::of_checked(program.simplified().tabulated(), output, by_rows)
     }
 
     /// The operands must have passed [`check_operands`]. The program may read a tile.
     pub(super) fn of_checked(
-        program: FusedProgram<Place>,
+        mut program: FusedProgram<Place>,
         mut output: Place,
         by_rows: bool,
     ) -> Result<Nest> {
-        let mut program = program.simplified().tabulated();
         require(by_rows || !program.reduces(), "whole rows for a reduction")?;
         let views = program.inputs.iter().chain([&output]).map(|place| place.view().clone());
         let views = loops(views.collect(), by_rows);

@@ -33,7 +33,7 @@ impl Attention {
         require(scores.isa() == mix.isa(), "panels that were made for its instruction set")?;
         let ([rows, columns], buffer) = (softmax.matrix_shape(), softmax.output().buffer());
         require_sizes(scores.epilogue().matrix_shape() == [rows, columns])?;
-        require_sizes([mix.epilogue().matrix_shape()[0], mix.channels()] == [rows, columns])?;
+        require_sizes([mix.epilogue().matrix_shape()[0], mix.tap_lanes()] == [rows, columns])?;
         require_sizes(scores.input().shape()[0] == mix.input().shape()[0])?;
 
         let is_in_band = |place: &&Place| place.buffer() == buffer;

@@ -10,7 +10,8 @@
 
 use std::ops::Range;
 
-use crate::kernels::memory::{Memory, Place};
+use crate::kernels::fused::Sink;
+use crate::kernels::memory::{LaneRows, Memory, Place, Scratch};
 use crate::kernels::simd::{Vector, always_inlined};
 use crate::kernels::slide::{PixelRun, Slide, pixel_runs};
 
@@ -23,11 +24,54 @@ pub struct ByteTerms<Columns> {
     pub joins_taps: bool,
 }
 
+impl ByteTerms<Place> {
+    /// What the zero points add to some rows of one matrix.
+    ///
+    /// # Safety
+    ///
+    /// The memory must admit the terms, which must have this matrix and these columns. `tile` must have
+    /// a row for each of `row_terms`, with room for the columns as whole vectors.
+    pub(super) unsafe fn first_sums<V: Vector>(
+        &self,
+        memory: &Memory,
+        matrix: usize,
+        row_terms: &[i32],
+        columns: &Range<usize>,
+        tile: Sink,
+    ) -> LaneRows {
+        let skipped = matrix * self.column_terms.shape()[1] + columns.start;
+        let start = memory.start::<i32>(&self.column_terms).wrapping_add(skipped).cast_const();
+        if row_terms.is_empty() {
+            return LaneRows { start, pitch: 0 };
+        }
+        V::enter(
+            #[inline(always)]
+            || {
+                for (row, &term) in row_terms.iter().enumerate() {
+                    for column in (0..columns.len()).step_by(V::LANES) {
+                        // SAFETY: the terms too have room for the columns as whole vectors.
+                        unsafe {
+                            tile.put(
+                                [[V::load(start.add(column)).int_add(V::int(term))]],
+                                row,
+                                column,
+                                V::LANES,
+                            )
+                        };
+                    }
+                }
+            },
+        );
+        tile.rows()
+    }
+}
+
 /// The windows of an input, `[batch, depth, height, width, channels]` bytes with dense rows.
 pub(super) struct Windows<'w> {
     pub input: &'w Place,
     pub slides: &'w [Slide; 3],
-    pub zero_point: i8,
+    /// Of the input and of the weights.
+    pub zero_points: [i8; 2],
     /// The taps of a segment: 1, or all those of a last slide that has no gaps.
     pub segment_taps: usize,
 }
@@ -41,13 +85,54 @@ struct Line {
 }
 
 impl Windows<'_> {
+    /// Makes the scratch's addresses those of copies of the rows' segments. The answer has each row's
+    /// term of the sums, unless the weights' zero point is 0.
+    ///
+    /// # Safety
+    ///
+    /// The memory must admit the input, the slides must suit it, and these must be some of its rows.
+    pub unsafe fn stage<V: Vector>(
+        &self,
+        memory: &Memory,
+        rows: Range<usize>,
+        scratch: &mut Scratch,
+    ) -> Vec<i32> {
+        let segments =
+            self.slides.iter().map(|slide| slide.taps).product::<usize>() / self.segment_taps;
+        let (length, count) = (self.segment_taps * self.input.shape()[4], rows.len());
+        // The room is in whole lanes, so the last segment can be read as those too.
+        let start = scratch.windows.reserve(count * segments * length.div_ceil(4));
+        scratch.addresses.resize(count * segments, std::ptr::null());
+        // SAFETY: there is room for each segment of each row, and an address.
+        unsafe { self.copy::<V>(memory, rows, start.cast(), &mut scratch.addresses) };
+        let weights_zero = i32::from(self.zero_points[1]);
+        if weights_zero == 0 {
+            return vec![];
+        }
+        let mut terms = vec![0i32; count];
+        V::enter(
+            #[inline(always)]
+            || {
+                for segments in scratch.addresses.chunks(count) {
+                    for (term, segment) in terms.iter_mut().zip(segments) {
+                        // SAFETY: the segment has just been written.
+                        let segment = unsafe { std::slice::from_raw_parts(segment.cast(), length) };
+                        *term =
+                            term.wrapping_sub(segment_sum::<V>(segment).wrapping_mul(weights_zero));
+                    }
+                }
+            },
+        );
+        terms
+    }
+
     /// Lists, for each segment in turn, its address in the copy for each of the rows.
     ///
     /// # Safety
     ///
     /// The memory must admit the input, and the slides must suit it. `to` must have room for all the
     /// segments of the rows, and `addresses` an entry for each.
-    pub unsafe fn copy<V: Vector>(
+    unsafe fn copy<V: Vector>(
         &self,
         memory: &Memory,
         rows: Range<usize>,
@@ -57,8 +142,10 @@ impl Windows<'_> {
         let (&[deep, down, across], strides) = (self.slides, self.input.strides());
         let (channels, per_line) = (self.input.shape()[4], across.taps / self.segment_taps);
         let pitch = channels * if self.segment_taps > 1 { across.stride } else { 1 };
-        let (first, padding) =
-            (memory.start::<u8>(self.input).cast_const(), self.zero_point as u8 ^ V::BYTE_OFFSET);
+        let (first, padding) = (
+            memory.start::<u8>(self.input).cast_const(),
+            self.zero_points[0] as u8 ^ V::BYTE_OFFSET,
+        );
         // From one output line to the next, the taps move this many lines of the window down.
         let moved = down.stride.is_multiple_of(down.dilation).then(|| down.stride / down.dilation);
         V::enter(
@@ -219,7 +306,7 @@ impl Runs {
 
 /// `Σs` of a copied segment.
 #[inline(always)]
-pub(super) fn segment_sum<V: Vector>(segment: &[u8]) -> i32 {
+fn segment_sum<V: Vector>(segment: &[u8]) -> i32 {
     let value =
         |&byte: &u8| if V::BYTE_OFFSET == 0 { i32::from(byte as i8) } else { i32::from(byte) };
     segment.iter().map(value).fold(0, i32::wrapping_add)

@@ -8,13 +8,13 @@ use std::ops::Range;
 
 use tosalize_dialects::{DType, Result};
 
-use super::bytes::{ByteTerms, Windows, segment_sum};
+use super::bytes::{ByteTerms, Windows};
 use super::microkernel::{Dot, Strip, block_rows};
 use super::panels::PackedMatrices;
 use super::tiling::{Part, ProductSizes, Tiling, parts};
 use crate::kernels::check::{require, require_sizes, sizes_do_not_fit};
 use crate::kernels::fused::{Epilogue, Sink};
-use crate::kernels::memory::{LaneRows, Memory, Place, Scratch};
+use crate::kernels::memory::{Memory, Place, Scratch};
 use crate::kernels::simd::{Isa, MOST_LANES, Vector};
 use crate::kernels::slide::{PixelRun, Slide, checked_totals, pixel_runs};
 use crate::kernels::team::Team;
@@ -134,7 +134,7 @@ impl Product {
     }
 
     /// The lanes of each tap. A segment of bytes counts as one tap.
-    pub(super) fn channels(&self) -> usize {
+    pub(super) fn tap_lanes(&self) -> usize {
         self.segment_lanes
     }
 
@@ -192,10 +192,18 @@ impl Product {
         share: Range<usize>,
         scratch: &mut Scratch,
     ) {
-        let (panels, parts, channels) = (self.weights.panels(), &self.parts, self.channels());
+        let (panels, parts, channels) = (self.weights.panels(), &self.parts, self.tap_lanes());
         let row_terms = match &self.bytes {
-            // SAFETY: the memory admits the input.
-            Some(terms) => unsafe { self.copy_windows::<V>(memory, terms, rows.clone(), scratch) },
+            Some(terms) => {
+                let windows = Windows {
+                    input: &self.input,
+                    slides: &self.slides,
+                    zero_points: terms.zero_points,
+                    segment_taps: self.segment_taps,
+                };
+                // SAFETY: the memory admits the input, and `checked` has seen that the slides suit it.
+                unsafe { windows.stage::<V>(memory, rows.clone(), scratch) }
+            }
             None => {
                 self.find_rows(memory, rows.clone(), &mut scratch.addresses);
                 vec![]
@@ -227,11 +235,18 @@ impl Product {
                     (false, false) => part_of(part + 1, share.start),
                     (false, true) => part_of(0, share.end % panels.count()),
                 };
-                let earlier = match part {
+                let earlier = match (part, &self.bytes) {
+                    (0, None) => None,
                     // SAFETY: the tile has these rows, and the panel's columns as whole vectors.
-                    0 => unsafe {
-                        self.first_sums::<V>(memory, rows.start, &row_terms, &columns, tile)
-                    },
+                    (0, Some(terms)) => Some(unsafe {
+                        terms.first_sums::<V>(
+                            memory,
+                            rows.start / self.matrix_rows,
+                            &row_terms,
+                            &columns,
+                            tile,
+                        )
+                    }),
                     _ => Some(tile.rows()),
                 };
                 let bytes = match is_last && self.bytes.is_some() {
@@ -252,9 +267,9 @@ impl Product {
                     bytes: bytes.as_ref(),
                     upcoming: upcoming.start.cast()..upcoming.end.cast(),
                 };
-                // SAFETY: each address has all the channels, of a pixel or of `zeros`. The panels
+                // SAFETY: each address has a tap's lanes, in a pixel, `zeros` or the scratch. The panels
                 // were made for `V`, so the rows of the weights and of the tile are the columns as
-                // whole vectors. `new` has checked that the epilogue has these rows and columns.
+                // whole vectors. `checked` has seen that the epilogue has these rows and columns.
                 unsafe {
                     strip.multiply(self.dot());
                     if is_last && bytes.is_none() {
@@ -263,93 +278,6 @@ impl Product {
                 }
             }
         }
-    }
-
-    /// Makes the addresses those of copies of the rows. The answer has each row's term of the sums,
-    /// unless the weights' zero point is 0.
-    ///
-    /// # Safety
-    ///
-    /// The memory must admit the input, and these must be some of its rows.
-    unsafe fn copy_windows<V: Vector>(
-        &self,
-        memory: &Memory,
-        &ByteTerms { zero_points, .. }: &ByteTerms<Place>,
-        rows: Range<usize>,
-        scratch: &mut Scratch,
-    ) -> Vec<i32> {
-        let (depth, count) = (self.weights.panels().depth(), rows.len());
-        let start = scratch.windows.reserve(count * depth);
-        scratch.addresses.resize(count * (depth / self.segment_lanes), std::ptr::null());
-        let windows = Windows {
-            input: &self.input,
-            slides: &self.slides,
-            zero_point: zero_points[0],
-            segment_taps: self.segment_taps,
-        };
-        // SAFETY: `checked` has seen that the slides suit the input, and that the segments of a row
-        // are `depth` lanes. What the last one lacks of whole lanes is inside that room.
-        unsafe { windows.copy::<V>(memory, rows, start.cast(), &mut scratch.addresses) };
-        if zero_points[1] == 0 {
-            return vec![];
-        }
-        let (length, mut terms) = (self.segment_taps * self.input.shape()[4], vec![0i32; count]);
-        V::enter(
-            #[inline(always)]
-            || {
-                for segments in scratch.addresses.chunks(count) {
-                    for (term, segment) in terms.iter_mut().zip(segments) {
-                        // SAFETY: the segment has just been written.
-                        let segment = unsafe { std::slice::from_raw_parts(segment.cast(), length) };
-                        *term = term.wrapping_sub(
-                            segment_sum::<V>(segment).wrapping_mul(zero_points[1].into()),
-                        );
-                    }
-                }
-            },
-        );
-        terms
-    }
-
-    /// What the zero points add to a product of bytes, for the rows from `row` on.
-    ///
-    /// # Safety
-    ///
-    /// The memory must admit this kernel. `tile` must have a row for each term, with room for the
-    /// columns as whole vectors.
-    unsafe fn first_sums<V: Vector>(
-        &self,
-        memory: &Memory,
-        row: usize,
-        row_terms: &[i32],
-        columns: &Range<usize>,
-        tile: Sink,
-    ) -> Option<LaneRows> {
-        let terms = &self.bytes.as_ref()?.column_terms;
-        let skipped = row / self.matrix_rows * terms.shape()[1] + columns.start;
-        let start = memory.start::<i32>(terms).wrapping_add(skipped).cast_const();
-        if row_terms.is_empty() {
-            return Some(LaneRows { start, pitch: 0 });
-        }
-        V::enter(
-            #[inline(always)]
-            || {
-                for (row, &term) in row_terms.iter().enumerate() {
-                    for column in (0..columns.len()).step_by(V::LANES) {
-                        // SAFETY: the terms too have room for the columns as whole vectors.
-                        unsafe {
-                            tile.put(
-                                [[V::load(start.add(column)).int_add(V::int(term))]],
-                                row,
-                                column,
-                                V::LANES,
-                            )
-                        };
-                    }
-                }
-            },
-        );
-        Some(tile.rows())
     }
 
     /// Lists, for each tap in turn, the address that it meets for each of the rows.

@@ -18,6 +18,7 @@ use crate::kernels::window::{Share, Window};
 const STEP_BYTES: usize = 192 << 10;
 /// Each task computes again the lines that it shares with the one before.
 const TASKS_PER_THREAD: usize = 2;
+const LINES_PER_SHARED_LINE: usize = 2;
 
 /// The buffer between the two has no memory. Both see it as the same dense image, and the window
 /// reads only the lines that its taps meet.
@@ -76,10 +77,13 @@ impl Expansion {
         let line_bytes = width * image.shape()[3] * image.dtype().size();
         let step = (STEP_BYTES / line_bytes / down.stride).max(1);
         let room = (step * down.stride + down.taps * down.dilation).min(down.inputs) * line_bytes;
+        let shared_lines = ((down.taps - 1) * down.dilation + 1).saturating_sub(down.stride);
+        let most_parts =
+            (down.inputs / (LINES_PER_SHARED_LINE * shared_lines).max(1)).clamp(1, down.outputs);
         let parts = if team.size() == 1 {
             1
         } else {
-            (team.size() * TASKS_PER_THREAD).div_ceil(batch).min(down.outputs)
+            (team.size() * TASKS_PER_THREAD).div_ceil(batch).min(most_parts)
         };
         let (tiling, panels) =
             (self.product.tiling::<V>(1), self.product.weights().panels().count());

@@ -1,7 +1,7 @@
 //! The innermost loops of a matrix product: a few rows by one panel, summed in registers.
 //!
-//! The left side is never packed. Its rows are read through a table of addresses, one for each row
-//! and tap, which lets a convolution be a product without copying any pixels.
+//! The left side has no packed form. Its rows are read through a table of addresses, one for each
+//! row and tap, which lets a convolution be a product without writing its windows out.
 
 use std::ops::Range;
 

@@ -51,7 +51,7 @@ impl Winograd {
             direct.input().dtype() == weights.place().dtype(),
             "an input with the type of its weights",
         )?;
-        require_sizes(weights.shape() == [POSITIONS, direct.channels(), columns])?;
+        require_sizes(weights.shape() == [POSITIONS, direct.tap_lanes(), columns])?;
         Ok(Winograd { direct, weights })
     }
 

@@ -15,7 +15,7 @@ use super::simd::{Element, Isa, Vector, always_inlined};
 use super::slide::{Slide, checked_totals};
 use super::team::Team;
 use crate::reference::scale::reciprocal_scale;
-use pixels::{BYTES, FUSED_BYTES, PLAIN, Pixels, TapRule};
+use pixels::{Pixels, TapRule, Taps};
 
 /// The outputs of one task, if a line is no longer.
 const TILE_LANES: usize = 4096;
@@ -31,7 +31,15 @@ pub enum Combine<Weights> {
     Average,
 }
 
-type ComputeTile<'a> = dyn Fn(Range<usize>, Range<usize>, &Sink, &mut Scratch) + Sync + 'a;
+/// How far the sums of some lines and channels have got.
+#[derive(PartialEq)]
+enum Progress {
+    InSink,
+    InOutput,
+}
+
+type ComputeTile<'a> =
+    dyn Fn(Range<usize>, Range<usize>, &Sink, &mut Scratch) -> Progress + Sync + 'a;
 
 /// What one call computes.
 pub enum Share<'s> {
@@ -137,7 +145,7 @@ impl Window {
                 // SAFETY: each arm names the element of the size that it matches. Those that match
                 // any size reduce floats, which `new` allows only for lanes, or are left with
                 // bytes.
-                unsafe { self.slide::<V, $element, { PLAIN $(| $taps)? }>(memory, share, &rule) }
+                unsafe { self.slide::<V, $element, { Taps::Plain as u8 $(+ Taps::$taps as u8)? }>(memory, share, &rule) }
             }};
         }
         match (&self.combine, self.input.dtype().size()) {
@@ -146,7 +154,7 @@ impl Window {
                 // SAFETY: `new` has checked the input and the weights. The sink is valid for the lines.
                 unsafe {
                     self.by_tiles::<V>(memory, share, usize::MAX, &|lines, _, sink, scratch| {
-                        self.weigh_quads::<V>(memory, weights, lines, sink, scratch);
+                        self.weigh_quads::<V>(memory, weights, lines, sink, scratch)
                     });
                 }
             }
@@ -155,12 +163,12 @@ impl Window {
             }
             (Combine::Weighted(_), _) if isa.byte_offset().is_some() => {
                 // SAFETY: the instruction set has the dot products, and the pixels enable them.
-                slide!(i8 as FUSED_BYTES, 0, |total, x, weight| unsafe {
+                slide!(i8 as BytesWithDots, 0, |total, x, weight| unsafe {
                     x.fused_dot_pairs(weight, total)
                 });
             }
             (Combine::Weighted(_), _) => {
-                slide!(i8 as BYTES, 0, |total, x, weight| x.dot_pairs(weight, total))
+                slide!(i8 as Bytes, 0, |total, x, weight| x.dot_pairs(weight, total))
             }
             (Combine::Average, 4) if self.input.dtype().is_float() => {
                 slide!(i32, i32::MIN, |total, x, _| total.add(x), |sum, count| sum
@@ -240,6 +248,7 @@ impl Window {
                     unsafe { neighbours.compute::<V, TAPS>(rule, !weights.is_null(), sink) };
                 }
             }
+            Progress::InSink
         };
         // SAFETY: the contracts are the same.
         unsafe { self.by_tiles::<V>(memory, share, LEAST_CHANNELS, &compute) };
@@ -282,8 +291,7 @@ impl Window {
             let rows = lines.start * across.outputs..lines.end * across.outputs;
             let tile = Sink::plain(scratch.tile.reserve(rows.len() * pitch), pitch);
             let sink = self.epilogue.sink(memory, rows.start, channel, tile);
-            compute(lines, columns.clone(), &sink, scratch);
-            if matches!(self.combine, Combine::WeightedQuads(_)) && self.epilogue.has_byte_sink() {
+            if compute(lines, columns.clone(), &sink, scratch) == Progress::InOutput {
                 return;
             }
             // SAFETY: no other task has these rows and columns, and the tile's pitch is whole

@@ -5,12 +5,14 @@ use std::ops::Range;
 use crate::kernels::fused::Sink;
 use crate::kernels::simd::{Element, Vector, always_inlined};
 
-/// What the taps are: any but the next two.
-pub const PLAIN: u8 = 0;
-/// Weighted bytes, which count from a zero point.
-pub const BYTES: u8 = 1;
-/// The same, on an instruction set with dot products, which the rule may use.
-pub const FUSED_BYTES: u8 = 2;
+pub enum Taps {
+    /// Any but the next two.
+    Plain,
+    /// Weighted bytes, which count from a zero point.
+    Bytes,
+    /// The same, on an instruction set with dot products, which the rule may use.
+    BytesWithDots,
+}
 
 /// Neighbouring pixels of one line that have the same taps inside the image.
 ///
@@ -34,7 +36,7 @@ pub struct Pixels<E> {
 #[derive(Clone, Copy)]
 pub struct TapRule<Join, Finish> {
     pub identity: i32,
-    /// Of [`BYTES`].
+    /// Of [`Taps::Bytes`].
     pub zero_point: i32,
     /// Takes the total so far, an input and its weight.
     pub join: Join,
@@ -116,13 +118,13 @@ impl<E: Element> Pixels<E> {
                                         true => V::load_first(weights.add(lane), count),
                                         false => V::int(0),
                                     };
-                                    if TAPS != PLAIN && P > 1 {
+                                    if TAPS != Taps::Plain as u8 && P > 1 {
                                         of_zeros[c] = (rule.join)(of_zeros[c], zero, weight);
                                     }
                                     for (p, totals) in totals.iter_mut().enumerate() {
                                         let from = input.offset(p as isize * pixel_step).add(lane);
                                         let x: V = E::load(from, count);
-                                        let x = if TAPS != PLAIN && P == 1 {
+                                        let x = if TAPS != Taps::Plain as u8 && P == 1 {
                                             x.int_sub(zero)
                                         } else {
                                             x
@@ -145,10 +147,10 @@ impl<E: Element> Pixels<E> {
                 }
             },
         );
-        match TAPS {
+        match const { TAPS == Taps::BytesWithDots as u8 } {
             // SAFETY: the instruction set has the dot products.
-            FUSED_BYTES => unsafe { V::enter_with_dots(work) },
-            _ => V::enter(work),
+            true => unsafe { V::enter_with_dots(work) },
+            false => V::enter(work),
         }
         end
     }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::Window;
+use super::{Progress, Window};
 use crate::kernels::fused::{ByteSink, Sink};
 use crate::kernels::memory::{Memory, Place, Scratch};
 use crate::kernels::simd::{MOST_LANES, Vector};
@@ -44,7 +44,7 @@ impl Window {
         lines: Range<usize>,
         sink: &Sink,
         scratch: &mut Scratch,
-    ) {
+    ) -> Progress {
         let ([down, across], channels) = (self.slides, self.input.shape()[3]);
         let (groups, width) =
             (down.taps.div_ceil(4), (across.outputs - 1) * across.stride + across.taps);
@@ -70,12 +70,16 @@ impl Window {
             Quads { pixels, weights, taps: [groups, across.taps], channels, pitch, zero_point };
         let vectors = channels.div_ceil(V::LANES);
         let step = vectors.div_ceil(vectors.div_ceil(V::PANEL)) * V::LANES;
+        let mut progress = Progress::InSink;
         for first in (0..channels).step_by(step) {
             let (part, sink) = (first..channels.min(first + step), &sink.starting_at(first));
             // SAFETY: each group is as wide as its taps reach, and a vector's room follows the last.
             // Each arm takes the vectors that the part has.
             unsafe {
                 let bytes = self.epilogue.byte_sink::<V>(memory, first_row, part.clone());
+                if bytes.is_some() {
+                    progress = Progress::InOutput;
+                }
                 match part.len().div_ceil(V::LANES) {
                     1 => quads.multiply::<V, 1>(part, sink, bytes.as_ref()),
                     3 if const { V::PANEL >= 3 } => {
@@ -88,6 +92,7 @@ impl Window {
                 }
             }
         }
+        progress
     }
 
     /// Fills `to` with what four vertical taps from `first_tap` on meet for an output line.

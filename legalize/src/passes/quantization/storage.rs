@@ -1,7 +1,7 @@
 //! How real numbers are stored as integers.
 
-use tosalize_dialects::DType;
 use tosalize_dialects::nn::{Func, Nn, Ties};
+use tosalize_dialects::{DType, Tensor};
 
 use crate::Val;
 
@@ -13,6 +13,23 @@ pub struct Quantization {
 }
 
 impl Quantization {
+    /// The integers of `dtype` that stand for these numbers. It divides in f32, as the frameworks do.
+    pub fn quantized(self, reals: &Tensor, dtype: DType) -> Tensor {
+        let (least, greatest) = dtype.range();
+        let stored = |real: f64| {
+            let steps = (real as f32 / self.scale as f32).round_ties_even() as i128;
+            steps.saturating_add(self.zero_point.into()).clamp(least, greatest)
+        };
+        Tensor::collect(dtype, reals.shape(), reals.scalars().map(|real| stored(real.float())))
+    }
+
+    /// What these integers stand for, in `dtype`.
+    pub fn dequantized(self, stored: &Tensor, dtype: DType) -> Tensor {
+        let reals =
+            stored.scalars().map(|code| (code.float() - f64::from(self.zero_point)) * self.scale);
+        Tensor::collect(dtype, stored.shape(), reals)
+    }
+
     /// If there is one known, positive scale and one known zero point.
     pub(super) fn of(scale: Val, zero_point: Val) -> Option<Quantization> {
         let scale = scale.uniform()?.float();

@@ -1,0 +1,162 @@
+"""Live PyTorch models, and their files."""
+
+import re
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+import tosalize
+from torch import nn
+
+SCRIPTS = Path(sysconfig.get_path("scripts"))
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def small_cnn():
+    layers = [nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Dropout(0.5), nn.Conv2d(8, 4, 1)]
+    return nn.Sequential(*layers)
+
+
+class Gated(nn.Module):
+    def forward(self, x, gate, *, scale=2.0, bias=None):
+        return {"sum": x * scale + bias, "parts": (x - gate, None, x * gate)}
+
+
+def assert_near(found, expected):
+    np.testing.assert_allclose(found, expected.detach(), rtol=1e-4, atol=1e-5)
+
+
+def test_mobilenet_is_checked_and_then_goes_wholly_to_a_u55(tmp_path):
+    model, images = torchvision.models.mobilenet_v2(), torch.randn(8, 3, 96, 96)
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = 1.0
+    model(images)  # Without statistics, the activations would fade to nothing.
+    assert tosalize.check(model.eval(), images[:1]).compared_with == "PyTorch"
+
+    graph = tosalize.legalize(
+        model, images[:1], quantize="int8", calibration=images, target="ethos-u55"
+    )
+    graph.save(tmp_path / "model.tosa")
+    command = [SCRIPTS / "vela", "model.tosa", "--accelerator-config", "ethos-u55-128"]
+    summary = subprocess.run(
+        command, cwd=tmp_path, capture_output=True, text=True, check=True
+    ).stdout
+    assert re.search(r"CPU operators = 0 ", summary), summary
+
+
+def test_a_module_in_training_mode_is_exported_for_inference_and_left_as_it_was():
+    model, x = small_cnn(), torch.randn(2, 3, 8, 8)
+    model[2].eval()
+    graph = tosalize.legalize(model, x)
+    tosalize.check(model, x)
+    assert "training mode" in graph.notes[0]
+    assert [layer.training for layer in model] == [True, True, False, True, True]
+    assert model[1].num_batches_tracked == 0
+    assert_near(graph.run({"input": x})["output"], model.eval()(x))
+
+
+def test_ports_are_named_after_arguments_and_results():
+    example = {"bias": torch.ones(3), "gate": torch.randn(3), "scale": 5.0, "x": torch.randn(3)}
+    graph = tosalize.legalize(Gated(), example)
+    outputs, expected = (
+        graph.run({key: example[key] for key in ("x", "gate", "bias")}),
+        Gated()(**example),
+    )
+    assert list(outputs) == ["sum", "parts_0", "parts_2"]
+    assert_near(outputs["sum"], expected["sum"])
+    assert_near(outputs["parts_0"], expected["parts"][0])
+    assert tosalize.check(Gated(), example).compared_with == "PyTorch"
+
+
+def test_a_recurrent_module_with_dropout_and_nested_arguments():
+    model, state = (
+        nn.LSTM(4, 6, num_layers=2, dropout=0.5),
+        (torch.randn(2, 1, 6), torch.randn(2, 1, 6)),
+    )
+    report = tosalize.check(model, (torch.randn(20, 1, 4), state))
+    assert (report.compared_with, list(report.max_errors)) == (
+        "PyTorch",
+        ["output_0", "output_1_0", "output_1_1"],
+    )
+
+
+def test_a_program_keeps_its_open_sizes_or_takes_those_of_the_example():
+    model, batch = small_cnn().eval(), torch.export.Dim("batch")
+    program = torch.export.export(model, (torch.randn(2, 3, 8, 8),), dynamic_shapes=({0: batch},))
+    x = torch.randn(5, 3, 8, 8)
+    assert tosalize.legalize(program).inputs[0].shape == (2, 3, 8, 8)
+    assert tosalize.legalize(program, x, io_layout="nhwc").inputs[0].shape == (5, 8, 8, 3)
+    assert_near(tosalize.legalize(program, dynamic=True).run({"input": x})["output"], model(x))
+    assert tosalize.check(program, {"input": x}).compared_with == "PyTorch"
+    assert tosalize.check(program, example_inputs=x, io_layout="nhwc").compared_with == "PyTorch"
+
+
+def test_the_command_takes_a_pt2_file(tmp_path):
+    path = tmp_path / "model.pt2"
+    torch.export.save(torch.export.export(small_cnn().eval(), (torch.randn(1, 3, 8, 8),)), path)
+
+    def run(*arguments):
+        return subprocess.run([SCRIPTS / "tosalize", *arguments], capture_output=True, text=True)
+
+    assert run("legalize", path).stdout == tosalize.legalize(path).to_json()
+    assert "against PyTorch: no mismatch" in run("check", path).stderr
+    assert "would be lost" in run("legalize", path, "--format", "json", "-o", path).stderr
+    path.write_bytes(b"no archive")
+    with pytest.raises(tosalize.InvalidModelError, match="PyTorch cannot load it"):
+        tosalize.legalize(path)
+
+
+def test_a_data_loader_calibrates_and_the_module_judges_the_result():
+    model, images = small_cnn().eval(), torch.randn(32, 3, 8, 8)
+    loader = torch.utils.data.DataLoader(list(zip(images, range(32), strict=True)), batch_size=8)
+    options = {"quantize": "int8", "calibration": loader}
+    report = tosalize.check(model, torch.randn(4, 3, 8, 8), example_inputs=images[:1], **options)
+    assert report.compared_with == "PyTorch"
+    assert 25 < report.signal_to_noise["output"] < 60
+
+
+def test_an_export_that_differs_from_the_module_is_a_mismatch():
+    class TwoFaced(nn.Module):
+        def forward(self, x):
+            return x + (1 if torch.compiler.is_exporting() else 2)
+
+    with pytest.raises(tosalize.MismatchError, match=r"(?s)onnxruntime agrees.*of PyTorch"):
+        tosalize.check(TwoFaced(), torch.randn(3))
+
+
+def test_what_an_export_would_get_wrong_is_refused():
+    class Counting(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(3))
+
+        def forward(self, x):
+            return self.total.add_(x) * 2
+
+    class Branching(nn.Module):
+        def forward(self, x):
+            return x if x.sum() > 0 else -x
+
+    with pytest.raises(tosalize.UnsupportedError, match="changes its buffer 'total'"):
+        tosalize.legalize(Counting(), torch.ones(3))
+    with pytest.raises(tosalize.UnsupportedError, match=r"torch\.cond"):
+        tosalize.legalize(Branching(), torch.ones(3))
+    with pytest.raises(tosalize.ArgumentError, match="example"):
+        tosalize.legalize(Branching())
+
+
+def test_no_framework_is_imported_until_a_model_needs_it():
+    script = (
+        "import sys, tosalize; assert not {'torch', 'tensorflow', 'onnxruntime'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

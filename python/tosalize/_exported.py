@@ -1,0 +1,64 @@
+"""What a framework's exporter makes of a live model."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any
+
+from ._arrays import Named
+from ._engines import Engine
+from ._errors import Error, Kind, refusal
+
+
+@dataclass
+class Exported:
+    data: bytes
+    """An ONNX model or a GraphDef."""
+    live: Engine
+    """The model itself."""
+    input_names: list[str]
+    """In the order of the model's arguments."""
+    examples: Named
+    """They give the sizes that the export leaves open."""
+    notes: list[str] = field(default_factory=list)
+
+
+def required(package: str, extra: str) -> Any:
+    try:
+        return import_module(package)
+    except ImportError as error:
+        message = f"this model is exported with {package}, which cannot be imported: {error}"
+        raise refusal("unsupported", message, f"run `pip install tosalize[{extra}]`") from error
+
+
+@contextmanager
+def refusing(kind: Kind, failure: str, remedy: str) -> Iterator[None]:
+    """Turns whatever a framework raises into a refusal, with that as its cause."""
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:
+        root: BaseException = error
+        while root.__cause__ is not None:
+            root = root.__cause__
+        summary = str(root).strip().partition("\n\n")[0][:400]
+        raise refusal(kind, f"{failure}: {type(root).__name__}: {summary}", remedy) from error
+
+
+def distinct(wanted: list[str], taken: set[str]) -> list[str]:
+    """The names, with underscores after any that is taken."""
+    names, taken = [], set(taken)
+    for name in wanted:
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        names.append(name)
+    return names
+
+
+def output_name(path: tuple[object, ...]) -> str:
+    """For a tensor that a model returns under these keys and indices."""
+    parts = path if path and isinstance(path[0], str) else ("output", *path)
+    return "_".join(map(str, parts))
