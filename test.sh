@@ -19,7 +19,7 @@ cp python/tests/*.py examples/{generate.py,tiny_cnn.tflite} tests/decoders/*_lla
 # PyTorch and TensorFlow need other versions of NumPy than Arm's tools do.
 python3 -m venv .venv/frameworks
 frameworks=$PWD/.venv/frameworks/bin
-"$frameworks/pip" install --quiet --no-compile --requirement python/tests/requirements-frameworks.txt
+"$frameworks/pip" install --quiet --requirement python/tests/requirements-frameworks.txt
 "$frameworks/pip" install --quiet --force-reinstall --no-deps "$outside"/*.whl
-cp -r python/tests/frameworks "$outside"
+cp -r python/tests/frameworks examples README.md docs/python.md "$outside"
 (cd "$outside" && "$frameworks/pytest" --numprocesses 2 --dist loadfile frameworks)

@@ -53,7 +53,6 @@ impl Interface {
 
 #[cfg(test)]
 mod tests {
-    use tosalize_dialects::nn::ChannelsLast;
     use tosalize_dialects::text::parse;
     use tosalize_dialects::tosa::Target;
 
@@ -61,14 +60,7 @@ mod tests {
 
     #[test]
     fn only_an_input_may_be_dropped() {
-        let settings = Settings {
-            optimize: true,
-            channels_last: ChannelsLast::None,
-            quantized_io: false,
-            has_exact_integers: false,
-            is_calibrated: false,
-            target: Target::DEFAULT,
-        };
+        let settings = Settings::plain(Target::DEFAULT);
         let graph = |inputs: &str, outputs: &str| {
             parse(&format!("graph({inputs}) {{ return {outputs} }}")).unwrap()
         };

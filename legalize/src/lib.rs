@@ -33,6 +33,20 @@ pub struct Settings {
     pub target: Target,
 }
 
+impl Settings {
+    /// For a float model, with optimization and the source's ports.
+    pub const fn plain(target: Target) -> Settings {
+        Settings {
+            optimize: true,
+            channels_last: ChannelsLast::None,
+            quantized_io: false,
+            has_exact_integers: false,
+            is_calibrated: false,
+            target,
+        }
+    }
+}
+
 /// The passes, in order. Each may rely on what those before it guarantee.
 pub const PIPELINE: &[(&str, Pass)] = &[
     ("fit_regions", passes::fit_regions),

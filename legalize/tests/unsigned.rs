@@ -6,14 +6,7 @@ use tosalize_dialects::{DType, Graph, Scalar, Tensor, Type};
 use tosalize_interp::{Context, reference};
 use tosalize_legalize::{Builder, Building, Settings, Val, legalize, passes};
 
-const OPTIMIZED: Settings = Settings {
-    optimize: true,
-    channels_last: ChannelsLast::None,
-    quantized_io: false,
-    has_exact_integers: false,
-    is_calibrated: false,
-    target: Target::DEFAULT,
-};
+const OPTIMIZED: Settings = Settings::plain(Target::DEFAULT);
 
 type Formula = for<'b> fn(Val<'b>, Val<'b>) -> Val<'b>;
 /// On plain integers, before wrapping.

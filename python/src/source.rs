@@ -1,5 +1,6 @@
 //! A model as Python has opened it, with the engines that can run it there.
 
+use std::panic::RefUnwindSafe;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -25,6 +26,9 @@ struct PythonEngine {
     name: String,
     answer: Py<PyAny>,
 }
+
+/// A call that fails leaves the engine as usable as it was.
+impl RefUnwindSafe for PythonEngine {}
 
 impl Source {
     /// A file is copied, since a notebook often exports over it while an earlier graph lives.

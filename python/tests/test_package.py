@@ -201,7 +201,8 @@ def test_onnxruntime_finds_the_node_that_diverges():
     # A sum of three f64 numbers loses the small one in f32.
     model = onnx.parser.parse_model(f"""{HEADER}
     lossy (double[1] x, double[1] big) => (double[1] y) {{
-        [raise] raised = Add (x, big)   [lower] lowered = Sub (raised, big)   [end] y = Abs (lowered)
+        [raise] raised = Add (x, big)   [lower] lowered = Sub (raised, big)
+        [end] y = Abs (lowered)
     }}""")
     with pytest.raises(tosalize.MismatchError, match="diverge from onnxruntime") as caught:
         tosalize.check(model, {"x": np.array([1.0]), "big": np.array([2.0**30])})
@@ -276,7 +277,7 @@ def test_a_run_does_not_copy_its_input():
 def test_changing_an_array_afterwards_changes_no_result_and_no_variable():
     graph = tosalize.legalize(b"""graph(%x "x": i32[2]) {
         %zeros = const [0, 0] : i32[2]
-        tosa.variable(%zeros) name="last"
+        tosa.variable(%zeros) name="last" var_shape=[2] type="i32"
         %before = tosa.variable_read() name="last" : i32[2]
         tosa.variable_write(%x) name="last"
         return %before "before", %x "same"

@@ -38,14 +38,7 @@ pub struct Run {
 
 impl Engine {
     pub fn in_float(graph: &Graph, observed: &[Value], states: &[State]) -> Outcome<Engine> {
-        let settings = Settings {
-            optimize: true,
-            channels_last: ChannelsLast::None,
-            quantized_io: false,
-            has_exact_integers: false,
-            is_calibrated: false,
-            target: Target { version: Version::V1_0, ..Target::ANY },
-        };
+        let settings = Settings::plain(Target { version: Version::V1_0, ..Target::ANY });
         let observed: Vec<_> = observed.iter().map(|&value| (value, value)).collect();
         Engine::new(graph.clone(), &observed, states, &settings, false)
     }

@@ -1,5 +1,6 @@
 //! The engines that run a source model for a second opinion.
 
+use std::panic::RefUnwindSafe;
 use std::path::Path;
 
 use tosalize_dialects::{Diagnostic, Result, problem};
@@ -8,7 +9,7 @@ use crate::driver::detect::{self, Contents};
 use crate::{Model, Options, Tensors};
 
 /// A program other than tosalize that can run source models.
-pub trait Engine: Send + Sync {
+pub trait Engine: Send + Sync + RefUnwindSafe {
     /// As messages name it.
     fn name(&self) -> &str;
 

@@ -5,18 +5,11 @@ use tosalize_dialects::{DType, Diagnostic, Dim, Setting, Type, problem};
 use tosalize_legalize::{Builder, Building};
 
 use super::front_end::FrontEnd;
-use super::inputs::Inputs;
+use super::inputs::{Cut, Inputs};
 use super::model::{DeclaredSize, Input, SourceModel};
 use super::options::ImportOptions;
 use super::order;
 use super::scope::{Importer, Scope};
-
-pub struct Cut<'m> {
-    pub name: &'m String,
-    pub input: Input,
-    /// Whether nothing tells its element type, so that it is taken to be f32.
-    pub is_guessed: bool,
-}
 
 /// In the order of the options. What lies before each is imported on trial, which may well fail.
 pub fn cuts<'m>(

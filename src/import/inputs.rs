@@ -7,7 +7,6 @@ use tosalize_dialects::{
 };
 use tosalize_legalize::{Builder, Val};
 
-use super::cuts::Cut;
 use super::input_sizes::{InputSizes, unknown_names};
 use super::kv_cache::{Decoder, StepShape};
 use super::model::{Input, SourceModel};
@@ -29,6 +28,14 @@ pub struct OpenInput {
     name: String,
     /// What would fix its sizes, or what is wrong with the sample that should have.
     remedy: Result<Vec<Assignment>>,
+}
+
+/// A tensor that is to be an input, though the model computes it.
+pub struct Cut<'m> {
+    pub name: &'m String,
+    pub input: Input,
+    /// Whether nothing tells its element type, so that it is taken to be f32.
+    pub is_guessed: bool,
 }
 
 fn declarations<'a>(model: &'a SourceModel, cuts: &'a [Cut]) -> Vec<(&'a String, &'a Input)> {

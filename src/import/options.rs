@@ -1,15 +1,12 @@
 //! What the caller decides about an import.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::sync::Arc;
 
 use tosalize_dialects::nn::ChannelsLast;
 use tosalize_dialects::tosa::Target;
-use tosalize_dialects::{DType, Result, Tensor};
-use tosalize_legalize::Val;
+use tosalize_dialects::{DType, Tensor};
 
-use super::node::Node;
+use super::rule::CustomRules;
 
 /// Tensors have the names that the records give them.
 pub struct ImportOptions {
@@ -38,33 +35,4 @@ pub struct ImportOptions {
     pub takes_default_sizes: bool,
     pub target: Target,
     pub custom_rules: CustomRules,
-}
-
-type CustomRule = dyn for<'n, 'b> Fn(&Node<'n, 'b>) -> Result<Vec<Val<'b>>> + Send + Sync;
-
-/// By the operator's name, with its domain in front.
-#[derive(Clone, Default)]
-pub struct CustomRules(BTreeMap<String, Arc<CustomRule>>);
-
-impl CustomRules {
-    pub fn insert<F>(&mut self, operator: String, rule: F)
-    where
-        F: for<'n, 'b> Fn(&Node<'n, 'b>) -> Result<Vec<Val<'b>>> + Send + Sync + 'static,
-    {
-        self.0.insert(operator, Arc::new(rule));
-    }
-
-    pub fn has(&self, operator: &str) -> bool {
-        self.0.contains_key(operator)
-    }
-
-    pub fn apply<'b>(&self, node: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
-        self.0[&node.record.operator](node)
-    }
-}
-
-impl fmt::Debug for CustomRules {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_set().entries(self.0.keys()).finish()
-    }
 }

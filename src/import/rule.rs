@@ -1,5 +1,9 @@
 //! The rows of a front end's table of operators.
 
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
 use tosalize_dialects::{Diagnostic, ErrorKind, Remedy, Result, Setting, Type, remedy};
 use tosalize_legalize::Val;
 
@@ -152,5 +156,34 @@ impl Rule {
             Meaning::Items(function) | Meaning::Merging(function) => function(node),
             Meaning::Refused => Err(self.refusal(node.record)),
         }
+    }
+}
+
+type CustomRule = dyn for<'n, 'b> Fn(&Node<'n, 'b>) -> Result<Vec<Val<'b>>> + Send + Sync;
+
+/// By the operator's name, with its domain in front.
+#[derive(Clone, Default)]
+pub struct CustomRules(BTreeMap<String, Arc<CustomRule>>);
+
+impl CustomRules {
+    pub fn insert<F>(&mut self, operator: String, rule: F)
+    where
+        F: for<'n, 'b> Fn(&Node<'n, 'b>) -> Result<Vec<Val<'b>>> + Send + Sync + 'static,
+    {
+        self.0.insert(operator, Arc::new(rule));
+    }
+
+    pub fn has(&self, operator: &str) -> bool {
+        self.0.contains_key(operator)
+    }
+
+    pub fn apply<'b>(&self, node: &Node<'_, 'b>) -> Result<Vec<Val<'b>>> {
+        self.0[&node.record.operator](node)
+    }
+}
+
+impl fmt::Debug for CustomRules {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
     }
 }

@@ -8,9 +8,8 @@ use tosalize_legalize::Builder;
 
 use super::model::{Attribute, Body, Function, MOST_DEPTH, MOST_NODES, Record, SourceModel};
 use super::node::{Item, Node};
-use super::options::CustomRules;
 use super::order::{self, Order};
-use super::rule::{Meaning, Rule, cannot, many};
+use super::rule::{CustomRules, Meaning, Rule, cannot, many};
 
 /// What all the scopes of one import share.
 pub struct Importer<'m, 'b> {

@@ -180,20 +180,49 @@ fn a_write_that_fails_leaves_the_existing_file_as_it_was() {
 
 #[cfg(unix)]
 #[test]
-fn ctrl_c_leaves_no_file() {
+fn ctrl_c_or_a_hangup_leaves_no_file() {
     use std::os::unix::process::ExitStatusExt;
 
+    for (name, number) in [("INT", 2), ("HUP", 1), ("TERM", 15)] {
+        let folder = Folder::new();
+        assert_eq!(signalled_while_writing(&folder, libc::SIG_DFL, name).signal(), Some(number));
+        assert_eq!(folder.new_files(), 1);
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_hangup_under_nohup_is_ignored() {
     let folder = Folder::new();
+    assert!(signalled_while_writing(&folder, libc::SIG_IGN, "HUP").success());
+    assert!(folder.0.path().join("g.json").exists());
+}
+
+#[cfg(unix)]
+fn signalled_while_writing(
+    folder: &Folder,
+    on_hangup: libc::sighandler_t,
+    signal: &str,
+) -> std::process::ExitStatus {
+    use std::os::unix::process::CommandExt;
+
     folder.add_large_graph();
-    let mut child = folder.command("legalize large.txt -o g.json").spawn().unwrap();
+    let mut command = folder.command("legalize large.txt -o g.json");
+    // SAFETY: `signal` may be called between fork and exec.
+    unsafe {
+        command.pre_exec(move || {
+            libc::signal(libc::SIGHUP, on_hangup);
+            Ok(())
+        })
+    };
+    let mut child = command.spawn().unwrap();
     while folder.new_files() == 1 {
         assert!(child.try_wait().unwrap().is_none());
         std::thread::yield_now();
     }
-    let script = format!("kill -INT {}", child.id());
+    let script = format!("kill -{signal} {}", child.id());
     assert!(Command::new("sh").args(["-c", &script]).status().unwrap().success());
-    assert_eq!(child.wait().unwrap().signal(), Some(2));
-    assert_eq!(folder.new_files(), 1);
+    child.wait().unwrap()
 }
 
 #[cfg(target_os = "linux")]

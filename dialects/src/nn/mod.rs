@@ -455,6 +455,30 @@ impl Nn {
         op
     }
 
+    /// Whether each element of the result is one of the first operand's, whatever their values are.
+    pub fn only_moves(&self) -> bool {
+        use Nn::{Gather, Reshape, Resize, Reverse, Slice, Tile, Transpose};
+        matches!(
+            self,
+            Reshape { .. }
+                | Transpose { .. }
+                | Slice { .. }
+                | Reverse { .. }
+                | Tile { .. }
+                | Gather { .. }
+                | Resize { bilinear: false, .. }
+        )
+    }
+
+    /// Whether each element of the result is the greatest or the least of some of the operand's.
+    pub fn picks_by_order(&self) -> bool {
+        matches!(
+            self,
+            Nn::Pool { kind: Pooling::Max, .. }
+                | Nn::Reduce { kind: Reduction::Max | Reduction::Min, .. }
+        )
+    }
+
     /// The same operator, but that a resize takes the nearest element.
     #[must_use]
     pub fn without_blending(&self) -> Nn {

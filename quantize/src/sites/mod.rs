@@ -7,7 +7,7 @@ mod operands;
 mod stored;
 
 use rustc_hash::FxHashMap;
-use tosalize_dialects::nn::{Func, Nn, Pooling, Reduction};
+use tosalize_dialects::nn::{Func, Nn};
 use tosalize_dialects::{
     DType, Graph, NodeId, Op, Port, Result, Setting, Value, abridged, problem,
 };
@@ -97,16 +97,11 @@ pub fn op_of(graph: &Graph, value: Value) -> Option<&Nn> {
     if let Op::Nn(op) = &graph.producer(value).op { Some(op) } else { None }
 }
 
-/// Whether each element of the result is one of the first operand's.
+/// Whether each element of the result is one of the first operand's, or zero.
 pub fn only_picks(op: &Nn) -> bool {
-    match op {
-        Nn::Reshape { .. } | Nn::Transpose { .. } | Nn::Slice { .. } | Nn::Reverse { .. } => true,
-        Nn::Tile { .. } | Nn::Gather { .. } | Nn::Resize { bilinear: false, .. } => true,
-        Nn::Pool { kind: Pooling::Max, .. } => true,
-        Nn::Reduce { kind: Reduction::Max | Reduction::Min, .. } => true,
-        Nn::Pad { value, .. } => value.float() == 0.0,
-        _ => false,
-    }
+    op.only_moves()
+        || op.picks_by_order()
+        || matches!(op, Nn::Pad { value, .. } if value.float() == 0.0)
 }
 
 /// The operand, if the value is that times a positive number.

@@ -52,8 +52,7 @@ pub(super) unsafe fn apply<V: Vector>(
         }};
         (|$a:ident, $b:ident, $c:ident| $result:expr) => {{
             // SAFETY: the slot of a valid argument holds a block.
-            let [second, third]: [[V; BLOCK]; 2] =
-                unsafe { [arguments.read(0), arguments.read(1)] };
+            let [second, third] = unsafe { [arguments.read::<V>(0), arguments.read::<V>(1)] };
             block!(|index| {
                 let ($a, $b, $c) = (block[index], second[index], third[index]);
                 $result

@@ -233,10 +233,9 @@ impl Quads<'_> {
                             for _ in 0..across {
                                 for c in 0..C {
                                     let weight = V::load_first(weights.add(c * V::LANES), count(c));
-                                    for pixel in 0..P {
-                                        sums[pixel][c] =
-                                            V::load(starts[pixel].add(at + c * V::LANES))
-                                                .dot_quads(weight, sums[pixel][c]);
+                                    for (sums, start) in sums.iter_mut().zip(starts) {
+                                        sums[c] = V::load(start.add(at + c * V::LANES))
+                                            .dot_quads(weight, sums[c]);
                                     }
                                 }
                                 (at, weights) = (at + channels, weights.wrapping_add(channels));

@@ -9,7 +9,7 @@ use tosalize_dialects::{DType, Value};
 
 use super::fixed::reals;
 use super::levels::MaskInputs;
-use super::{Curve, Fixed, Means, operators};
+use super::{Curve, Fixed, Means};
 use crate::Val;
 
 /// The walk asks for each value in order, so only the few that the builder adds are ever missing.
@@ -37,6 +37,10 @@ pub enum Form<'b> {
     Parts(Rc<[Operand<'b>]>, usize),
 }
 
+/// Gives the form of an operator's result from its operands, that result, and whether it is a function
+/// of one tensor.
+type FormRule<'b> = fn(&Forms<'b>, &Nn, &[Operand<'b>], Val<'b>, bool) -> Option<Form<'b>>;
+
 pub struct Forms<'b> {
     known: RefCell<FxHashMap<Value, Operand<'b>>>,
     /// For a tensor of 16 bits, what was rounded to give it.
@@ -46,18 +50,20 @@ pub struct Forms<'b> {
     /// Integers that nothing is known about, since this pass has computed them.
     opaque: RefCell<FxHashSet<Value>>,
     depth: Cell<usize>,
+    form_of: FormRule<'b>,
     pub means: Means,
     pub inputs: MaskInputs,
 }
 
 impl<'b> Forms<'b> {
-    pub fn new(means: Means) -> Forms<'b> {
+    pub fn new(means: Means, form_of: FormRule<'b>) -> Forms<'b> {
         Forms {
             known: RefCell::default(),
             unrounded: RefCell::default(),
             is_read_once: RefCell::default(),
             opaque: RefCell::default(),
             depth: Cell::new(0),
+            form_of,
             means,
             inputs: MaskInputs::default(),
         }
@@ -77,7 +83,7 @@ impl<'b> Forms<'b> {
         self.depth.set(self.depth.get() + 1);
         let operands: Vec<_> = operands.into_iter().map(|operand| self.operand(operand)).collect();
         let argument = common_argument(&op, &operands).unwrap_or((value, 0));
-        let form = operators::form_of(self, &op, &operands, value, argument.1 > 0);
+        let form = (self.form_of)(self, &op, &operands, value, argument.1 > 0);
         self.depth.set(self.depth.get() - 1);
         let operand = Operand { form, argument, ..value.into() };
         self.known.borrow_mut().insert(id, operand.clone());

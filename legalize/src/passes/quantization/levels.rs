@@ -8,7 +8,7 @@ use tosalize_dialects::{DType, Scalar, Tensor, Value};
 
 use super::Storage;
 use super::fixed::reals;
-use super::operators::only_picks;
+use super::picking::only_picks;
 use crate::Val;
 use crate::formulas::integer::{look_up, look_up_wide};
 

@@ -21,6 +21,7 @@ mod means;
 mod norms;
 mod operators;
 mod order;
+mod picking;
 mod products;
 mod quotients;
 mod results;
@@ -78,7 +79,7 @@ fn may_end_in_integers(graph: &Graph) -> bool {
 
 fn fuse(graph: &Graph, settings: &Settings, means: Means, is_outermost: bool) -> Outcome<Graph> {
     let (builder, depths, uses) = (builder_for(graph, settings), depths(graph), graph.uses());
-    let forms = Forms::new(means);
+    let forms = Forms::new(means, operators::form_of);
     let input = |port: &Port| {
         let value = builder.input(&port.name, graph.ty(port.value).clone());
         if is_outermost && means.wants_integers {

@@ -4,6 +4,7 @@ use tosalize_dialects::DType;
 use tosalize_dialects::nn::{Func, Nn, Pooling, Reduction, Span, inverse};
 
 use super::fixed::{SUM_STEPS, TOTAL_STEPS};
+use super::picking::only_picks;
 use super::{Curve, Fixed, Form, Forms, Operand, Quantization};
 use super::{arithmetic, norms, products, softmax};
 use crate::Val;
@@ -54,24 +55,6 @@ pub fn form_of<'b>(
     }
 }
 
-/// Whether the result's elements are some of those of the first operand, which is `x`.
-pub fn only_picks(op: &Nn, x: Val) -> bool {
-    match op {
-        Nn::Reshape { .. } | Nn::Transpose { .. } | Nn::Slice { .. } => true,
-        Nn::Reverse { .. } | Nn::Tile { .. } | Nn::Gather { .. } => true,
-        Nn::Resize { bilinear, .. } => !bilinear || x.count(1..3) == 1,
-        _ => false,
-    }
-}
-
-fn picks_by_order(op: &Nn) -> bool {
-    matches!(
-        op,
-        Nn::Pool { kind: Pooling::Max, .. }
-            | Nn::Reduce { kind: Reduction::Max | Reduction::Min, .. }
-    )
-}
-
 fn on_first<'b>(op: &Nn, first: Val<'b>, operands: &[Operand<'b>]) -> Val<'b> {
     first.builder.apply(
         op.without_blending(),
@@ -106,7 +89,7 @@ fn curve_of<'b>(op: &Nn, operands: &[Operand<'b>]) -> Option<Curve<'b>> {
     let curve = operands.first()?.curve()?;
     let argument = match op {
         _ if only_picks(op, curve.argument)
-            || picks_by_order(op) && curve.numbers().is_sorted() =>
+            || op.picks_by_order() && curve.numbers().is_sorted() =>
         {
             on_first(op, curve.argument, operands)
         }
@@ -160,7 +143,7 @@ fn fixed_of<'b>(forms: &Forms<'b>, op: &Nn, operands: &[Operand<'b>]) -> Option<
                 false => products::average(&x, window),
             }
         }
-        _ if only_picks(op, operands[0].value) || picks_by_order(op) => moved(op, x()?, operands),
+        _ if only_picks(op, operands[0].value) || op.picks_by_order() => moved(op, x()?, operands),
         &Nn::Resize { axes, .. } => products::interpolation(&x()?, axes),
         Nn::Reduce { kind: kind @ (Reduction::Sum | Reduction::Mean), axes } => {
             total(&x()?, axes, *kind == Reduction::Mean)

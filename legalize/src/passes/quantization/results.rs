@@ -5,7 +5,7 @@ use tosalize_dialects::nn::{Func, Nn, Ties};
 
 use super::forms::operands_of;
 use super::levels::Levels;
-use super::operators::only_picks;
+use super::picking::only_picks;
 use super::{Curve, Fixed, Form, Forms, Operand, Quantization, Storage};
 use super::{arithmetic, order, quotients, softmax, tabulate};
 use crate::Val;

@@ -8,6 +8,7 @@ mod control_flow;
 mod elementwise;
 mod indexing;
 mod lists;
+mod lookup;
 mod losses;
 mod network;
 mod quantization;
@@ -36,6 +37,7 @@ pub const RULES: &[&[Rule]] = &[
     elementwise::RULES,
     indexing::RULES,
     lists::RULES,
+    lookup::RULES,
     losses::RULES,
     network::RULES,
     quantization::RULES,
