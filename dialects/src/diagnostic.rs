@@ -30,6 +30,23 @@ pub enum ErrorKind {
     Mismatch,
 }
 
+impl ErrorKind {
+    /// As JSON has it.
+    #[doc(hidden)]
+    pub fn name(self) -> &'static str {
+        match self {
+            ErrorKind::Io => "file",
+            ErrorKind::Invalid => "invalid",
+            ErrorKind::Unsupported => "unsupported",
+            ErrorKind::NotStatic => "not-static",
+            ErrorKind::Limit => "limit",
+            ErrorKind::Argument => "argument",
+            ErrorKind::Undefined => "undefined",
+            ErrorKind::Mismatch => "mismatch",
+        }
+    }
+}
+
 /// The source node that an operator came from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Origin(Option<Arc<(String, String)>>);

@@ -15,6 +15,9 @@ mod x86 {
 
     macro_rules! spin {
         ($($name:ident, $features:literal, $zero:expr, |$sum:ident, $x:ident| $step:expr;)+) => {$(
+            /// # Safety
+            ///
+            /// The processor must have these features.
             #[target_feature(enable = $features)]
             fn $name() {
                 let (mut sums, $x) = ([(); SUMS].map(|()| black_box($zero)), black_box($zero));

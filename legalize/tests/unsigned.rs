@@ -1,6 +1,5 @@
 //! Unsigned arithmetic at the edges of each type, against plain integers.
 
-use tosalize_dialects::nn::ChannelsLast;
 use tosalize_dialects::tosa::Target;
 use tosalize_dialects::{DType, Graph, Scalar, Tensor, Type};
 use tosalize_interp::{Context, reference};

@@ -24,6 +24,7 @@ pub struct Source {
 #[derive(FromPyObject)]
 struct PythonEngine {
     name: String,
+    is_live: bool,
     answer: Py<PyAny>,
 }
 
@@ -61,6 +62,10 @@ impl Source {
 impl Engine for PythonEngine {
     fn name(&self) -> &str {
         &self.name
+    }
+
+    fn is_live(&self) -> bool {
+        self.is_live
     }
 
     fn run(&self, request: &Request) -> Option<Result<Tensors, String>> {

@@ -226,7 +226,7 @@ def test_a_missing_framework_names_its_extra(tmp_path, monkeypatch, name, extra)
 
 def test_inspect_describes_a_model_and_what_stands_in_its_way():
     found = tosalize.inspect(SCALED, tensors=True)
-    assert found.inputs[0] == tosalize.TensorType("x", "f32", ("batch", 2))
+    assert found.inputs[0] == tosalize.TensorInfo(name="x", dtype="f32", shape=("batch", 2))
     assert (found.legalizable, found.open_sizes, found.operators["Relu"]) == (True, ["batch"], 1)
     assert "product" in [tensor.name for tensor in found.tensors]
     text = "g (float[1] x) => (float[1] y) { [odd] y = com.example.Odd (x) }"
@@ -240,13 +240,13 @@ def test_verify_holds_a_graph_or_a_file_to_a_target():
     assert graph.verify().legal
     assert "pro-fp" in graph.verify().profiles
     report = tosalize.verify(graph.to_flatbuffer(), profiles=["pro-int"])
-    assert (report.legal, report.violations[0].kind) == (False, "unsupported")
+    assert (bool(report), report.violations[0].kind) == (False, "unsupported")
     with pytest.raises(TypeError, match="dims"):
         graph.verify(dims=TWO)
 
 
 def test_bench_times_runs_and_their_steps():
-    timing = tosalize.bench(SCALED, INPUTS, breakdown=True, threads=1)
+    timing = tosalize.legalize(SCALED, INPUTS).bench(INPUTS, breakdown=True, threads=1)
     assert 0 < timing.min_ms <= timing.median_ms <= timing.max_ms
     assert {step.node for step in timing.steps} >= {"negate"}
     assert tosalize.legalize(SCALED, dims=TWO).bench().steps == []
@@ -275,16 +275,31 @@ def test_a_run_does_not_copy_its_input():
 
 
 def test_changing_an_array_afterwards_changes_no_result_and_no_variable():
-    graph = tosalize.legalize(b"""graph(%x "x": i32[2]) {
-        %zeros = const [0, 0] : i32[2]
-        tosa.variable(%zeros) name="last" var_shape=[2] type="i32"
-        %before = tosa.variable_read() name="last" : i32[2]
+    graph = tosalize.legalize(b"""graph(%x "x": f32[2]) {
+        %zeros = const [0, 0] : f32[2]
+        tosa.variable(%zeros) name="last" var_shape=[2] type="f32"
+        %before = tosa.variable_read() name="last" : f32[2]
         tosa.variable_write(%x) name="last"
         return %before "before", %x "same"
     }""")
-    x = np.array([1, 2], "i4")
+    x = np.array([1, 2], "f4")
     first = graph.run({"x": x})
     x[:] = 7
     assert first["same"].tolist() == [1, 2]
     first["same"][:] = 9
     assert graph.run({"x": x})["before"].tolist() == [1, 2]
+
+
+def test_agreeing_with_tract_is_enough_where_onnxruntime_rounds_otherwise():
+    text = "g (float16[2] x, float16[2] b) => (float16[2] y) { s = Add (x, b)  y = Sub (s, b) }"
+    inputs = {"x": np.array([0.3, 0.7], "f2"), "b": np.full(2, 2048, "f2")}
+    report = tosalize.check(onnx.parser.parse_model(HEADER + text), inputs)
+    assert report.compared_with == "tract-onnx"
+    assert "onnxruntime" in report.notes[-1]
+
+
+def test_a_file_takes_its_arrays_by_name():
+    with pytest.raises(TypeError, match="by name"):
+        tosalize.legalize(SCALED, tuple(INPUTS.values()))
+    with pytest.raises(TypeError, match="by name"):
+        tosalize.legalize(SCALED, INPUTS).run(tuple(INPUTS.values()))

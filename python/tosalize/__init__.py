@@ -6,7 +6,7 @@
 """
 
 from . import _native
-from ._commands import bench, check, inspect, legalize, verify
+from ._commands import check, inspect, legalize, verify
 from ._errors import (
     ArgumentError,
     Error,
@@ -26,8 +26,8 @@ from ._reports import (
     Inspection,
     Port,
     Quantization,
-    Step,
-    TensorType,
+    TensorInfo,
+    TimedStep,
     Timing,
     VerifyReport,
 )
@@ -48,14 +48,13 @@ __all__ = [
     "Port",
     "Problem",
     "Quantization",
-    "Step",
     "TargetOptions",
-    "TensorType",
+    "TensorInfo",
+    "TimedStep",
     "Timing",
     "UndefinedResultError",
     "UnsupportedError",
     "VerifyReport",
-    "bench",
     "check",
     "inspect",
     "legalize",

@@ -35,9 +35,10 @@ _BY_NAME = {
 
 def as_array(value: Any) -> NDArray[Any]:
     """Of anything that NumPy takes, or any PyTorch tensor."""
-    if not hasattr(value, "detach"):
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.is_tensor(value):
         return np.asarray(value)
-    tensor, torch = value.detach().cpu(), sys.modules["torch"]
+    tensor = value.detach().cpu()
     if tensor.dtype == torch.bfloat16:
         return np.asarray(tensor.view(torch.int16)).view(_RAW["bf16"])
     return np.asarray(tensor)
@@ -45,6 +46,8 @@ def as_array(value: Any) -> NDArray[Any]:
 
 def packed(arrays: Arrays) -> Packed:
     """An array in row-major order is not copied."""
+    if not hasattr(arrays, "items"):
+        raise TypeError(f"a {type(arrays).__name__} is not a dict of arrays by name")
     return {name: _pack(name, as_array(value)) for name, value in arrays.items()}
 
 

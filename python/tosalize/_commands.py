@@ -4,17 +4,18 @@ from typing import Unpack
 
 from . import _native
 from ._arrays import Arrays, packed
+from ._errors import refusal
 from ._graph import Graph
 from ._options import (
     FilePath,
     Options,
     TargetOptions,
-    by_name,
     refuse_unknown,
     settings,
     target_settings,
 )
-from ._reports import CheckReport, Inspection, Timing, VerifyReport, inspection, verify_report
+from ._reports import CheckReport, Inspection, VerifyReport, inspection, verify_report
+from ._samples import by_input, without_labels
 from ._sources import Source, is_live, source_of
 
 
@@ -25,7 +26,7 @@ def legalize(model: object, example_inputs: object = None, **options: Unpack[Opt
     program, a Keras model or a `tf.function`. `example_inputs` are the arguments of one call: an
     array, a tuple, or a dict by name. They give the sizes that nothing else does.
     """
-    source = source_of(model, example_inputs, options.get("signature"))
+    source = _source(model, example_inputs, options)
     with settings(source, options, _examples(source, example_inputs)) as native:
         return Graph(_native.legalize(source, native), _notes(source))
 
@@ -53,18 +54,19 @@ def check(
     With `quantize`, the inputs are samples as for `calibration`, and each output's ratio of signal
     to noise against the float model must reach `min_snr` decibels, or 20.
     """
-    # Inputs can stand for the example, and the reverse, while the graph keeps the source's ports.
-    keeps_ports = not _changes_ports(options) and not options.get("quantize")
-    is_example = keeps_ports and is_live(model) and (example_inputs is None or inputs is None)
-    if is_example and inputs is not None:
+    # The inputs can serve as the example, as long as they have the form of the model's arguments.
+    is_quantized = bool(options.get("quantize"))
+    is_example = example_inputs is None and not is_quantized and not _changes_ports(options)
+    if is_example and is_live(model):
         example_inputs = inputs
-    source = source_of(model, example_inputs, options.get("signature"))
-    if is_example and source.exported is not None:
-        inputs = source.exported.examples
-    arrays = (
-        packed({} if inputs is None else by_name(inputs, source)),
-        None if expected is None else packed(expected),
-    )
+    source = _source(model, example_inputs, options)
+    if inputs is None:
+        named: Arrays = {}
+    elif is_example and source.exported is not None:
+        named = source.exported.examples
+    else:
+        named = without_labels(inputs, source) if is_quantized else by_input(inputs, source)
+    arrays = packed(named), None if expected is None else packed(expected)
     with settings(source, options, _examples(source, example_inputs)) as native:
         running, limits = (seed, (reference, threads)), (rtol, atol, min_snr)
         outputs, notes, engine = _native.check(source, native, *arrays, running, limits)
@@ -81,33 +83,24 @@ def inspect(
     **options: Unpack[Options],
 ) -> Inspection:
     """Describes a model, and what keeps it from being legalized. `tensors` lists every tensor."""
-    source = source_of(model, example_inputs, options.get("signature"))
+    source = _source(model, example_inputs, options)
     with settings(source, options, _examples(source, example_inputs)) as native:
         return inspection(_native.inspect(source, native, tensors), _notes(source))
 
 
-def bench(
-    model: object,
-    example_inputs: object = None,
-    *,
-    breakdown: bool = False,
-    reference: bool = False,
-    threads: int | None = None,
-    **options: Unpack[Options],
-) -> Timing:
-    """Legalizes a model, and times one inference on the example, or on made-up inputs."""
-    source = source_of(model, example_inputs, options.get("signature"))
-    examples = _examples(source, example_inputs)
-    with settings(source, options, examples) as native:
-        graph = Graph(_native.legalize(source, native))
-    inputs = None if _changes_ports(options) else examples
-    return graph.bench(inputs, breakdown=breakdown, reference=reference, threads=threads)
-
-
-def verify(graph: FilePath | bytes, **options: Unpack[TargetOptions]) -> VerifyReport:
+def verify(file: FilePath | bytes, /, **options: Unpack[TargetOptions]) -> VerifyReport:
     """Lists every rule that a TOSA file breaks, and the target that it needs."""
     refuse_unknown(options, TargetOptions)
-    return verify_report(_native.verify(source_of(graph), target_settings(options)))
+    return verify_report(_native.verify(source_of(file), target_settings(options)))
+
+
+def _source(model: object, example: object, options: Options) -> Source:
+    source = source_of(model, example, options.get("signature"))
+    if options.get("dynamic") and source.exported and source.exported.has_sizes_of_example:
+        message = "dynamic=True: tracing has fixed every size to that of the example"
+        remedy = "open them with the dynamic_shapes of torch.export, or an input_signature"
+        raise refusal("argument", message, remedy)
+    return source
 
 
 def _changes_ports(options: Options) -> bool:
@@ -119,7 +112,7 @@ def _examples(source: Source, example: object) -> Arrays:
     """In the source's layout."""
     if source.exported is not None:
         return source.exported.examples
-    return {} if example is None else by_name(example, source)
+    return {} if example is None else by_input(example, source)
 
 
 def _notes(source: Source) -> list[str]:

@@ -30,6 +30,8 @@ class Engine:
     """The front end whose models it reads."""
     package: str
     run: Callable[[Request], Named]
+    is_live: bool = False
+    """Whether it is the model that was exported."""
     interruption: KeyboardInterrupt | None = None
 
     def answer(

@@ -9,6 +9,7 @@ from typing import Any
 from ._arrays import Named
 from ._engines import Engine
 from ._errors import Error, Kind, refusal
+from ._parameters import Parameters
 
 
 @dataclass
@@ -17,10 +18,11 @@ class Exported:
     """An ONNX model or a GraphDef."""
     live: Engine
     """The model itself."""
-    input_names: list[str]
-    """In the order of the model's arguments."""
+    parameters: Parameters
     examples: Named
     """They give the sizes that the export leaves open."""
+    has_sizes_of_example: bool
+    """Whether tracing has fixed them all, so that none can stay open."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -29,7 +31,11 @@ def required(package: str, extra: str) -> Any:
         return import_module(package)
     except ImportError as error:
         message = f"this model is exported with {package}, which cannot be imported: {error}"
-        raise refusal("unsupported", message, f"run `pip install tosalize[{extra}]`") from error
+        raise refusal(
+            "unsupported",
+            message,
+            f"install the extra `{extra}`, as in `pip install 'tosalize[{extra}]'`",
+        ) from error
 
 
 @contextmanager
@@ -43,7 +49,9 @@ def refusing(kind: Kind, failure: str, remedy: str) -> Iterator[None]:
         root: BaseException = error
         while root.__cause__ is not None:
             root = root.__cause__
-        summary = str(root).strip().partition("\n\n")[0][:400]
+        # TensorFlow puts a traceback before its reason, and PyTorch puts advice after it.
+        paragraphs = str(root).strip().split("\n\n")
+        summary = paragraphs[-1 if paragraphs[0] == "in user code:" else 0].strip()[:400]
         raise refusal(kind, f"{failure}: {type(root).__name__}: {summary}", remedy) from error
 
 

@@ -7,8 +7,9 @@ from typing import Any, Literal, TypedDict
 
 from numpy.typing import ArrayLike
 
-from ._arrays import Arrays, Packed, packed, unstacked
+from ._arrays import Arrays, Packed, packed
 from ._errors import Error
+from ._samples import samples
 from ._sources import Source
 
 FilePath = str | os.PathLike[str]
@@ -46,28 +47,6 @@ class Options(TargetOptions, total=False):
     dump_passes: FilePath | None
 
 
-def by_name(value: object, source: Source) -> Arrays:
-    """Arrays by name, from one array or from the arguments of a call. Labels may follow those."""
-    if isinstance(value, Mapping):
-        return value
-    # The native module gives an array without a name to a model's only input.
-    names = [""] if source.exported is None else source.exported.input_names
-    arrays = list(_leaves(value))
-    if len(arrays) < len(names):
-        raise TypeError(
-            f"a {type(value).__name__} is not a dict of arrays, nor an array for each of {names}"
-        )
-    return dict(zip(names, arrays, strict=False))
-
-
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, tuple | list):
-        for each in value:
-            yield from _leaves(each)
-    elif hasattr(value, "shape"):
-        yield value
-
-
 @contextmanager
 def settings(source: Source, options: Options, examples: Arrays) -> Iterator[dict[str, object]]:
     """What the caller's samples raise comes out as itself, as does Ctrl-C within an engine."""
@@ -75,16 +54,16 @@ def settings(source: Source, options: Options, examples: Arrays) -> Iterator[dic
     given: Any = options.get("calibration")
     raised = list[BaseException]()
 
-    def samples() -> Iterator[Packed]:
+    def packed_samples() -> Iterator[Packed]:
         try:
-            is_stacked = isinstance(given, Mapping) or hasattr(given, "shape")
-            for sample in unstacked(by_name(given, source)) if is_stacked else given:
-                yield packed(by_name(sample, source))
+            yield from map(packed, samples(given, source))
         except (Exception, KeyboardInterrupt) as error:
             raised.append(error)
             raise
 
-    calibration = given if given is None or isinstance(given, str | os.PathLike) else samples()
+    calibration = (
+        given if given is None or isinstance(given, str | os.PathLike) else packed_samples()
+    )
     try:
         yield _plain_settings(options) | {
             "calibration": calibration,

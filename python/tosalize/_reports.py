@@ -40,7 +40,7 @@ class CheckReport:
     """The engine that gave the expected values, unless the caller did."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class VerifyReport:
     """The rules that a TOSA graph breaks, and the least target that it needs."""
 
@@ -51,9 +51,12 @@ class VerifyReport:
     extensions: list[str]
     level: str
 
+    def __bool__(self) -> bool:
+        return self.legal
 
-@dataclass(frozen=True)
-class TensorType:
+
+@dataclass(frozen=True, kw_only=True)
+class TensorInfo:
     """A tensor of a source model. Its type is unknown after a node that is refused."""
 
     name: str
@@ -61,12 +64,12 @@ class TensorType:
     shape: tuple[int | str, ...] | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Inspection:
     """What can be said about a model. The fields are the keys of `inspect --json`."""
 
-    inputs: list[TensorType]
-    outputs: list[TensorType]
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
     operators: dict[str, int]
     weight_bytes: int
     multiply_accumulates: int | str | None
@@ -74,7 +77,7 @@ class Inspection:
     assumptions: list[str]
     legalizable: bool
     problems: list[Problem]
-    tensors: list[TensorType] = field(default_factory=list)
+    tensors: list[TensorInfo] = field(default_factory=list)
     tosa_operators: dict[str, int] = field(default_factory=dict)
     profiles: list[str] = field(default_factory=list)
     extensions: list[str] = field(default_factory=list)
@@ -83,8 +86,8 @@ class Inspection:
     notes: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class Step:
+@dataclass(frozen=True, kw_only=True)
+class TimedStep:
     """One step of a run. The names of kernels may change in any release."""
 
     kernel: str
@@ -93,7 +96,7 @@ class Step:
     ms: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Timing:
     """The time of one inference, after warm-up."""
 
@@ -101,7 +104,7 @@ class Timing:
     min_ms: float
     max_ms: float
     runs: int
-    steps: list[Step] = field(default_factory=list)
+    steps: list[TimedStep] = field(default_factory=list)
     """With `breakdown`, the slowest first."""
 
 
@@ -115,7 +118,7 @@ def verify_report(text: str) -> VerifyReport:
 def inspection(text: str, more_notes: list[str]) -> Inspection:
     fields = json.loads(text)
     for key in ("inputs", "outputs", "tensors"):
-        fields[key] = [_tensor_type(**each) for each in fields.get(key, [])]
+        fields[key] = [_tensor_info(**each) for each in fields.get(key, [])]
     fields["problems"] = [Problem(**each) for each in fields["problems"]]
     ports = fields.get("quantization", [])
     fields["quantization"] = {
@@ -124,10 +127,10 @@ def inspection(text: str, more_notes: list[str]) -> Inspection:
     return Inspection(**fields | {"notes": more_notes + fields.get("notes", [])})
 
 
-def _tensor_type(name: str, dtype: str | None, shape: Any) -> TensorType:
-    return TensorType(name, dtype, None if shape is None else tuple(shape))
+def _tensor_info(name: str, dtype: str | None, shape: Any) -> TensorInfo:
+    return TensorInfo(name=name, dtype=dtype, shape=None if shape is None else tuple(shape))
 
 
 def timing(text: str) -> Timing:
     fields = json.loads(text)
-    return Timing(**fields | {"steps": [Step(**each) for each in fields.get("steps", [])]})
+    return Timing(**fields | {"steps": [TimedStep(**each) for each in fields.get("steps", [])]})

@@ -1,20 +1,23 @@
-"""Freezes Keras models and TensorFlow functions into GraphDefs."""
+"""Exports Keras models, TensorFlow functions and SavedModels as GraphDefs."""
 
-import re
+import inspect
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from ._arrays import Named, as_array
 from ._engines import Engine, Request
 from ._errors import refusal
-from ._exported import Exported, distinct, output_name, refusing, required
+from ._exported import Exported, refusing, required
+from ._freezing import freeze
+from ._parameters import Input, Parameters
 
-_WRITES = re.compile("Assign(Add|Sub)?VariableOp|ResourceScatter.*|ResourceStridedSliceAssign")
+# A concrete function, the specs of its parameters by name, and whether an example gave those.
+Traced = tuple[Any, dict[str, Any], bool]
 
 
 def is_model(model: object) -> bool:
@@ -52,81 +55,98 @@ def load(path: Path) -> object:
 
 def export(model: Any, example: object, signature: str | None = None) -> Exported:
     tf = required("tensorflow", "keras")
-    with refusing(
-        "unsupported",
-        "TensorFlow cannot trace the model",
-        "check that it runs on the example within tf.function",
-    ):
+    remedy = "check that it runs on the example within tf.function"
+    with refusing("unsupported", "TensorFlow cannot trace the model", remedy):
         if _is_keras(model):
-            function = _traced_keras(model, example)
+            function, declared, is_from_example = _traced_keras(model, example)
         elif _is_function(model):
-            function = _traced_function(model, example)
+            function, declared, is_from_example = _traced_function(model, example)
         else:
-            function = _signature(model, signature)
-    _refuse_state(function)
-    remedy = "convert it to a .tflite file"
-    with refusing("unsupported", "TensorFlow cannot freeze the model", remedy):
-        frozen = _frozen(function)
-
-    inputs = [
-        tensor.op.name
-        for tensor in function.inputs[: len(function.inputs) - len(function.captured_inputs)]
-    ]
-    definition, outputs = _with_outputs(frozen, function, inputs)
+            function, is_from_example = _signature(model, signature), False
+            declared = _parameters_of(function)
+    data, inputs, outputs = freeze(function)
 
     def run(request: Request, _owner_of_variables: object = model) -> Named:
-        arrays = [tf.constant(request.inputs[name]) for name in inputs]
-        results = function._call_flat(arrays, function.captured_inputs)
-        return dict(
-            zip(outputs, map(as_array, filter(tf.is_tensor, tf.nest.flatten(results))), strict=True)
-        )
+        arrays = [
+            tf.constant(request.inputs[name], port.dtype)
+            for name, port in zip(inputs, function.inputs, strict=False)
+        ]
+        results = tf.nest.flatten(function._call_flat(arrays, function.captured_inputs))
+        return dict(zip(outputs, map(as_array, filter(tf.is_tensor, results)), strict=True))
 
-    live = Engine("Keras" if _is_keras(model) else "TensorFlow", "TensorFlow", "tensorflow", run)
-    return Exported(definition.SerializeToString(), live, inputs, _by_input(example, inputs))
+    names = iter(inputs)
 
+    def as_input(leaf: Any) -> Any:
+        is_tensor = isinstance(leaf, tf.TensorSpec)
+        return Input(next(names), leaf.dtype.as_numpy_dtype) if is_tensor else leaf
 
-def _by_input(example: object, inputs: list[str]) -> Named:
-    if example is None:
-        return {}
-    if isinstance(example, Mapping) and example.keys() == set(inputs):
-        return {name: as_array(example[name]) for name in inputs}
-    leaves = [
-        leaf for leaf in sys.modules["tensorflow"].nest.flatten(example) if hasattr(leaf, "shape")
-    ]
-    if len(leaves) != len(inputs):
-        raise refusal(
-            "argument",
-            f"the model takes {inputs}, and the example has {len(leaves)} arrays",
-            "give one for each",
-        )
-    return dict(zip(inputs, map(as_array, leaves), strict=True))
-
-
-def _specs(example: object) -> Any:
-    tf = sys.modules["tensorflow"]
-    return tf.nest.map_structure(
-        lambda x: tf.TensorSpec(x.shape, x.dtype) if hasattr(x, "shape") else x, example
+    # A signature takes its inputs by name, and has them sorted.
+    has_an_order = _is_keras(model) or _is_function(model) or len(inputs) == 1
+    by_name = {name: tf.nest.map_structure(as_input, each) for name, each in declared.items()}
+    parameters = Parameters(by_name, inputs, has_an_order)
+    examples = {} if example is None else parameters.arrays_in(example)
+    live = Engine(
+        "Keras" if _is_keras(model) else "TensorFlow", "TensorFlow", "tensorflow", run, is_live=True
     )
+    return Exported(data, live, parameters, examples, is_from_example)
 
 
-def _traced_keras(model: Any, example: object) -> Any:
+def _specs_by_parameter(function: Any, example: object) -> dict[str, Any]:
+    """The example as arguments of the function, with a named TensorSpec for each array."""
+    tf, signature = sys.modules["tensorflow"], inspect.signature(function)
+    if example is None:
+        message = "the model does not declare its inputs"
+        raise refusal("argument", message, "give the arguments of one call with example_inputs=")
+    # Keras gives these two itself.
+    own = [each for name, each in signature.parameters.items() if name not in ("training", "mask")]
+    has_several = len(own) > 1 or any(each.kind is each.VAR_POSITIONAL for each in own)
+    if isinstance(example, Mapping) and example.keys() <= signature.parameters.keys():
+        bound = signature.bind(**example)
+    elif isinstance(example, tuple | list) and (has_several or len(example) == 1):
+        bound = signature.bind(*example)
+    else:
+        bound = signature.bind(example)
+
+    def spec(path: tuple[object, ...], x: Any) -> Any:
+        return (
+            tf.TensorSpec(x.shape, x.dtype, "_".join(map(str, path))) if hasattr(x, "shape") else x
+        )
+
+    nest = import_module("tensorflow.python.util.nest")
+    return dict(nest.map_structure_with_tuple_paths(spec, dict(bound.arguments)))
+
+
+def _traced_with(function: Any, signature_of: Any, specs: dict[str, Any]) -> Any:
+    """Its inputs are in the order of `specs`."""
+
+    def call(*values: Any) -> Any:
+        bound = inspect.signature(signature_of).bind_partial()
+        bound.arguments.update(zip(specs, values, strict=True))
+        return function(*bound.args, **bound.kwargs)
+
+    return sys.modules["tensorflow"].function(call).get_concrete_function(*specs.values())
+
+
+def _traced_keras(model: Any, example: object) -> Traced:
     tf, backend = sys.modules["tensorflow"], sys.modules["keras"].backend.backend()
     if backend != "tensorflow":
         remedy = "save it as .keras, and give that file to a process with KERAS_BACKEND=tensorflow"
         raise refusal("unsupported", f"Keras is running on {backend}", remedy)
     # Only a functional model knows its inputs, and a built sequential one holds such a model.
     declared = getattr(getattr(model, "_functional", model), "_inputs_struct", None)
-    if declared is not None:
-        specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype, x.name), declared)
-    elif example is not None:
-        specs = _specs(example)
+    if declared is None:
+        specs = _specs_by_parameter(model.call, example)
     else:
-        raise refusal(
-            "argument", "the model does not declare its inputs", "give some with example_inputs="
-        )
+        specs = {
+            "inputs": tf.nest.map_structure(
+                lambda x: tf.TensorSpec(x.shape, x.dtype, x.name), declared
+            )
+        }
     with _without_recurrent_dropout(model):
-        return tf.function(lambda inputs: model(inputs, training=False)).get_concrete_function(
-            specs
+        return (
+            _traced_with(partial(model, training=False), model.call, specs),
+            specs,
+            declared is None,
         )
 
 
@@ -146,22 +166,20 @@ def _without_recurrent_dropout(model: Any) -> Iterator[None]:
             cell.dropout, cell.recurrent_dropout = own
 
 
-def _traced_function(function: Any, example: object) -> Any:
-    if not hasattr(function, "get_concrete_function"):
-        return function
-    if function.input_signature is not None:
-        return function.get_concrete_function()
-    if example is None:
-        raise refusal(
-            "argument",
-            "the function has no input_signature",
-            "give the arguments of one call with example_inputs=",
-        )
-    if isinstance(example, Mapping):
-        return function.get_concrete_function(**_specs(dict(example)))
-    return function.get_concrete_function(
-        *_specs(tuple(example) if isinstance(example, tuple | list) else (example,))
-    )
+def _traced_function(function: Any, example: object) -> Traced:
+    if hasattr(function, "get_concrete_function"):
+        if function.input_signature is None:
+            specs = _specs_by_parameter(function.python_function, example)
+            return _traced_with(function, function.python_function, specs), specs, True
+        function = function.get_concrete_function()
+    return function, _parameters_of(function), False
+
+
+def _parameters_of(function: Any) -> dict[str, Any]:
+    """Of a concrete function, in the order of its inputs, in which the keywords are sorted."""
+    positional, keywords = function.structured_input_signature
+    named = dict(zip(function.function_type.parameters, positional, strict=False))
+    return named | {name: keywords[name] for name in sorted(keywords)}
 
 
 def _signature(saved: Any, name: str | None) -> Any:
@@ -174,76 +192,3 @@ def _signature(saved: Any, name: str | None) -> Any:
             "choose one with signature=, or --signature",
         )
     return saved.signatures[name]
-
-
-def _refuse_state(function: Any) -> None:
-    """Freezing drops writes to variables, so only the first run would be right."""
-    definition = function.graph.as_graph_def()
-    nodes = [
-        *definition.node,
-        *(node for each in definition.library.function for node in each.node_def),
-    ]
-    # The seeds of dropout advance in a saved model too, though nothing uses their numbers.
-    seeds = {
-        each.dtype.as_datatype_enum for each in function.variables if "seed_generator" in each.name
-    }
-    for node in nodes:
-        if _WRITES.fullmatch(node.op) and not (
-            "dtype" in node.attr and node.attr["dtype"].type in seeds
-        ):
-            message = f"the model changes a variable when it runs, in {node.name!r}"
-            raise refusal(
-                "unsupported",
-                message,
-                "make the state an argument and a result, or convert it to a .tflite file",
-            )
-
-
-def _output_names(results: object, path: tuple[object, ...] = ()) -> list[str]:
-    """In the order in which TensorFlow flattens them."""
-    if isinstance(results, Mapping):
-        return [
-            name for key in sorted(results) for name in _output_names(results[key], (*path, key))
-        ]
-    if isinstance(results, tuple | list):
-        return [
-            name for at, each in enumerate(results) for name in _output_names(each, (*path, at))
-        ]
-    return (
-        []
-        if results is None
-        else [re.sub(r"[^\w./-]|^[^A-Za-z0-9]", "x", output_name(path), flags=re.ASCII)]
-    )
-
-
-def _frozen(function: Any) -> Any:
-    """The GraphDef that `convert_variables_to_constants_v2` would import.
-
-    That import fails on a write to a seed, which no result needs. And it lowers `tf.switch_case`
-    to Switch and Merge, which hide the structure, even when it is told not to lower control flow.
-    """
-    constants = import_module("tensorflow.python.framework.convert_to_constants")
-    kept = constants._CONTROL_FLOW_OPS | {"Case", "StatelessCase"}
-    with mock.patch.object(constants, "_CONTROL_FLOW_OPS", kept):
-        data = constants._FunctionConverterDataInEager(
-            function, lower_control_flow=False, aggressive_inlining=True
-        )
-    return constants._replace_variables_by_constants(data)[0]
-
-
-def _with_outputs(definition: Any, function: Any, inputs: list[str]) -> tuple[Any, list[str]]:
-    """A graph with only the inputs and what the results need, and a last node for each result."""
-    nodes = {node.name: node for node in definition.node}
-    needed, waiting = set(inputs), [tensor.op.name for tensor in function.outputs]
-    while waiting:
-        if (name := waiting.pop()) not in needed:
-            needed.add(name)
-            nodes[name].input[:] = [edge for edge in nodes[name].input if not edge.startswith("^")]
-            waiting += [edge.partition(":")[0] for edge in nodes[name].input]
-    pruned = type(definition)(versions=definition.versions, library=definition.library)
-    pruned.node.extend(node for node in definition.node if node.name in needed)
-    names = distinct(_output_names(function.structured_outputs), needed)
-    for name, tensor in zip(names, function.outputs, strict=False):
-        node = pruned.node.add(name=name, op="Identity", input=[tensor.name])
-        node.attr["T"].type = tensor.dtype.as_datatype_enum
-    return pruned, names

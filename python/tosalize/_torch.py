@@ -1,21 +1,22 @@
 """Exports PyTorch models to ONNX, through torch.export."""
 
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ._arrays import Named, as_array
-from ._engines import Engine, Request
+from ._engines import Engine
 from ._errors import refusal
 from ._exported import Exported, distinct, output_name, refusing, required
+from ._parameters import Input, Parameters
 
 # Protobuf's limit on a message.
 _MOST_BYTES = 2**31 - 1
+_STATE_REMEDY = "export it in eval mode, and make any state an argument and a result"
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -34,66 +35,83 @@ def load(path: Path) -> object:
 def export(model: Any, example: object) -> Exported:
     torch, notes = required("torch", "torch"), []
     required("onnxscript", "torch")
-    if isinstance(model, torch.export.ExportedProgram):
-        arguments = model.example_inputs if example is None else _arguments(example)
+    is_program = isinstance(model, torch.export.ExportedProgram)
+    if is_program:
         program, module = model, model.module()
     else:
-        if any(part.training for part in model.modules()):
+        # torch.compile wraps a module in one whose arguments have no names.
+        module = getattr(model, "_orig_mod", model)
+        if any(part.training for part in module.modules()):
             notes.append("the module is in training mode, and was exported as if after eval()")
-        arguments = None if example is None else _arguments(example)
-        program, module = _program_of(model, arguments), model
-    if arguments is None:
-        raise refusal(
-            "argument", "the program has no example inputs", "give some with example_inputs="
-        )
+        program = _program_of(module, example)
 
-    trees = torch.utils._pytree
-    names = program.graph_signature.user_inputs
-    leaves = trees.tree_leaves(_in_order_of(program, arguments))
-    if len(leaves) != len(names):
-        message = f"the program takes {len(names)} inputs, and the example has {len(leaves)}"
-        raise refusal("argument", message, "give the arguments of one call")
-    tensors = {
-        name: leaf for name, leaf in zip(names, leaves, strict=True) if torch.is_tensor(leaf)
-    }
-    outputs = distinct(_output_names(program), set(tensors))
-    run = partial(_run, module, _in_order_of(program, arguments), names, outputs)
-    examples = {name: as_array(tensor) for name, tensor in tensors.items()}
-    live = Engine("PyTorch", "ONNX", "torch", run)
-    return Exported(_as_onnx(program, outputs), live, list(tensors), examples, notes)
+    parameters, examples = _parameters(program)
+    if is_program and example is not None:
+        examples |= parameters.arrays_in(example)
+    outputs = distinct(_output_names(program), set(examples))
+    data = _as_onnx(program, parameters.input_names, outputs)
+
+    def run(inputs: Named) -> Named:
+        with _evaluating(module), torch.no_grad():
+            # An input that the graph does not read keeps the example's value.
+            return dict(zip(outputs, _call(module, program, examples | inputs), strict=True))
+
+    if not is_program:
+        _refuse_hidden_state(run)
+    live = Engine("PyTorch", "ONNX", "torch", lambda request: run(request.inputs), is_live=True)
+    return Exported(data, live, parameters, examples, not is_program, notes)
 
 
 def _arguments(example: object) -> Arguments:
     """A tuple or a list has the positional arguments, and a mapping the keyword ones."""
     torch = sys.modules["torch"]
-    given = dict(example) if isinstance(example, Mapping) else example
-    given = torch.utils._pytree.tree_map_only(
-        np.ndarray, lambda x: torch.from_numpy(x.copy()), given
+
+    # Tracing would take one tensor that is given twice for one input.
+    def own_copy(x: Any) -> Any:
+        if isinstance(x, np.ndarray):
+            return torch.from_numpy(x.astype(x.dtype.newbyteorder("=")))
+        return x.detach().clone() if torch.is_tensor(x) else x
+
+    given = torch.utils._pytree.tree_map(
+        own_copy, dict(example) if isinstance(example, Mapping) else example
     )
     if isinstance(given, dict):
         return (), given
     return (tuple(given) if isinstance(given, tuple | list) else (given,)), {}
 
 
-def _in_order_of(program: Any, arguments: Arguments) -> Arguments:
-    """The arguments as the program was traced with them, if they are given by name."""
-    positional, keywords = arguments
-    nested = sys.modules["torch"].utils._pytree.tree_unflatten(
-        program.graph_signature.user_inputs, program.call_spec.in_spec
+def _parameters(program: Any) -> tuple[Parameters, Named]:
+    """With the program's own example, in the order of its inputs."""
+    torch = sys.modules["torch"]
+    if program.example_inputs is None:
+        raise refusal("invalid", "the program has lost its example inputs", "export it again")
+    trees, (positional, keywords) = torch.utils._pytree, program.example_inputs
+    names = program.module_call_graph[0].signature.forward_arg_names[: len(positional)]
+    leaves, structure = trees.tree_flatten_with_path(
+        dict(zip(names, positional, strict=True)) | keywords
     )
-    moved = [
-        name for name in nested[0][len(positional) :] if isinstance(name, str) and name in keywords
+    tensors = {index: leaf for index, (_, leaf) in enumerate(leaves) if torch.is_tensor(leaf)}
+    if len(set(map(id, tensors.values()))) < len(tensors):
+        message = (
+            "the program was traced with one tensor for two inputs, and reads only one of them"
+        )
+        raise refusal("invalid", message, "export it with a tensor for each")
+    wanted = ["_".join(str(_key_of(step)) for step in leaves[index][0]) for index in tensors]
+    inputs = dict(zip(tensors, distinct(wanted, set()), strict=True))
+    declared = [
+        Input(inputs[index]) if index in inputs else leaf for index, (_, leaf) in enumerate(leaves)
     ]
-    ordered = {name: keywords[name] for name in nested[1] if name in keywords}
-    return (*positional, *(keywords[name] for name in moved)), ordered
+    examples = {inputs[index]: as_array(tensor) for index, tensor in tensors.items()}
+    return Parameters(structure.unflatten(declared), list(examples)), examples
 
 
 @contextmanager
 def _evaluating(module: Any) -> Iterator[None]:
-    """Puts every part into eval mode, and afterwards back. A program's module has no modes."""
+    """Puts every part into eval mode, and afterwards back."""
     modes = [(part, part.training) for part in module.modules()]
     try:
-        if not isinstance(module, sys.modules["torch"].fx.GraphModule):
+        # The module of an exported program has no modes.
+        with suppress(NotImplementedError):
             module.eval()
         yield
     finally:
@@ -101,9 +119,9 @@ def _evaluating(module: Any) -> Iterator[None]:
             part.training = was_training
 
 
-def _program_of(module: Any, arguments: Arguments | None) -> Any:
+def _program_of(module: Any, example: object) -> Any:
     torch = sys.modules["torch"]
-    if arguments is None:
+    if example is None:
         remedy = (
             "give the arguments of one call, as in legalize(model, torch.randn(1, 3, 224, 224))"
         )
@@ -118,7 +136,7 @@ def _program_of(module: Any, arguments: Arguments | None) -> Any:
         refusing("unsupported", "torch.export cannot trace the module", remedy),
         _evaluating(module),
     ):
-        return torch.export.export(module, *arguments)
+        return torch.export.export(module, *_arguments(example))
 
 
 def _output_names(program: Any) -> list[str]:
@@ -142,7 +160,7 @@ def _key_of(step: object) -> object:
     return next(getattr(step, name) for name in ("key", "idx", "name") if hasattr(step, name))
 
 
-def _as_onnx(program: Any, outputs: list[str]) -> bytes:
+def _as_onnx(program: Any, inputs: list[str], outputs: list[str]) -> bytes:
     torch = sys.modules["torch"]
     size = sum(tensor.nbytes for tensor in program.state_dict.values())
     if size > _MOST_BYTES:
@@ -153,34 +171,46 @@ def _as_onnx(program: Any, outputs: list[str]) -> bytes:
     with refusing(
         "unsupported", "torch.onnx.export fails on the model", "replace the operator that it names"
     ):
-        exported = torch.onnx.export(program, output_names=outputs, verbose=False)
+        exported = torch.onnx.export(
+            program, input_names=inputs, output_names=outputs, verbose=False
+        )
     # The exporter drops such writes, so only the first run would be right.
-    if changed := exported.exported_program.graph_signature.buffers_to_mutate.values():
-        message = f"the model changes its buffer {next(iter(changed))!r} when it runs"
+    signature = exported.exported_program.graph_signature
+    if changed := [*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()]:
         raise refusal(
-            "unsupported",
-            message,
-            "export it in eval mode, and make any state an argument and a result",
+            "unsupported", f"the model changes {changed[0]!r} when it runs", _STATE_REMEDY
         )
     return bytes(exported.model_proto.SerializeToString())
 
 
-def _run(
-    module: Any,
-    arguments: Arguments,
-    names: tuple[object, ...],
-    outputs: list[str],
-    request: Request,
-) -> Named:
-    torch = sys.modules["torch"]
-    leaves, structure = torch.utils._pytree.tree_flatten(arguments)
-    for index, (name, leaf) in enumerate(zip(names, leaves, strict=True)):
-        # An input that the graph does not read keeps the example's value.
-        if torch.is_tensor(leaf) and isinstance(name, str) and name in request.inputs:
-            array = request.inputs[name]
-            bits = torch.from_numpy(array.view(np.int16) if leaf.dtype == torch.bfloat16 else array)
-            leaves[index] = bits.view(leaf.dtype).to(leaf.device)
-    positional, keywords = structure.unflatten(leaves)
-    with _evaluating(module), torch.no_grad():
-        results = torch.utils._pytree.tree_leaves(module(*positional, **keywords))
-    return dict(zip(outputs, map(as_array, filter(torch.is_tensor, results)), strict=True))
+def _refuse_hidden_state(run: Callable[[Named], Named]) -> None:
+    """Tracing does not see state that a module keeps in plain attributes."""
+    with refusing(
+        "argument", "the module does not run on the example", "give the arguments of one call"
+    ):
+        first, second = run({}), run({})
+    if any(first[name].tobytes() != second[name].tobytes() for name in first):
+        message = (
+            "the module gives other results when it is called again, so it has state or is random"
+        )
+        raise refusal("unsupported", message, _STATE_REMEDY)
+
+
+def _call(module: Any, program: Any, inputs: Named) -> list[Any]:
+    """`inputs` start with those of the program, in order."""
+    torch, arrays = sys.modules["torch"], iter(inputs.values())
+
+    def like(example: Any) -> Any:
+        array = next(arrays).copy()
+        is_raw = array.dtype.kind == "V"
+        tensor = (
+            torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+            if is_raw
+            else torch.from_numpy(array)
+        )
+        return tensor.to(example.device, example.dtype)
+
+    trees = torch.utils._pytree
+    positional, keywords = trees.tree_map_only(torch.Tensor, like, program.example_inputs)
+    results = trees.tree_leaves(module(*positional, **keywords))
+    return [as_array(result).copy() for result in results if torch.is_tensor(result)]

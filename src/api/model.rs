@@ -24,7 +24,7 @@ pub struct Model {
     pub(crate) has_file_name: bool,
     /// Whether a framework made it of a live model. A batch size that it leaves open is then 1 by default.
     pub(crate) is_exported: bool,
-    /// What `check` asks before tract. The first of an exported model's is the live model.
+    /// What `check` asks before tract.
     pub(crate) engines: Vec<Arc<dyn Engine>>,
 }
 

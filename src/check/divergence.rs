@@ -38,7 +38,7 @@ impl Subject<'_> {
         };
         let names: Vec<_> = own().map(|port| port.name.clone()).collect();
         let inputs = self.source_inputs(legalized, inputs);
-        let Opinion { engine, tensors } =
+        let Opinion { engine, tensors, failures } =
             engine::second_opinion(self.model, self.options, &inputs, &names, Asking::Any)?;
         let converted = own().map(|port| {
             let tensor = legalized.permuted(&tensors[&port.name], <[usize]>::to_vec);
@@ -47,7 +47,7 @@ impl Subject<'_> {
                 .map(|stored| stored.quantized(&tensor.0, port.dtype));
             (port.name.clone(), stored.map_or(tensor, Tensor))
         });
-        Ok(Opinion { engine, tensors: converted.collect() })
+        Ok(Opinion { engine, tensors: converted.collect(), failures })
     }
 
     /// The mismatch at the first node that leads to `output` and diverges.
@@ -63,7 +63,7 @@ impl Subject<'_> {
         let inputs = self.source_inputs(legalized, inputs);
         let mut names = outline.tensors_before(output);
         names.push(output.into());
-        let Opinion { engine, tensors: expected } =
+        let Opinion { engine, tensors: expected, .. } =
             engine::second_opinion(self.model, self.options, &inputs, &names, Asking::AboutNodes)?;
         let mut verdicts = HashMap::new();
         let mut mismatch = |name: &String| {

@@ -13,6 +13,11 @@ pub trait Engine: Send + Sync + RefUnwindSafe {
     /// As messages name it.
     fn name(&self) -> &str;
 
+    /// Whether it is the live model that was exported, and so knows nothing of the export's nodes.
+    fn is_live(&self) -> bool {
+        false
+    }
+
     /// The values of the tensors that the request names. It is `None` if the engine is not installed
     /// or reads other formats, and otherwise it may fail with a reason.
     fn run(&self, request: &Request) -> Option<Result<Tensors, String>>;
@@ -38,13 +43,15 @@ pub struct Request<'r> {
 pub struct Opinion {
     pub engine: String,
     pub tensors: Tensors,
+    /// Why each engine before it gave none.
+    pub failures: Vec<String>,
 }
 
 /// Which engines may be asked.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Asking {
     Any,
-    /// Not a live model, which knows nothing of the nodes that it was exported as.
+    /// Not a live model.
     AboutNodes,
 }
 
@@ -60,8 +67,8 @@ pub fn second_opinion(
         #[cfg(feature = "tract")]
         &super::tract::Tract,
     ];
-    let own = own_engines(model, options)
-        .skip(usize::from(model.is_exported && asking == Asking::AboutNodes));
+    let own =
+        own_engines(model, options).filter(|engine| asking == Asking::Any || !engine.is_live());
     first_opinion(own.chain(built_in), model, options, inputs, names)
 }
 
@@ -91,7 +98,7 @@ pub fn first_opinion<'e>(
     for engine in engines {
         match engine.run(&request) {
             Some(Ok(tensors)) => match names.iter().find(|name| !tensors.contains_key(*name)) {
-                None => return Ok(Opinion { engine: engine.name().into(), tensors }),
+                None => return Ok(Opinion { engine: engine.name().into(), tensors, failures }),
                 Some(name) => failures.push(format!("{} has no tensor {name:?}", engine.name())),
             },
             Some(Err(reason)) => failures.push(format!("{} {reason}", engine.name())),

@@ -15,7 +15,7 @@ use tosalize_dialects::{Diagnostic, Result, Setting, problem, remedy};
 use crate::api::boundary::{self, SourceTypes};
 use crate::driver::{self, Imported};
 use crate::import::PaddedOutput;
-use crate::{Error, Graph, Model, Options, RunOptions, Tensor, Tensors};
+use crate::{Error, ErrorKind, Graph, Model, Options, RunOptions, Tensor, Tensors};
 use engine::Opinion;
 use tolerance::Tolerance;
 
@@ -28,7 +28,7 @@ pub const TRACT_THREAD: &str = "tract";
 pub struct CheckOptions {
     /// The inputs. Without these and `expected`, valid ones are made up from `seed`.
     pub inputs: Tensors,
-    /// The value of every output. Without it, tract-onnx runs the source model.
+    /// The value of every output. Without it, another engine runs the source model.
     pub expected: Option<Tensors>,
     /// The seed of made-up inputs.
     pub seed: u64,
@@ -73,7 +73,7 @@ pub struct Agreement {
 /// # Errors
 ///
 /// [`ErrorKind::Mismatch`](crate::ErrorKind::Mismatch) if an output differs. One of the problems
-/// then names the first source node that diverges, if tract-onnx can run the model. Also as
+/// then names the first source node that diverges, if another engine can run the model. Also as
 /// [`legalize`](crate::legalize) and [`Graph::run`], and if there is nothing to compare with.
 pub fn check(
     model: impl Into<Model>,
@@ -101,7 +101,23 @@ pub fn check(
     let mut options = options.clone();
     options.sample(&check.inputs);
     let lower = |imported: Imported, options: &Options| imported.legalized(&model, options);
-    Subject { model: &model, options: &options, check, lower: &lower }.compare()
+    let compare = |model| Subject { model, options: &options, check, lower: &lower }.compare();
+    let mut for_tract = model.clone();
+    for_tract.engines.clear();
+    compare(&model).or_else(|error| {
+        // Two engines may round a file's operators in two ways that are both right.
+        let may_ask_tract =
+            check.expected.is_none() && !model.is_exported && !model.engines.is_empty();
+        let report =
+            (may_ask_tract && error.kind() == ErrorKind::Mismatch).then(|| compare(&for_tract));
+        let Some(Ok(mut report)) = report else { return Err(error) };
+        let differences = error.problems().iter().map(|problem| problem.message());
+        report.notes.push(format!(
+            "tract-onnx agrees, but another engine does not: {}",
+            differences.collect::<Vec<_>>().join("; ")
+        ));
+        Ok(report)
+    })
 }
 
 type Lowering<'s> = &'s dyn Fn(Imported, &Options) -> Result<Graph, Vec<Diagnostic>>;
@@ -133,10 +149,12 @@ impl Subject<'_> {
             return Err(self.error([problem]));
         }
         let (inputs, found) = self.run(graph)?;
+        let mut notes: Vec<_> =
+            graph.notes().iter().cloned().chain(boundary::notes(graph, &inputs)).collect();
         let (expected, compared_with) = match &self.check.expected {
             Some(expected) => (expected.clone(), None),
             None => {
-                let Opinion { engine, tensors } =
+                let Opinion { engine, tensors, failures } =
                     self.second_opinion(legalized, &inputs).map_err(|problem| {
                         let problem =
                             problem.about("nothing was checked, as no other engine runs the model");
@@ -147,6 +165,9 @@ impl Subject<'_> {
                             Setting::Expected
                         ])])
                     })?;
+                notes.extend(
+                    failures.iter().map(|failure| format!("{engine} was asked, as {failure}")),
+                );
                 (tensors, Some(engine))
             }
         };
@@ -172,8 +193,7 @@ impl Subject<'_> {
         }
         let Some(output) = differing.first() else {
             self.refuse_vacuous(&found)?;
-            let notes = graph.notes().iter().cloned().chain(boundary::notes(graph, &inputs));
-            return Ok(CheckReport { outputs: agreements, notes: notes.collect(), compared_with });
+            return Ok(CheckReport { outputs: agreements, notes, compared_with });
         };
         let blame = self.first_divergence(legalized, &inputs, output).unwrap_or_else(|problem| {
             problem!(Mismatch, "no node can be named: {}", problem.message)

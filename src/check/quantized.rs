@@ -38,7 +38,7 @@ pub fn check(
         graph.outputs().iter().filter(|port| outputs.iter().all(|(name, _)| *name != port.name));
     let unchecked =
         others.map(|port| format!("{port} is not checked, as it is no float of the model's"));
-    let notes = graph.notes().iter().cloned().chain(unchecked).collect();
+    let mut notes: Vec<_> = graph.notes().iter().cloned().chain(unchecked).collect();
     if outputs.is_empty() {
         let problem = problem!(Argument, "nothing was checked, as no output is a float");
         return Err(vec![
@@ -77,7 +77,12 @@ pub fn check(
             let opinions =
                 (!has_state).then(|| opinions(model, options, [&inputs, &outputs], &samples));
             let (expected, engine) = opinions.flatten().unzip();
-            (expected, Some(engine.unwrap_or("the float model".into())))
+            let engine = engine.unwrap_or("the float model".into());
+            let live = model.engines.iter().find(|live| live.is_live() && live.name() != engine);
+            notes.extend(live.map(|live| {
+                format!("{} did not give these outputs, so the export is not checked", live.name())
+            }));
+            (expected, Some(engine))
         }
     };
     meter.restart();

@@ -5,7 +5,7 @@ use serde_json::{Value as Json, json};
 use super::outline::Named;
 use super::summary::{Summary, operator_counts};
 use super::timing::{Timing, milliseconds};
-use crate::{ErrorKind, Port, Problem, Surface, Target, TimedStep, VerifyReport};
+use crate::{Port, Problem, Surface, Target, TimedStep, VerifyReport};
 
 pub fn summary(summary: &Summary, tensors: Option<&[Named]>, surface: Surface) -> Json {
     let listed = |tensors: &[Named]| tensors.iter().map(tensor).collect::<Json>();
@@ -62,18 +62,8 @@ pub fn verdict(report: &VerifyReport, surface: Surface) -> Json {
 
 pub fn problem(problem: &Problem, surface: Surface) -> Json {
     let problem = problem.worded_for(surface);
-    let kind = match problem.kind() {
-        ErrorKind::Io => "file",
-        ErrorKind::Unsupported => "unsupported",
-        ErrorKind::NotStatic => "not-static",
-        ErrorKind::Limit => "limit",
-        ErrorKind::Argument => "argument",
-        ErrorKind::Undefined => "undefined",
-        ErrorKind::Mismatch => "mismatch",
-        _ => "invalid",
-    };
     json!({
-        "kind": kind,
+        "kind": problem.kind().name(),
         "node": problem.node(),
         "operator": problem.operator(),
         "message": problem.message(),

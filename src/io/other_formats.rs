@@ -11,9 +11,9 @@ use crate::io::downloads::{ONNX_GRAPH_FIELD, protobuf_fields};
 use crate::io::files::without_byte_order_mark;
 
 const EXPORT_TENSORFLOW: &str =
-    "give it to the Python package or its `tosalize` command, after `pip install tosalize[keras]`";
+    "give it to the Python package or its `tosalize` command, with the extra `keras`";
 const EXPORT_TORCH: &str =
-    "give it to the Python package or its `tosalize` command, after `pip install tosalize[torch]`";
+    "give it to the Python package or its `tosalize` command, with the extra `torch`";
 
 fn refusal(what: &str, remedy: impl Into<Remedy>) -> Diagnostic {
     problem!(Unsupported, "this is {what}").remedy(remedy)
@@ -133,7 +133,7 @@ fn other_than_graph_def(bytes: &[u8]) -> Option<Diagnostic> {
     is_saved_model.then(|| {
         refusal(
             "part of a TensorFlow SavedModel",
-            "give its folder to the Python package, or to the command that that installs",
+            "give its folder to the Python package or its `tosalize` command",
         )
     })
 }

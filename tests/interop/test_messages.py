@@ -24,10 +24,10 @@ def archive(*names):
 
 
 OTHER_FILES = {
-    "a.keras": (archive("config.json", "model.weights.h5"), "Keras model", "model.export"),
-    "a.h5": (b"\x89HDF\r\n", "HDF5", "model.export"),
-    "a.pt2": (archive("a/archive_format"), ".pt2", "torch.onnx.export"),
-    "checkpoint.onnx": (archive("a/data.pkl"), "PyTorch checkpoint", "torch.onnx.export"),
+    "a.keras": (archive("config.json", "model.weights.h5"), "Keras model", "Python"),
+    "a.h5": (b"\x89HDF\r\n", "HDF5", "Python"),
+    "a.pt2": (archive("a/archive_format"), ".pt2", "Python"),
+    "checkpoint.onnx": (archive("a/data.pkl"), "PyTorch checkpoint", "Python"),
     "a.ort": (b"\0\0\0\0ORTM", ".ort format", ".onnx file"),
     "a.task": (archive("detector.tflite"), "MediaPipe bundle", "unzip it"),
     "packed.onnx": (b"\x1f\x8b", "gzip", "unpack"),
@@ -35,7 +35,7 @@ OTHER_FILES = {
     "a.txt": (onnx.printer.to_text(MODEL).encode(), "ONNX model as text", "onnx.save"),
     "a.json": (json_format.MessageToJson(MODEL).encode(), "ONNX model as JSON", "onnx.save"),
     "a.pb": (MODEL.SerializeToString(), "an ONNX model", "end its name in .onnx"),
-    "saved_model.pb": (b"\x08\x01\x12\x00", "SavedModel", "convert_variables_to_constants_v2"),
+    "saved_model.pb": (b"\x08\x01\x12\x00", "SavedModel", "Python"),
     "wide.json": ('{"node": []}'.encode("utf-16"), "UTF-16", "UTF-8"),
     "typed.json": (b'{"node": [}', "line 1", "correct the text"),
 }

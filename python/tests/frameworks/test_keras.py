@@ -112,3 +112,48 @@ def test_tensorflow_judges_a_graph_def():
             {"x": np.ones((1, 2, 3, 4), "f4")},
             {"Identity": np.ones((1, 2, 3, 4), "f4")},
         )
+
+
+A, B = np.random.default_rng(1).normal(size=(2, 2, 3)).astype("f4")
+
+
+def test_arguments_are_paired_by_name_and_never_sorted(tmp_path):
+    function = tf.function(lambda Y, x, k: Y - k * x)
+    tosalize.check(function, {"x": B, "k": 2.0, "Y": A}, {"output": A - 2 * B})
+    assert [port.name for port in tosalize.legalize(function, (A, B, 2.0)).inputs] == ["Y", "x"]
+
+    keywords_only = tf.function(lambda *, y, x: y - 2 * x).get_concrete_function(
+        y=tf.TensorSpec(A.shape), x=tf.TensorSpec(A.shape)
+    )
+    tosalize.check(keywords_only, {"y": A, "x": B}, {"output": A - 2 * B})
+
+    first, second = keras.Input((3,), name="v"), keras.Input((3,), name="u")
+    model = keras.Model({"u": first, "v": second}, first - 2 * second)
+    tosalize.check(model, {"u": A, "v": B}, {"output": A - 2 * B})
+    with pytest.raises(tosalize.ArgumentError, match="do not suit"):
+        tosalize.check(model, {"u": A, "w": B})
+
+    keras.Model([first, second], first - 2 * second).export(tmp_path / "saved")
+    tosalize.check(tmp_path / "saved", {"v": A, "u": B}, {"output_0": A - 2 * B})
+    with pytest.raises(tosalize.ArgumentError, match="give a dict"):
+        tosalize.legalize(tmp_path / "saved", (A, B))
+
+
+def test_a_subclass_with_two_arguments_calibrates_on_a_dataset_with_labels():
+    class Gap(keras.Model):
+        def call(self, x, y):
+            return x - 2 * y
+
+    assert tosalize.check(Gap(), (A, B)).compared_with == "Keras"
+    data = tf.data.Dataset.from_tensor_slices(({"x": A, "y": B}, [0, 1])).batch(1)
+    graph = tosalize.legalize(Gap(), (A[:1], B[:1]), quantize="int8", calibration=data)
+    np.testing.assert_allclose(
+        graph.run({"x": A[:1], "y": B[:1]})["output"], (A - 2 * B)[:1], atol=0.1
+    )
+
+
+def test_refusals_name_their_cause():
+    with pytest.raises(tosalize.UnsupportedError, match="ragged"):
+        tosalize.legalize(tf.function(lambda x: (tf.RaggedTensor.from_tensor(x), x)), A)
+    with pytest.raises(tosalize.UnsupportedError, match="Dimensions must be equal"):
+        tosalize.legalize(tf.function(lambda x: tf.matmul(x, x)), A)

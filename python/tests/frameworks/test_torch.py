@@ -147,12 +147,71 @@ def test_what_an_export_would_get_wrong_is_refused():
         def forward(self, x):
             return x if x.sum() > 0 else -x
 
-    with pytest.raises(tosalize.UnsupportedError, match="changes its buffer 'total'"):
+    with pytest.raises(tosalize.UnsupportedError, match="changes 'total'"):
         tosalize.legalize(Counting(), torch.ones(3))
     with pytest.raises(tosalize.UnsupportedError, match=r"torch\.cond"):
         tosalize.legalize(Branching(), torch.ones(3))
     with pytest.raises(tosalize.ArgumentError, match="example"):
         tosalize.legalize(Branching())
+
+
+class Calling(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.forward = function
+
+
+def test_one_tensor_given_twice_is_two_inputs():
+    model, (x, a, b) = (
+        Calling(lambda Left, inputIds: (Left, Left - 2 * inputIds)),
+        torch.randn(3, 4),
+    )
+    assert_near(
+        tosalize.legalize(model, (x, x)).run({"Left": a, "inputIds": b})["output_1"], a - 2 * b
+    )
+    assert tosalize.check(model, (x, x)).compared_with == "PyTorch"
+    with pytest.raises(tosalize.InvalidModelError, match="one tensor for two inputs"):
+        tosalize.legalize(torch.export.export(model, (x, x)))
+
+
+def test_a_program_takes_arguments_in_any_order_but_no_other_constants():
+    model, (a, b) = Calling(lambda parts, k: parts["a"] - k * parts["b"]), torch.randn(2, 4)
+    program = torch.export.export(model, ({"a": a, "b": b}, 2))
+    report = tosalize.check(program, {"k": 2, "parts": {"b": a, "a": b}}, {"output": b - 2 * a})
+    assert report.max_errors["output"] < 1e-6
+    with pytest.raises(tosalize.ArgumentError, match="do not suit"):
+        tosalize.legalize(program, ({"a": a, "b": b}, 3))
+
+
+@pytest.mark.parametrize("is_parameter", [False, True])
+def test_state_outside_buffers_is_refused(is_parameter):
+    class Accumulating(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.total = nn.Parameter(torch.zeros(3), False) if is_parameter else torch.zeros(3)
+
+        def forward(self, x):
+            if is_parameter:
+                return self.total.add_(x) * 2
+            self.total = self.total + x
+            return self.total
+
+    with pytest.raises(tosalize.UnsupportedError, match="make any state an argument"):
+        tosalize.legalize(Accumulating(), torch.ones(3))
+
+
+def test_an_example_gives_a_check_only_its_sizes():
+    class Wrong(nn.Module):
+        def forward(self, x):
+            return x * (1 if torch.compiler.is_exporting() else 2)
+
+    with pytest.raises(tosalize.MismatchError):
+        tosalize.check(Wrong(), example_inputs=torch.zeros(3))
+
+
+def test_sizes_that_tracing_has_fixed_cannot_stay_open():
+    with pytest.raises(tosalize.ArgumentError, match="dynamic_shapes"):
+        tosalize.legalize(nn.ReLU(), torch.ones(3), dynamic=True)
 
 
 def test_no_framework_is_imported_until_a_model_needs_it():
