@@ -118,3 +118,11 @@ def test_packed_weights_can_be_quantized_for_an_npu(tosalize, check_onnx):
     source = tosalize.folder / "model.onnx"
     check_legal(tosalize.legalize(source, "npu.tosa", *flags, "--target", "ethos-u55"))
     tosalize("check", source, *flags, "--inputs", "inputs.npz", "--min-snr", 30)
+
+
+def test_an_output_layer_reads_the_table_without_transposing_it(tosalize, check_onnx):
+    text = "e = Gather(table, ids)\n turned = Transpose(table)\n y = MatMul(e, turned)"
+    model, inputs = case(text, ids=np.array([[3, 9, 0], [1, 1, 299]]), table=const(noise(300, 40)))
+    graph = check_onnx(model, inputs)
+    assert_as_small(graph, model)
+    assert "TRANSPOSE" not in tosalize("inspect", graph).stdout

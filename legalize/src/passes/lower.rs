@@ -176,6 +176,9 @@ fn node<'b>(site: &Site<'_, 'b>, copies: &FxHashMap<NodeId, TableCopy>) -> Optio
             None => emitter.tiled(constant),
         },
         &Op::Nn(Nn::Unpack { bits }) => Some(emitter.unpacked(site.operands[0], bits)),
+        Op::Nn(Nn::MatMul { .. }) if transposed_table(site, copies).is_some() => {
+            Some(emitter.product_with_rows(site.operands[0], transposed_table(site, copies)?))
+        }
         // A device has no tensor of i48, and computes a product anew for each RESCALE of it.
         Op::Nn(op @ Nn::Rescale { .. })
             if site.old_dtype(0) == DType::I48
@@ -199,6 +202,16 @@ fn node<'b>(site: &Site<'_, 'b>, copies: &FxHashMap<NodeId, TableCopy>) -> Optio
         }
         _ => None,
     }
+}
+
+/// The table of f32 whose transpose is the right side of this product, if there is one.
+fn transposed_table<'c>(
+    site: &Site,
+    copies: &'c FxHashMap<NodeId, TableCopy>,
+) -> Option<&'c Constant> {
+    let TableCopy { table, is_transposed } = copies.get(&site.node.operands[1].node)?;
+    let is_whole = site.operands[1].has_shape(&[0, 2, 1].map(|axis| table.shape()[axis].into()));
+    (*is_transposed && is_whole && table.dtype() == DType::F32).then_some(table)
 }
 
 /// A file holds an initial value only as a constant.
@@ -275,6 +288,25 @@ impl<'b> Emitter<'_, 'b> {
             table = self.emit_as(ty, Opcode::Transpose, &[("perms", ints([0, 2, 1]))], &[table]);
         }
         self.reshaped(table, &self.result.shape)
+    }
+
+    /// A convolution takes the rows of a table as they are, where MATMUL would need all of it transposed.
+    fn product_with_rows(&self, x: Val<'b>, table: &Constant) -> Val<'b> {
+        let (one, [rows, depth]) = (Dim::ONE, [1, 2].map(|axis| Dim::from(table.shape()[axis])));
+        let pixels = self.reshaped(x, &[one, one, x.dim(1), depth]);
+        let filters = self.reshaped(self.builder.constant(table.clone()), &[rows, one, one, depth]);
+        let zero = self.single(DType::F32, 0);
+        let attrs = [
+            ("pad", ints([0; 4])),
+            ("stride", ints([1; 2])),
+            ("dilation", ints([1; 2])),
+            ("acc_type", Attr::DType(DType::F32)),
+        ];
+        let sums = Type::new(DType::F32, [one, one, x.dim(1), rows]);
+        self.reshaped(
+            self.emit_as(sums, Opcode::Conv2d, &attrs, &[pixels, filters, zero, zero, zero]),
+            &self.result.shape,
+        )
     }
 
     /// Each code is shifted to the top of its element and back.

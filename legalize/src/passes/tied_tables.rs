@@ -43,12 +43,7 @@ pub fn copies_of_tables(graph: &Graph, target: Target) -> FxHashMap<NodeId, Tabl
         if tables.insert(node.operands[0].node) {
             let transposed = table.viewed(&|view| view.transposed(&[0, 2, 1]));
             for (form, is_transposed) in [(table.clone(), false), (transposed, true)] {
-                forms.entry(key(&form)).or_insert((
-                    form,
-                    node.operands[0].node,
-                    table,
-                    is_transposed,
-                ));
+                forms.entry(key(&form)).or_insert((node.operands[0].node, table, is_transposed));
             }
         }
     }
@@ -57,10 +52,10 @@ pub fn copies_of_tables(graph: &Graph, target: Target) -> FxHashMap<NodeId, Tabl
     for (id, node) in graph.nodes().filter(|(id, _)| uses.is_live(*id)) {
         if let Some(constant) = node.constant()
             && sizes.contains(&(constant.dtype(), constant.len()))
-            && let Some(&(ref form, first, table, is_transposed)) = forms.get(&key(constant))
+            && let Some(&(first, table, is_transposed)) = forms.get(&key(constant))
             && first != id
             && !graph.consumers(id).any(|reader| needs_constants(&graph.node(reader).op))
-            && has_same_elements(constant, form)
+            && has_same_elements(constant, table, is_transposed)
         {
             copies.insert(id, TableCopy { table: table.clone(), is_transposed });
         }
@@ -73,8 +68,14 @@ fn needs_constants(op: &Op) -> bool {
     matches!(op, Op::Tosa(_) | Op::Nn(Nn::Table | Nn::Rescale { .. }))
 }
 
-fn has_same_elements(first: &Constant, second: &Constant) -> bool {
-    let runs = (0..first.len()).step_by(RUN).map(|start| start..first.len().min(start + RUN));
-    first.reshaped(second.shape()) == *second
-        || runs.into_iter().all(|run| first.read(run.clone()) == second.read(run))
+/// The copy is turned back, since it is often a view of the table's own bytes, which are then read in order.
+fn has_same_elements(copy: &Constant, table: &Constant, is_transposed: bool) -> bool {
+    let copy = match (is_transposed, table.shape()) {
+        (true, &[_, rows, columns]) => {
+            copy.reshaped(&[1, columns, rows]).viewed(&|view| view.transposed(&[0, 2, 1]))
+        }
+        _ => copy.reshaped(table.shape()),
+    };
+    let mut runs = (0..copy.len()).step_by(RUN).map(|start| start..copy.len().min(start + RUN));
+    copy == *table || runs.all(|run| copy.read(run.clone()) == table.read(run))
 }
