@@ -10,8 +10,9 @@ mod x86 {
 
     /// Enough sums to hide the latency of one instruction, and few enough for AVX2's registers.
     const SUMS: usize = 12;
-    const TURNS: usize = 20_000_000;
-    const ROUNDS: usize = 20;
+    /// Rounds are short and many, so that on a shared machine some run undisturbed.
+    const TURNS: usize = 100_000;
+    const ROUNDS: usize = 10_000;
 
     macro_rules! spin {
         ($($name:ident, $features:literal, $zero:expr, |$sum:ident, $x:ident| $step:expr;)+) => {$(
@@ -44,15 +45,19 @@ mod x86 {
             return "null".into();
         };
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        let round = |_| {
+        let round = move |_| {
             let start = Instant::now();
             // SAFETY: the processor has the loop's features.
-            std::thread::scope(|scope| {
-                (0..threads).for_each(|_| _ = scope.spawn(|| unsafe { spin() }))
-            });
-            (threads * TURNS * SUMS * lanes) as f64 / start.elapsed().as_secs_f64()
+            unsafe { spin() };
+            (TURNS * SUMS * lanes) as f64 / start.elapsed().as_secs_f64()
         };
-        (0..ROUNDS).map(round).fold(0.0, f64::max).to_string()
+        let best = move || (0..ROUNDS).map(round).fold(0.0, f64::max);
+        let workers: Vec<_> = (0..threads).map(|_| std::thread::spawn(best)).collect();
+        workers
+            .into_iter()
+            .map(|worker| worker.join().expect("it only counts"))
+            .sum::<f64>()
+            .to_string()
     }
 
     pub fn measure() {
