@@ -1,6 +1,7 @@
 //! Measures the integer graph, as it is legalized, against the float one.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 
 use rayon::prelude::*;
 use tosalize_dialects::{DType, Graph, NodeId, Op, Origin, Result, Tensor, Value};
@@ -8,8 +9,8 @@ use tosalize_legalize::Outcome;
 
 use crate::emit::Choices;
 use crate::encoding::Encoding;
-use crate::engine::Engine;
-use crate::sites::{Edge, MASKED_BELOW, Role, Source};
+use crate::engine::{Engine, Run};
+use crate::sites::{Edge, Masking, Role, Source};
 use crate::{Request, Width};
 
 /// Ratios of signal to noise are in decibels, and over all samples together.
@@ -53,33 +54,37 @@ pub struct LayerAccuracy {
     pub weights_signal_to_noise: Option<f64>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 struct Powers {
     signal: f64,
     noise: f64,
     max_error: f64,
-    /// Whether a mask's vast numbers are left out, as they are no signal.
-    may_be_masked: bool,
+    /// A mask's vast numbers are left out, as they are no signal.
+    masking: Option<Masking>,
 }
 
 impl Powers {
     fn at(choices: &Choices, site: Option<usize>) -> Powers {
         Powers {
-            may_be_masked: site.is_some_and(|site| choices.sites.all[site].may_be_masked),
+            masking: site.and_then(|site| choices.sites.all[site].masking.clone()),
             ..Powers::default()
         }
     }
 
-    fn add(&mut self, wanted: f64, found: f64) {
-        if self.may_be_masked && wanted < MASKED_BELOW.into() {
-            return;
+    /// Each pair has an element of the run `float`, and what the integers give for it.
+    fn add(&mut self, float: &Run, pairs: impl Iterator<Item = (f64, f64)>) {
+        let threshold = self.masking.as_ref().map(|masking| masking.threshold(&float.observed));
+        for (wanted, found) in pairs {
+            if threshold.is_some_and(|threshold| wanted < threshold.into()) {
+                continue;
+            }
+            self.signal += wanted * wanted;
+            self.noise += (found - wanted) * (found - wanted);
+            self.max_error = self.max_error.max((found - wanted).abs());
         }
-        self.signal += wanted * wanted;
-        self.noise += (found - wanted) * (found - wanted);
-        self.max_error = self.max_error.max((found - wanted).abs());
     }
 
-    fn signal_to_noise(self) -> f64 {
+    fn signal_to_noise(&self) -> f64 {
         if self.noise == 0.0 { f64::INFINITY } else { decibels(self.noise / self.signal) }
     }
 }
@@ -144,27 +149,33 @@ impl Meter {
         })
     }
 
+    /// Later samples run on these threads, and the integers on the reference kernels if it says so.
+    pub fn run_with(&mut self, threads: Option<NonZeroUsize>, uses_reference: bool) -> Result<()> {
+        self.float.run_with(threads, false)?;
+        self.integer.run_with(threads, uses_reference)
+    }
+
     /// Forgets the samples so far.
     pub fn restart(&mut self) {
         self.float.restart();
         self.integer.restart();
         let probes = self.probes.iter_mut().map(|probe| &mut probe.powers);
         probes.chain(self.outputs.values_mut().map(|(_, powers)| powers)).for_each(|powers| {
-            *powers = Powers { may_be_masked: powers.may_be_masked, ..Powers::default() }
+            *powers = Powers { masking: powers.masking.take(), ..Powers::default() }
         });
         self.samples = 0;
     }
 
     /// `expected` has a tensor for each of [`Accuracy::outputs`], in place of the float graph's.
     pub fn add(&mut self, sample: &[Tensor], expected: Option<&[Tensor]>) -> Result<()> {
-        let (wanted, found) = (self.float.run(sample)?, self.integer.run(sample)?);
+        let (float, found) = (self.float.run(sample)?, self.integer.run(sample)?);
         for (position, (&index, (_, powers))) in self.outputs.iter_mut().enumerate() {
-            let wanted = expected.map_or(&wanted.outputs[index], |expected| &expected[position]);
+            let wanted = expected.map_or(&float.outputs[index], |expected| &expected[position]);
             let pairs = wanted.scalars().zip(found.outputs[index].scalars());
-            pairs.for_each(|(wanted, found)| powers.add(wanted.float(), found.float()));
+            powers.add(&float, pairs.map(|(wanted, found)| (wanted.float(), found.float())));
         }
         self.probes.par_iter_mut().enumerate().for_each(|(index, probe)| {
-            probe.add(wanted.observed[&probe.value].elements(), &found.observed[&probe_key(index)]);
+            probe.add(&float, &found.observed[&probe_key(index)]);
         });
         self.samples += 1;
         Ok(())
@@ -195,21 +206,21 @@ fn probe_key(index: usize) -> Value {
 }
 
 impl Probe {
-    fn add(&mut self, wanted: &[f32], codes: &Tensor) {
+    fn add(&mut self, float: &Run, codes: &Tensor) {
         /// About so many elements of a tensor are compared, in runs of whole rows.
         const MOST_ELEMENTS: usize = 1 << 16;
+        let wanted: &[f32] = float.observed[&self.value].elements();
         let channels = self.encoding.multipliers.len().max(1);
         let code = |index: usize| match codes.dtype() {
             DType::I8 => i32::from(codes.elements::<i8>()[index]),
             _ => i32::from(codes.elements::<i16>()[index]),
         };
         // An odd step does not keep to one column of an image.
-        for start in (0..wanted.len()).step_by(channels * ((wanted.len() / MOST_ELEMENTS) | 1)) {
-            for (channel, &real) in wanted[start..start + channels].iter().enumerate() {
-                self.powers
-                    .add(real.into(), self.encoding.real(code(start + channel), channel).into());
-            }
-        }
+        let starts = (0..wanted.len()).step_by(channels * ((wanted.len() / MOST_ELEMENTS) | 1));
+        let pair = |index: usize| {
+            (wanted[index].into(), self.encoding.real(code(index), index % channels).into())
+        };
+        self.powers.add(float, starts.flat_map(|start| start..start + channels).map(pair));
     }
 }
 

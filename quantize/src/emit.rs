@@ -16,8 +16,6 @@ use crate::{Request, Width};
 
 /// A smaller table of embeddings keeps its precision, at four bytes for each element.
 const LEAST_EMBEDDINGS: usize = 1 << 12;
-/// What takes the place of a mask's number, beside which fixed point would keep nothing of the rest.
-const FAR_BELOW: f64 = -16384.0;
 const SATURATED: &str =
     "integers that are read as floats saturate at 32,767, or at 127 without the extension int16";
 
@@ -37,6 +35,7 @@ struct Emitter<'c, 'b> {
     layers: FxHashMap<NodeId, usize>,
     casts: FxHashSet<Edge>,
     masks: FxHashSet<Edge>,
+    far_below: f64,
     /// Made once, though several nodes may share them.
     filters: FxHashMap<usize, Val<'b>>,
     /// For each site that rounds anything, its first value and the integers for that.
@@ -59,6 +58,15 @@ impl Choices<'_> {
             Some(&Source::Given(width)) if width <= encoding.width => Source::Given(width),
             _ => Source::Site(site),
         }
+    }
+
+    /// What takes the place of a mask's number, beside which fixed point would keep nothing of the
+    /// rest. Added to any real number, it is still below the range of each masked tensor.
+    fn far_below(&self) -> f64 {
+        let masked =
+            (0..self.sites.all.len()).filter(|&site| self.sites.all[site].masking.is_some());
+        let ends = masked.flat_map(|site| self.encoding(site).range());
+        ends.map(|end| -4.0 * f64::from(end.abs())).fold(-16384.0, f64::min)
     }
 
     pub fn state(&self, state: &State) -> State {
@@ -106,6 +114,7 @@ impl Choices<'_> {
                 .collect(),
             casts: self.sites.casts.iter().copied().collect(),
             masks: self.sites.masks.iter().copied().collect(),
+            far_below: self.far_below(),
             filters: FxHashMap::default(),
             codes: FxHashMap::default(),
         };
@@ -163,9 +172,9 @@ impl<'b> Emitter<'_, 'b> {
                 ))
             }
             (Op::Nn(Nn::Pad { pads, value }), _)
-                if value.float() < FAR_BELOW && operands[0].dtype().is_float() =>
+                if value.float() < self.far_below && operands[0].dtype().is_float() =>
             {
-                Some(operands[0].pad(pads, FAR_BELOW))
+                Some(operands[0].pad(pads, self.far_below))
             }
             (Op::Nn(Nn::Gather { axis: 0, batch: 0 }), _) => embeddings(operands[0], operands[1]),
             _ => None,
@@ -182,7 +191,7 @@ impl<'b> Emitter<'_, 'b> {
 
     fn operand(&mut self, edge: Edge, x: Val<'b>) -> Val<'b> {
         let x = if self.casts.contains(&edge) { self.as_number(x) } else { x };
-        let x = if self.masks.contains(&edge) { x.max(FAR_BELOW) } else { x };
+        let x = if self.masks.contains(&edge) { x.max(self.far_below) } else { x };
         match self.choices.sites.operands.get(&edge) {
             Some(&site) if self.choices.source(edge, site) == Source::Site(site) => {
                 self.rounded(site, self.choices.graph.node(edge.0).operands[edge.1], x)

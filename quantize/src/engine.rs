@@ -1,18 +1,22 @@
 //! Runs a graph on a sequence of samples, and shows chosen tensors within it.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 
 use rustc_hash::FxHashMap;
 use tosalize_dialects::nn::ChannelsLast;
 use tosalize_dialects::tosa::{Target, Version};
 use tosalize_dialects::{DType, Graph, Port, Result, Tensor, Value};
-use tosalize_interp::Context;
-use tosalize_interp::plan::Plan;
+use tosalize_interp::plan::{Plan, Threads};
+use tosalize_interp::{Context, reference};
 use tosalize_legalize::passes::{Quantization, State, quantize_interface};
 use tosalize_legalize::{Outcome, Settings, legalize};
 
 pub struct Engine {
+    lowered: Graph,
     plan: Plan,
+    threads: Threads,
+    uses_reference: bool,
     inputs: Vec<Conversion>,
     /// Those of the graph, without the observed tensors that follow them.
     outputs: Vec<Conversion>,
@@ -93,7 +97,18 @@ impl Engine {
             observed: observed.into_values().map(|(key, _)| key).collect(),
             states: initial_states.clone(),
             initial_states,
+            threads: Threads::borrowed(),
+            uses_reference: false,
+            lowered,
         })
+    }
+
+    pub fn run_with(&mut self, threads: Option<NonZeroUsize>, uses_reference: bool) -> Result<()> {
+        if threads.is_some() {
+            self.threads = Threads::new(threads)?;
+        }
+        self.uses_reference = uses_reference;
+        Ok(())
     }
 
     /// The next run starts from the initial states.
@@ -104,7 +119,12 @@ impl Engine {
     pub fn run(&mut self, sample: &[Tensor]) -> Result<Run> {
         let given = self.inputs.iter().zip(sample.iter().chain(&self.states));
         let inputs: Vec<_> = given.filter_map(|(port, tensor)| port.stored(tensor)).collect();
-        let mut results = self.plan.run(&inputs, &mut Context::default())?.into_iter();
+        let context = &mut Context::default();
+        let results = match self.uses_reference {
+            true => reference::run(&self.lowered, &inputs, context),
+            false => self.plan.run_on(&mut self.threads, &inputs, context),
+        };
+        let mut results = results?.into_iter();
         let outputs =
             self.outputs.iter().zip(&mut results).map(|(port, tensor)| port.real(&tensor));
         let mut outputs: Vec<_> = outputs.collect();

@@ -28,9 +28,7 @@ pub fn of(choices: &Choices, statistics: &[Statistics], request: &Request) -> Ve
                 let coarse = channels.iter().filter(|channel| is_coarse(channel.variance)).count();
                 (4 * coarse > channels.len()).then_some(UNEVEN)
             }
-            Role::Output => {
-                site.masked().filter(|&masked| encoding.range()[0] <= masked).map(|_| SATURATED)
-            }
+            Role::Output => statistics.was_masked.then_some(SATURATED),
             _ => None,
         };
         notes.extend(

@@ -86,6 +86,7 @@ pub fn check(
         }
     };
     meter.restart();
+    meter.run_with(check.run.threads, check.run.reference).map_err(|problem| vec![problem])?;
     for (index, sample) in samples.iter().enumerate() {
         (options.progress.0)(format!("checking sample {} of {}", index + 1, samples.len()));
         meter

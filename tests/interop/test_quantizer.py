@@ -169,8 +169,8 @@ def test_check_measures_other_inputs(tosalize):
     np.savez(tosalize.folder / "y.npz", y=[network.outputs(x)["y"] for x in unseen(network)])
     graph = tosalize.legalize(command[0], "model.tosa", *command[1:])
     measured = accuracy_in_arm(graph, network)
-    for expected in [(), ("--expected", "y.npz")]:
-        found = tosalize("check", *command, "--inputs", "x.npz", *expected).stdout
+    for flags in [(), ("--expected", "y.npz"), ("--reference",), ("--threads", 1)]:
+        found = tosalize("check", *command, "--inputs", "x.npz", *flags).stdout
         assert float(re.search(r"noise (\S+) dB", found)[1]) == pytest.approx(measured, abs=0.2)
     done = tosalize("check", *command, "--inputs", "x.npz", "--min-snr", measured + 1, check=False)
     assert done.returncode == 1
@@ -237,6 +237,34 @@ def test_a_mask_sets_no_range_wherever_it_is(tosalize, fill, masking, ending):
     assert decibels(found[kept], network.outputs(sample)["y"][kept]) > 28
     assert np.all(found[~kept] < (-200 if "Identity" in ending else 1e-3))
     assert float(re.search(r"ratio of (\S+) dB", notes)[1]) < 60
+
+
+@pytest.mark.parametrize(("deviation", "mean"), [(0.01, 0), (1, 0), (1e3, -7e3), (1e4, -1e5)])
+@pytest.mark.parametrize("fill", [-1e9, -np.inf])
+@pytest.mark.parametrize("masking", ["Where (kept, scores, fill)", "Add (scores, mask)"])
+def test_masked_pooling_keeps_real_numbers_of_any_size(tosalize, masking, fill, deviation, mean):
+    kept = np.tri(4, 8, 2, dtype=bool)
+    network = float_networks.network(
+        f"""(float[4, 8] x) => (float[4, 1] y) {{
+            product = MatMul (x, w)
+            scaled = Mul (product, deviation)
+            scores = Add (scaled, mean)
+            masked = {masking}
+            y = ReduceMax (masked, last)
+        }}""",
+        {"x": float_networks.normal(4, 8)},
+        w=(8, 8),
+        kept=kept,
+        fill=np.float32(fill),
+        mask=np.where(kept, 0, fill).astype("f4"),
+        deviation=np.float32(deviation),
+        mean=np.float32(mean),
+        last=np.array([-1]),
+    )
+    notes = tosalize("legalize", *prepared(tosalize, network), "-o", "model.tosa").stderr
+    assert "in float" not in notes and "saturates" not in notes
+    assert accuracy_in_arm(tosalize.folder / "model.tosa", network) > 28
+    assert float(re.search(r"ratio of (\S+) dB", notes)[1]) < 100
 
 
 def test_an_input_with_uneven_features_gets_a_note(tosalize):

@@ -33,7 +33,11 @@ impl Calibration {
         let each_site = self.statistics.par_iter_mut().zip(&sites.all);
         let not_finite = each_site.filter_map(|(statistics, site)| {
             let tensors = site.values.iter().map(|value| run.observed[value].elements());
-            (!statistics.add(tensors, site.masked())).then(|| site.values[0].node)
+            let masked = site
+                .masking
+                .as_ref()
+                .map(|masking| (masking.threshold(&run.observed), masking.stand_in));
+            (!statistics.add(tensors, masked)).then(|| site.values[0].node)
         });
         if let Some(node) = not_finite.min() {
             let problem =

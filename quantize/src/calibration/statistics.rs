@@ -2,7 +2,7 @@
 
 use tosalize_dialects::Graph;
 
-use crate::sites::{MASKED_BELOW, Role, Site};
+use crate::sites::{Role, Site};
 
 /// How many of the samples' extremes describe a tail.
 const EXTREMES: usize = 8;
@@ -10,6 +10,8 @@ const EXTREMES: usize = 8;
 const MOST_CHANNELS: usize = 1 << 14;
 
 pub struct Statistics {
+    /// Whether an element has been a mask's.
+    pub was_masked: bool,
     totals: Vec<Totals>,
     samples: usize,
     rows: usize,
@@ -82,23 +84,29 @@ impl Statistics {
         });
         let extremes = [[f32::NEG_INFINITY; EXTREMES]; 2];
         let totals = Totals { sum: 0.0, squares: 0.0, sizes: 0.0, nonzero: 0.0, extremes };
-        Statistics { totals: vec![totals; channels.unwrap_or(1).max(1)], samples: 0, rows: 0 }
+        Statistics {
+            was_masked: false,
+            totals: vec![totals; channels.unwrap_or(1).max(1)],
+            samples: 0,
+            rows: 0,
+        }
     }
 
-    /// Takes what one sample gives, and tells whether all of its squares are finite. `masked`
-    /// stands for a mask's vast number.
+    /// Takes what one sample gives, and tells whether all of its squares are finite. `masked` has
+    /// a threshold, and what stands for the elements below it.
     pub fn add<'t>(
         &mut self,
         tensors: impl Iterator<Item = &'t [f32]>,
-        masked: Option<f32>,
+        masked: Option<(f32, f32)>,
     ) -> bool {
         /// So many can be added up in f32.
         const ROWS_AT_ONCE: usize = 1024;
         let count = self.totals.len();
         let [mut least, mut greatest] =
             [f32::INFINITY, f32::NEG_INFINITY].map(|end| vec![end; count]);
-        let (masking, masked) = masked.map_or((f32::NAN, 0.0), |masked| (MASKED_BELOW, masked));
+        let (threshold, stand_in) = masked.unwrap_or((f32::NEG_INFINITY, 0.0));
         for rows in tensors.flat_map(|tensor| tensor.chunks(ROWS_AT_ONCE * count)) {
+            self.was_masked |= masked.is_some() && rows.iter().any(|&x| x < threshold);
             let mut partial = vec![0f32; 4 * count];
             let (sums, rest) = partial.split_at_mut(count);
             let (squares, rest) = rest.split_at_mut(count);
@@ -107,7 +115,7 @@ impl Statistics {
                 (&mut least[..count], &mut greatest[..count], &mut nonzero[..count]);
             for row in rows.chunks_exact(count) {
                 for channel in 0..count {
-                    let x = if row[channel] < masking { masked } else { row[channel] };
+                    let x = if row[channel] < threshold { stand_in } else { row[channel] };
                     least[channel] = if x < least[channel] { x } else { least[channel] };
                     greatest[channel] = if x > greatest[channel] { x } else { greatest[channel] };
                     sums[channel] += x;

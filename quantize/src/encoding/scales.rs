@@ -187,9 +187,11 @@ impl<'s> ErrorModel<'s> {
             let best = limits.map(|limit| (error(limit), limit)).min_by(|a, b| a.0.total_cmp(&b.0));
             self.with_headroom(best.map_or(last, |(_, limit)| limit), side, width).max(0.0)
         };
-        let limits = match ([0, 1].map(best_limit), self.site.masked()) {
+        let limits = match ([0, 1].map(best_limit), &self.site.masking) {
             // A mask may have masked nothing in the samples.
-            ([0.0, 0.0], Some(masked)) => [(-masked).into(), 0.0],
+            ([0.0, 0.0], Some(masking)) if masking.stand_in < 0.0 => {
+                [(-masking.stand_in).into(), 0.0]
+            }
             ([below, above], _) if below + above < 1e-25 => [1.0, 1.0],
             (limits, _) => limits,
         };

@@ -3,6 +3,7 @@
 //! A stored tensor is rounded for all of its readers. An operand of a product is rounded for that
 //! product alone, and may have a scale for each channel, which the weights undo.
 
+mod masks;
 mod operands;
 mod stored;
 
@@ -12,8 +13,9 @@ use tosalize_dialects::{
     DType, Graph, NodeId, Op, Port, Result, Setting, Value, abridged, problem,
 };
 
-use stored::{Facts, Readers, Stored};
-pub use stored::{MASKED_BELOW, MASKING};
+pub use masks::Masking;
+pub use stored::MASKING;
+use stored::{Readers, Stored};
 
 use crate::filters::Filters;
 use crate::{Request, Width};
@@ -26,8 +28,7 @@ pub struct Site {
     pub values: Vec<Value>,
     pub elements: f64,
     pub role: Role,
-    /// Whether a vast negative number is a mask's, and saturates.
-    pub may_be_masked: bool,
+    pub masking: Option<Masking>,
     /// Where there is no choice.
     pub width: Option<Width>,
     /// What the values cannot exceed, whatever the input.
@@ -36,15 +37,6 @@ pub struct Site {
     pub sources: Vec<Source>,
     /// The sites from which the values are looked up in a table.
     pub arguments: Vec<usize>,
-}
-
-impl Site {
-    /// Where a mask's vast number saturates, which is far enough below the rest to have no share.
-    pub fn masked(&self) -> Option<f32> {
-        // A table's entries are spread over all of its range.
-        let has_table = matches!(self.role, Role::Stored(readers) if readers.has_table);
-        self.may_be_masked.then_some(if has_table { -32.0 } else { -256.0 })
-    }
 }
 
 pub enum Role {
@@ -168,21 +160,20 @@ impl Sites {
     pub fn observed(&self, graph: &Graph) -> Vec<Value> {
         let layers = self.layers.iter().flat_map(|layer| &layer.nodes);
         let of_layers = layers.map(|&id| graph.node(id).operands[0]);
-        self.all.iter().flat_map(|site| site.values.iter().copied()).chain(of_layers).collect()
+        let maskings = self.all.iter().filter_map(|site| site.masking.as_ref());
+        let unmasked = maskings.flat_map(|masking| &masking.unmasked);
+        self.all
+            .iter()
+            .flat_map(|site| &site.values)
+            .chain(unmasked)
+            .copied()
+            .chain(of_layers)
+            .collect()
     }
 
     fn push(&mut self, values: Vec<Value>, role: Role, width: Option<Width>) -> usize {
-        let (elements, may_be_masked, bounds, sources, arguments) = Default::default();
-        self.all.push(Site {
-            values,
-            elements,
-            role,
-            may_be_masked,
-            width,
-            bounds,
-            sources,
-            arguments,
-        });
+        let (elements, masking, bounds, sources, arguments) = Default::default();
+        self.all.push(Site { values, elements, role, masking, width, bounds, sources, arguments });
         self.all.len() - 1
     }
 
@@ -326,9 +317,9 @@ impl Sites {
             }
         }
         let site = &mut self.all[index];
-        let is_masked = |facts: Facts| facts.is_masked || facts.may_be_vast && !facts.has_reals;
-        site.may_be_masked = matches!(site.role, Role::Stored(readers) if readers.has_softmax)
-            || site.values.iter().any(|&x| is_masked(stored.facts(x)));
+        let readers =
+            if let Role::Stored(readers) = site.role { readers } else { Readers::default() };
+        site.masking = Masking::of(graph, stored, &site.values, readers);
         let is_stored = matches!(site.role, Role::Stored(_));
         if is_stored && site.values.iter().any(|&x| stored.facts(x).is_masked) {
             site.width.get_or_insert(request.widest());

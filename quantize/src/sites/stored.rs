@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tosalize_dialects::nn::{Func, Nn};
-use tosalize_dialects::{Graph, Node, NodeId, Op, Scalar, Value};
+use tosalize_dialects::{DType, Graph, Node, NodeId, Op, Scalar, Value};
 
 use super::{only_picks, op_of};
 
@@ -16,8 +16,6 @@ use super::{only_picks, op_of};
 const MOST_IN_A_NORM: usize = 24;
 /// A number of this size is a mask's.
 pub const MASKING: f32 = 9_000.0;
-/// Where a tensor may be masked, an element below this is, even if the mask has been scaled down.
-pub const MASKED_BELOW: f32 = -1_000.0;
 
 /// What reads a stored tensor.
 #[derive(Clone, Copy, Default)]
@@ -36,6 +34,8 @@ pub struct Facts {
     pub may_be_vast: bool,
     /// Whether some elements may be a mask's vast number, which must not set a range.
     pub is_masked: bool,
+    /// The real numbers that the first of those masks was applied to.
+    pub unmasked: Option<Value>,
     /// The one tensor of which it is an elementwise function.
     pub argument: Option<Value>,
     /// Whether that function needs a table.
@@ -115,13 +115,19 @@ impl<'g> Stored<'g> {
             _ => !passes_numbers || *op == Nn::Map(Func::Dequantize),
         };
         let (varies, argument) = (any(|x| x.varies), self.common_argument(node));
+        let is_masked =
+            passes_numbers && any(|x| x.is_masked) || self.mask_of(node).is_some() || pads_vastly;
+        let is_real = |&x: &Value| self.facts(x).has_reals && self.graph.ty(x).dtype == DType::F32;
+        let unmasked = || {
+            let earlier = node.operands.iter().find_map(|&x| self.facts(x).unmasked);
+            earlier.or_else(|| node.operands.iter().copied().find(is_real))
+        };
         Facts {
             varies,
             has_reals: any(|x| x.has_reals) || varies && is_float && makes_reals,
             may_be_vast: passes_numbers && node.operands.iter().any(is_vast),
-            is_masked: passes_numbers && any(|x| x.is_masked)
-                || self.mask_of(node).is_some()
-                || pads_vastly,
+            is_masked,
+            unmasked: is_masked.then(unmasked).flatten(),
             argument,
             is_curved: argument.is_some() && (!self.is_linear(node) || any(|x| x.is_curved)),
         }
