@@ -69,5 +69,8 @@ def unpacked(results: Results) -> Named:
 
 def unstacked(stacks: Arrays) -> Iterator[Arrays]:
     """The samples of arrays whose first axis counts them."""
+    counts = {name: len(as_array(stack)) for name, stack in stacks.items()}
+    if len(set(counts.values())) > 1:
+        raise ArgumentError(f"the arrays have different numbers of samples: {counts}")
     for arrays in zip(*map(as_array, stacks.values()), strict=True):
         yield dict(zip(stacks, arrays, strict=True))

@@ -100,6 +100,13 @@ def _source(model: object, example: object, options: Options) -> Source:
         message = "dynamic=True: tracing has fixed every size to that of the example"
         remedy = "open them with the dynamic_shapes of torch.export, or an input_signature"
         raise refusal("argument", message, remedy)
+    if source.exported and (guards := source.exported.size_guards):
+        guards.refuse_broken(options.get("shapes", {}), options.get("dims", {}))
+        if options.get("dynamic") and (conditions := guards.conditions()):
+            source.exported.notes.append(
+                f"the graph is right only for sizes with {' and '.join(conditions)}, "
+                "and does not check that"
+            )
     return source
 
 

@@ -1,15 +1,25 @@
 """What a framework's exporter makes of a live model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any
+from typing import Any, Protocol
 
 from ._arrays import Named
 from ._engines import Engine
 from ._errors import Error, Kind, refusal
 from ._parameters import Parameters
+
+
+class Guards(Protocol):
+    """What a model needs of its open sizes, and its export does not say."""
+
+    def conditions(self) -> list[str]: ...
+
+    def refuse_broken(
+        self, shapes: Mapping[str, Sequence[int]], dims: Mapping[str, int]
+    ) -> None: ...
 
 
 @dataclass
@@ -24,6 +34,7 @@ class Exported:
     has_sizes_of_example: bool
     """Whether tracing has fixed them all, so that none can stay open."""
     notes: list[str] = field(default_factory=list)
+    size_guards: Guards | None = None
 
 
 def required(package: str, extra: str) -> Any:

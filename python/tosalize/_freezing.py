@@ -10,7 +10,9 @@ from unittest import mock
 from ._errors import refusal
 from ._exported import distinct, output_name, refusing
 
-_WRITES = re.compile("Assign(Add|Sub)?VariableOp|ResourceScatter.*|ResourceStridedSliceAssign")
+_WRITES = re.compile(
+    "Assign(Add|Sub)?VariableOp|Resource(Scatter|(Sparse)?Apply|StridedSliceAssign|CountUpTo).*"
+)
 
 
 def freeze(function: Any) -> tuple[bytes, list[str], list[str]]:
@@ -25,21 +27,23 @@ def freeze(function: Any) -> tuple[bytes, list[str], list[str]]:
     return definition.SerializeToString(), inputs, outputs
 
 
+def nodes_of(function: Any) -> list[Any]:
+    """With those of the functions that it calls."""
+    definition = function.graph.as_graph_def()
+    called = (node for each in definition.library.function for node in each.node_def)
+    return [*definition.node, *called]
+
+
 def _refuse_state(function: Any) -> None:
     """Freezing drops writes to variables, so only the first run would be right."""
-    definition = function.graph.as_graph_def()
-    nodes = [
-        *definition.node,
-        *(node for each in definition.library.function for node in each.node_def),
-    ]
 
     # The seeds of dropout advance in a saved model too, though nothing uses their numbers.
     def is_seed(variable: Any) -> bool:
-        return "seed_generator" in variable.name
+        return "seed_generator" in variable.name and bool(variable.dtype.is_integer)
 
     others = {each.dtype for each in function.variables if not is_seed(each)}
     seeds = {each.dtype.as_datatype_enum for each in function.variables if each.dtype not in others}
-    for node in nodes:
+    for node in nodes_of(function):
         if _WRITES.fullmatch(node.op) and not (
             "dtype" in node.attr and node.attr["dtype"].type in seeds
         ):

@@ -18,6 +18,9 @@ class Input:
     dtype: Any = None
     """What a Python number becomes."""
 
+    def __repr__(self) -> str:
+        return f"<tensor {self.name}>"
+
 
 class _Unfit(Exception):
     pass
@@ -37,7 +40,7 @@ class Parameters:
             readings.append((self.by_name, arguments))
         elif self.have_an_order and isinstance(arguments, tuple | list):
             readings.append((list(self.by_name.values())[: len(arguments)], arguments))
-        if len(self.by_name) == 1:
+        if len(self.by_name) == 1 or len(self.input_names) == 1:
             readings.append((next(iter(self.by_name.values())), arguments))
         readings.append(({name: Input(name) for name in self.input_names}, arguments))
         for declared, given in readings:

@@ -1,6 +1,6 @@
 """Brings the arrays that a caller has into the form of a graph's inputs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -19,7 +19,12 @@ def by_input(arguments: Any, source: Source) -> Arrays:
 
 
 def samples(calibration: Any, source: Source) -> Iterator[Arrays]:
-    if isinstance(calibration, Mapping) or hasattr(calibration, "shape"):
+    # TensorFlow Lite's converter takes a function that yields them.
+    if callable(calibration) and not isinstance(calibration, Iterable):
+        calibration = calibration()
+    input_count = 1 if source.exported is None else len(source.exported.parameters.input_names)
+    is_arguments = isinstance(calibration, tuple) and len(calibration) <= input_count + 1
+    if is_arguments or isinstance(calibration, Mapping) or hasattr(calibration, "shape"):
         yield from unstacked(without_labels(calibration, source))
     else:
         yield from (without_labels(sample, source) for sample in calibration)

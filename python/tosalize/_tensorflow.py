@@ -2,18 +2,20 @@
 
 import inspect
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from ._arrays import Named, as_array
 from ._engines import Engine, Request
 from ._errors import refusal
 from ._exported import Exported, refusing, required
 from ._freezing import freeze
+from ._keras_state import refuse_state, restoring
 from ._parameters import Input, Parameters
 
 # A concrete function, the specs of its parameters by name, and whether an example gave those.
@@ -97,15 +99,7 @@ def _specs_by_parameter(function: Any, example: object) -> dict[str, Any]:
     if example is None:
         message = "the model does not declare its inputs"
         raise refusal("argument", message, "give the arguments of one call with example_inputs=")
-    # Keras gives these two itself.
-    own = [each for name, each in signature.parameters.items() if name not in ("training", "mask")]
-    has_several = len(own) > 1 or any(each.kind is each.VAR_POSITIONAL for each in own)
-    if isinstance(example, Mapping) and example.keys() <= signature.parameters.keys():
-        bound = signature.bind(**example)
-    elif isinstance(example, tuple | list) and (has_several or len(example) == 1):
-        bound = signature.bind(*example)
-    else:
-        bound = signature.bind(example)
+    bound = _bound(signature, example)
 
     def spec(path: tuple[object, ...], x: Any) -> Any:
         return (
@@ -114,6 +108,22 @@ def _specs_by_parameter(function: Any, example: object) -> dict[str, Any]:
 
     nest = import_module("tensorflow.python.util.nest")
     return dict(nest.map_structure_with_tuple_paths(spec, dict(bound.arguments)))
+
+
+def _bound(signature: inspect.Signature, example: object) -> inspect.BoundArguments:
+    """A dict or a sequence has the arguments if it can, and is otherwise the first one."""
+    with suppress(TypeError):
+        if isinstance(example, Mapping):
+            return signature.bind(**example)
+        if isinstance(example, tuple | list):
+            bound = signature.bind(*example)
+            # Keras takes several inputs as one list, and that is followed by these two.
+            is_input = hasattr(bound.arguments.get("training"), "shape") or (
+                isinstance(example, list) and list(bound.arguments)[1:2] == ["mask"]
+            )
+            if not is_input:
+                return bound
+    return signature.bind(example)
 
 
 def _traced_with(function: Any, signature_of: Any, specs: dict[str, Any]) -> Any:
@@ -137,33 +147,31 @@ def _traced_keras(model: Any, example: object) -> Traced:
     if declared is None:
         specs = _specs_by_parameter(model.call, example)
     else:
-        specs = {
-            "inputs": tf.nest.map_structure(
-                lambda x: tf.TensorSpec(x.shape, x.dtype, x.name), declared
-            )
-        }
-    with _without_recurrent_dropout(model):
-        return (
-            _traced_with(partial(model, training=False), model.call, specs),
-            specs,
-            declared is None,
-        )
+        name = next(iter(inspect.signature(model.call).parameters))
+        specs = {name: tf.nest.map_structure(partial(_spec_of, model, example), declared)}
+    trace = partial(_traced_with, partial(model, training=False), model.call, specs)
+    with _without_idle_dropout(), restoring(model):
+        function = trace()
+        refuse_state(function, trace)
+    return function, specs, declared is None
 
 
-@contextmanager
-def _without_recurrent_dropout(model: Any) -> Iterator[None]:
-    """Keras draws a cell's masks even at inference, where it does not apply them."""
-    cells = [
-        layer for layer in model._flatten_layers() if hasattr(layer, "get_recurrent_dropout_mask")
-    ]
-    rates = [(cell.dropout, cell.recurrent_dropout) for cell in cells]
-    try:
-        for cell in cells:
-            cell.dropout = cell.recurrent_dropout = 0.0
-        yield
-    finally:
-        for cell, own in zip(cells, rates, strict=True):
-            cell.dropout, cell.recurrent_dropout = own
+def _spec_of(model: Any, example: Any, declared: Any) -> Any:
+    """Without an Input, a sequential model declares floats with the sizes of its first call."""
+    tf = sys.modules["tensorflow"]
+    shape, dtype = tf.TensorShape(declared.shape), declared.dtype
+    x = example[0] if isinstance(example, tuple) and len(example) == 1 else example
+    if isinstance(model, sys.modules["keras"].Sequential) and hasattr(x, "shape"):
+        x = as_array(x)
+        shape = shape if shape.is_compatible_with(x.shape) else x.shape
+        is_index = tf.as_dtype(x.dtype).is_integer and tf.as_dtype(dtype).is_floating
+        dtype = x.dtype if is_index else dtype
+    return tf.TensorSpec(shape, dtype, declared.name)
+
+
+def _without_idle_dropout() -> AbstractContextManager[object]:
+    """Keras draws a cell's masks before its loop, even where the cell does not apply them."""
+    return mock.patch.object(sys.modules["keras"].layers.RNN, "_maybe_config_dropout_masks")
 
 
 def _traced_function(function: Any, example: object) -> Traced:

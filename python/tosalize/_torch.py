@@ -1,22 +1,25 @@
 """Exports PyTorch models to ONNX, through torch.export."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ._arrays import Named, as_array
-from ._engines import Engine
+from ._engines import Engine, Request
 from ._errors import refusal
 from ._exported import Exported, distinct, output_name, refusing, required
 from ._parameters import Input, Parameters
+from ._torch_sizes import SizeGuards
+from ._torch_state import STATE_REMEDY, refuse_state, restoring
 
 # Protobuf's limit on a message.
 _MOST_BYTES = 2**31 - 1
-_STATE_REMEDY = "export it in eval mode, and make any state an argument and a result"
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -33,33 +36,45 @@ def load(path: Path) -> object:
 
 
 def export(model: Any, example: object) -> Exported:
-    torch, notes = required("torch", "torch"), []
+    torch = required("torch", "torch")
     required("onnxscript", "torch")
-    is_program = isinstance(model, torch.export.ExportedProgram)
-    if is_program:
-        program, module = model, model.module()
-    else:
-        # torch.compile wraps a module in one whose arguments have no names.
-        module = getattr(model, "_orig_mod", model)
-        if any(part.training for part in module.modules()):
-            notes.append("the module is in training mode, and was exported as if after eval()")
-        program = _program_of(module, example)
+    if isinstance(model, torch.export.ExportedProgram):
+        exported = _exported(model, model.module())
+        if example is not None:
+            exported.examples |= exported.parameters.arrays_in(example)
+        exported.size_guards = SizeGuards(model, exported.examples)
+        return exported
 
+    # torch.compile wraps a module in one whose arguments have no names.
+    has_hooks = model._forward_hooks or model._forward_pre_hooks
+    module = model if has_hooks else getattr(model, "_orig_mod", model)
+    is_training = any(part.training for part in module.modules())
+    with _evaluating(module):
+        with restoring(module):
+            program = _program_of(module, example)
+        exported = _exported(program, module)
+        _refuse_unfaithful(module, program, exported.examples)
+    exported.has_sizes_of_example = True
+    if is_training:
+        exported.notes.append("the module is in training mode, and was exported as if after eval()")
+    return exported
+
+
+def _exported(program: Any, module: Any) -> Exported:
+    """`module` is what `check` compares with."""
+    _refuse_ports(program)
     parameters, examples = _parameters(program)
-    if is_program and example is not None:
-        examples |= parameters.arrays_in(example)
     outputs = distinct(_output_names(program), set(examples))
     data = _as_onnx(program, parameters.input_names, outputs)
 
-    def run(inputs: Named) -> Named:
-        with _evaluating(module), torch.no_grad():
+    def run(request: Request) -> Named:
+        with _evaluating(module):
             # An input that the graph does not read keeps the example's value.
-            return dict(zip(outputs, _call(module, program, examples | inputs), strict=True))
+            results = _call(module, program, examples | request.inputs)
+        return dict(zip(outputs, results, strict=True))
 
-    if not is_program:
-        _refuse_hidden_state(run)
-    live = Engine("PyTorch", "ONNX", "torch", lambda request: run(request.inputs), is_live=True)
-    return Exported(data, live, parameters, examples, not is_program, notes)
+    live = Engine("PyTorch", "ONNX", "torch", run, is_live=True)
+    return Exported(data, live, parameters, dict(examples), has_sizes_of_example=False)
 
 
 def _arguments(example: object) -> Arguments:
@@ -91,9 +106,11 @@ def _parameters(program: Any) -> tuple[Parameters, Named]:
         dict(zip(names, positional, strict=True)) | keywords
     )
     tensors = {index: leaf for index, (_, leaf) in enumerate(leaves) if torch.is_tensor(leaf)}
-    if len(set(map(id, tensors.values()))) < len(tensors):
+    own = {id(each) for each in [*program.state_dict.values(), *program.constants.values()]}
+    if len(set(map(id, tensors.values())) - own) < len(tensors):
         message = (
-            "the program was traced with one tensor for two inputs, and reads only one of them"
+            "the program was traced with one tensor for two inputs, or for an input and a weight, "
+            "and reads only one of them"
         )
         raise refusal("invalid", message, "export it with a tensor for each")
     wanted = ["_".join(str(_key_of(step)) for step in leaves[index][0]) for index in tensors]
@@ -105,18 +122,27 @@ def _parameters(program: Any) -> tuple[Parameters, Named]:
     return Parameters(structure.unflatten(declared), list(examples)), examples
 
 
+def _refuse_ports(program: Any) -> None:
+    torch, signature = sys.modules["torch"], program.graph_signature
+    for node in program.graph.nodes:
+        value = node.meta.get("val")
+        if node.name in signature.user_inputs and isinstance(value, torch.SymInt):
+            message = f"the argument {node.name!r} is an open int, and no tensor"
+            raise refusal("unsupported", message, "give it as a tensor, or export it as fixed")
+        is_port = node.name in signature.user_inputs or node.name in signature.user_outputs
+        if is_port and torch.is_tensor(value) and (value.is_complex() or value.is_sparse):
+            message = "an input or a result is a complex or sparse tensor, which TOSA lacks"
+            raise refusal("unsupported", message, "use torch.view_as_real, or to_dense")
+
+
 @contextmanager
 def _evaluating(module: Any) -> Iterator[None]:
-    """Puts every part into eval mode, and afterwards back."""
-    modes = [(part, part.training) for part in module.modules()]
-    try:
+    """A module's own `eval` may do more than set a mode, such as merging weights."""
+    with restoring(module):
         # The module of an exported program has no modes.
         with suppress(NotImplementedError):
             module.eval()
         yield
-    finally:
-        for part, was_training in modes:
-            part.training = was_training
 
 
 def _program_of(module: Any, example: object) -> Any:
@@ -131,11 +157,11 @@ def _program_of(module: Any, example: object) -> Any:
     if isinstance(module, torch.jit.ScriptModule):
         remedy = "give the module that it was made from, or its export to ONNX"
         raise refusal("unsupported", "torch.export does not take TorchScript", remedy)
+    if any(each.is_meta or torch.nn.parameter.is_lazy(each) for each in module.parameters()):
+        remedy = "load them, or call a lazy module once"
+        raise refusal("invalid", "the module's parameters have no values yet", remedy)
     remedy = "check that the module runs on the example, and write a branch on data with torch.cond"
-    with (
-        refusing("unsupported", "torch.export cannot trace the module", remedy),
-        _evaluating(module),
-    ):
+    with refusing("unsupported", "torch.export cannot trace the module", remedy):
         return torch.export.export(module, *_arguments(example))
 
 
@@ -177,23 +203,53 @@ def _as_onnx(program: Any, inputs: list[str], outputs: list[str]) -> bytes:
     # The exporter drops such writes, so only the first run would be right.
     signature = exported.exported_program.graph_signature
     if changed := [*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()]:
-        raise refusal(
-            "unsupported", f"the model changes {changed[0]!r} when it runs", _STATE_REMEDY
-        )
+        raise refusal("unsupported", f"the model changes {changed[0]!r} when it runs", STATE_REMEDY)
+    # A port may have the name of a weight, or of a value within the graph.
+    import_module("onnx_ir.passes.common").NameFixPass()(exported.model)
     return bytes(exported.model_proto.SerializeToString())
 
 
-def _refuse_hidden_state(run: Callable[[Named], Named]) -> None:
-    """Tracing does not see state that a module keeps in plain attributes."""
+def _refuse_unfaithful(module: Any, program: Any, example: Named) -> None:
+    """Tracing misses state in plain attributes, and assignments to `.data`."""
+
+    call = partial(_call, module, program)
     with refusing(
         "argument", "the module does not run on the example", "give the arguments of one call"
     ):
-        first, second = run({}), run({})
-    if any(first[name].tobytes() != second[name].tobytes() for name in first):
-        message = (
-            "the module gives other results when it is called again, so it has state or is random"
+        with restoring(module):
+            call(example)
+        probes = [example]
+        # An example of zeros shows little, but a module may reject other numbers.
+        with suppress(Exception), restoring(module):
+            call(varied := _varied(example))
+            probes.append(varied)
+        refuse_state(module, call, probes)
+        with restoring(module):
+            wanted = call(probes[-1])
+        with restoring(module):
+            found = _call(program.module(), program, probes[-1])
+    if not all(map(_is_near, found, wanted)):
+        remedy = "look for an assignment to a tensor's .data, which it drops"
+        raise refusal(
+            "mismatch", "what torch.export traces gives other results than the module", remedy
         )
-        raise refusal("unsupported", message, _STATE_REMEDY)
+
+
+def _varied(example: Named) -> Named:
+    """Integers stay, since they may be indices."""
+    random = np.random.default_rng(0)
+    return {
+        name: np.asarray(x + random.random(x.shape), x.dtype) if x.dtype.kind == "f" else x
+        for name, x in example.items()
+    }
+
+
+def _is_near(found: Any, wanted: Any) -> bool:
+    """Tracing may choose other kernels. Only f32 and f64 leave room to tell that from a fault."""
+    if found.shape != wanted.shape or wanted.dtype not in (np.float32, np.float64):
+        return bool(found.shape == wanted.shape)
+    size = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+    return np.allclose(found, wanted, rtol=0, atol=0.01 * size + 1e-6, equal_nan=True)
 
 
 def _call(module: Any, program: Any, inputs: Named) -> list[Any]:

@@ -262,7 +262,8 @@ def test_masked_pooling_keeps_real_numbers_of_any_size(tosalize, masking, fill, 
         last=np.array([-1]),
     )
     notes = tosalize("legalize", *prepared(tosalize, network), "-o", "model.tosa").stderr
-    assert "in float" not in notes and "saturates" not in notes
+    assert "in float" not in notes
+    assert "saturates" not in notes
     assert accuracy_in_arm(tosalize.folder / "model.tosa", network) > 28
     assert float(re.search(r"ratio of (\S+) dB", notes)[1]) < 100
 

@@ -152,6 +152,59 @@ def test_a_subclass_with_two_arguments_calibrates_on_a_dataset_with_labels():
     )
 
 
+def test_a_mask_is_an_argument_like_any_other():
+    function = tf.function(lambda x, mask=None: x if mask is None else x + mask)
+    tosalize.check(function, (A, B), {"output": A + B})
+    tosalize.check(layers.Subtract(), [A, B], {"output": A - B})
+
+
+def accumulating(self, x):
+    self.kept = self.kept + tf.reduce_sum(x)
+    return self.kept
+
+
+def counting(self, x):
+    self.kept += 1
+    return x * self.kept
+
+
+@pytest.mark.parametrize(
+    ("call", "kept"),
+    [(accumulating, tf.zeros(3)), (accumulating, tf.zeros(1000)), (counting, 0.0)],
+)
+def test_state_in_attributes_is_refused_and_the_model_keeps_its_own(call, kept):
+    model = type("Model", (keras.Model,), {"call": call})()
+    model.kept, model.built = kept, True
+    with pytest.raises(tosalize.UnsupportedError, match="has state"):
+        tosalize.legalize(model, A)
+    assert model.kept is kept
+
+
+def test_an_attribute_that_is_only_written_is_no_state():
+    class Remembering(keras.Model):
+        def call(self, x):
+            self.last = x * 2
+            return self.last
+
+    model = Remembering()
+    tosalize.check(model, A, {"output": A * 2})
+    assert model.last is None
+
+
+def test_recurrent_dropout_that_is_asked_for_is_not_dropped():
+    x = keras.Input((4, 6))
+    with pytest.raises(tosalize.UnsupportedError, match="Random"):
+        tosalize.legalize(keras.Model(x, layers.LSTM(3, dropout=0.5)(x, training=True)))
+
+
+def test_a_sequential_model_without_an_input_takes_the_example():
+    model, ids = keras.Sequential([layers.Embedding(5, 2)]), np.ones((3, 7), "i4")
+    model(ids[:2, :4])
+    [port] = tosalize.legalize(model, ids).inputs
+    assert (port.dtype, port.shape) == ("i32", (3, 7))
+    assert tosalize.check(model, ids).compared_with == "Keras"
+
+
 def test_refusals_name_their_cause():
     with pytest.raises(tosalize.UnsupportedError, match="ragged"):
         tosalize.legalize(tf.function(lambda x: (tf.RaggedTensor.from_tensor(x), x)), A)

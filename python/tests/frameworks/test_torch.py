@@ -12,6 +12,7 @@ import torch
 import torchvision
 import tosalize
 from torch import nn
+from torch.export import Dim
 
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 
@@ -126,12 +127,11 @@ def test_a_data_loader_calibrates_and_the_module_judges_the_result():
 
 
 def test_an_export_that_differs_from_the_module_is_a_mismatch():
-    class TwoFaced(nn.Module):
-        def forward(self, x):
-            return x + (1 if torch.compiler.is_exporting() else 2)
-
+    # PyTorch gives zeros for a row that is wholly masked, and its exporter does not.
+    model = Calling(lambda x, mask: nn.functional.scaled_dot_product_attention(x, x, x, mask))
+    inputs = torch.randn(1, 1, 2, 4), torch.tensor([[False, False], [True, False]])
     with pytest.raises(tosalize.MismatchError, match=r"(?s)onnxruntime agrees.*of PyTorch"):
-        tosalize.check(TwoFaced(), torch.randn(3))
+        tosalize.check(model, inputs)
 
 
 def test_what_an_export_would_get_wrong_is_refused():
@@ -200,13 +200,144 @@ def test_state_outside_buffers_is_refused(is_parameter):
         tosalize.legalize(Accumulating(), torch.ones(3))
 
 
-def test_an_example_gives_a_check_only_its_sizes():
-    class Wrong(nn.Module):
-        def forward(self, x):
-            return x * (1 if torch.compiler.is_exporting() else 2)
+def with_attributes(forward, **attributes):
+    module = type("Module", (nn.Module,), {"forward": forward})()
+    for name, value in attributes.items():
+        setattr(module, name, value)
+    return module
 
-    with pytest.raises(tosalize.MismatchError):
-        tosalize.check(Wrong(), example_inputs=torch.zeros(3))
+
+def streaming(self, x):
+    joined = torch.cat([self.kept, x])
+    self.kept = x[-1:]
+    return joined[1:] - joined[:-1]
+
+
+def first_mean(self, x):
+    self.kept = x.mean() if self.kept is None else self.kept
+    return x - self.kept
+
+
+def behind_argmax(self, x):
+    self.kept = self.kept + x.sum() + 1e-6
+    return (x + self.kept * torch.tensor([0, 1e-9, 0])).argmax()
+
+
+def counting(self, x):
+    self.kept += 1
+    return x * (1 if self.kept < 100 else 2)
+
+
+def appending(self, x):
+    self.kept.append(x)
+    return sum(self.kept[-2:])
+
+
+@pytest.mark.parametrize(
+    ("forward", "kept"),
+    [
+        (streaming, torch.zeros(1)),
+        (first_mean, None),
+        (behind_argmax, torch.zeros(())),
+        (counting, 0),
+        (appending, []),
+    ],
+)
+def test_an_example_of_zeros_hides_no_state_and_the_module_keeps_its_own(forward, kept):
+    model, before = with_attributes(forward, kept=kept), repr(kept)
+    with pytest.raises(tosalize.UnsupportedError, match="make any state an argument"):
+        tosalize.legalize(model, torch.zeros(3))
+    assert repr(model.kept) == before
+
+
+def test_a_cache_and_an_attribute_that_is_only_written_are_no_state():
+    def forward(self, x):
+        self.table = torch.arange(3.0) if self.table is None else self.table
+        self.last = x * self.table
+        return self.last + 1
+
+    model = with_attributes(forward, table=None, last=None)
+    assert tosalize.check(model, torch.randn(3)).compared_with == "PyTorch"
+    assert model.last is None
+
+
+def test_an_assignment_that_tracing_drops_is_refused_and_undone():
+    def forward(self, x):
+        self.weight.data = self.weight.clamp(max=0.1)
+        return x * self.weight
+
+    model = with_attributes(forward, weight=nn.Parameter(torch.ones(3)))
+    with pytest.raises(tosalize.MismatchError, match=r"\.data"):
+        tosalize.legalize(model, torch.zeros(3))
+    assert model.weight.tolist() == [1, 1, 1]
+
+
+def test_weights_that_eval_merges_are_apart_again_afterwards():
+    class Adapted(nn.Linear):
+        def train(self, mode=True):
+            if self.training and not mode:
+                self.weight.data += 1
+            return super().train(mode)
+
+    model, x = Adapted(3, 2), torch.randn(1, 3)
+    before = model.weight.clone()
+    graph = tosalize.legalize(model, x)
+    assert model.training
+    assert model.weight.equal(before)
+    assert_near(graph.run({"input": x})["output"], model.eval()(x))
+
+
+def test_a_program_is_held_to_the_sizes_that_it_was_exported_for():
+    model = Calling(lambda x: x * 2 if x.shape[0] % 2 == 0 else x * 3)
+    program = torch.export.export(model, (torch.ones(6),), dynamic_shapes=[{0: Dim.AUTO}])
+    assert tosalize.check(program, torch.ones(8)).compared_with == "PyTorch"
+    [size] = tosalize.legalize(program, dynamic=True).inputs[0].shape
+    for options in [{"example_inputs": torch.ones(5)}, {"shapes": {"x": [5]}}, {"dims": {size: 5}}]:
+        with pytest.raises(tosalize.ArgumentError, match="% 2 == 0"):
+            tosalize.legalize(program, **options)
+    assert "% 2" in tosalize.legalize(program, dynamic=True).notes[0]
+
+    program = torch.export.export(nn.ReLU(), (torch.ones(6),), dynamic_shapes=[{0: Dim.AUTO}])
+    assert tosalize.check(program, torch.ones(1)).compared_with == "PyTorch"
+    assert tosalize.legalize(program, dynamic=True).notes == []
+
+
+def test_a_result_may_have_the_name_of_an_operator():
+    model, x = Calling(lambda x: {"mean": x.mean(1) * 2}), torch.randn(2, 3)
+    assert_near(tosalize.legalize(model, x).run({"x": x})["mean"], x.mean(1) * 2)
+
+
+def test_a_hook_on_a_compiled_module_counts():
+    model, x = torch.compile(nn.Linear(3, 3), backend="eager"), torch.randn(1, 3)
+    model.register_forward_hook(lambda module, inputs, y: y * 10)
+    graph = tosalize.legalize(model, x)
+    assert_near(graph.run({graph.inputs[0].name: x})["output"], model(x))
+
+
+def test_labels_in_a_tuple_are_no_samples():
+    model, images = nn.Linear(3, 3), torch.randn(40, 3)
+
+    def quantized(calibration):
+        options = {"quantize": "int8", "calibration": calibration}
+        return tosalize.legalize(model, images[:1], **options).to_flatbuffer()
+
+    assert quantized((images, images * 100)) == quantized(images) == quantized(lambda: iter(images))
+
+
+def test_ports_that_tosa_lacks_are_refused():
+    with pytest.raises(tosalize.UnsupportedError, match="view_as_real"):
+        tosalize.legalize(Calling(lambda x: torch.fft.rfft(x)), torch.randn(8))
+    with pytest.raises(tosalize.InvalidModelError, match="no values yet"):
+        tosalize.legalize(nn.LazyLinear(3), torch.randn(1, 8))
+
+
+def test_an_example_gives_a_check_only_its_sizes():
+    class WrongBelowZero(nn.Module):
+        def forward(self, x):
+            return x.abs() if torch.compiler.is_exporting() else x * 1
+
+    with pytest.raises(tosalize.MismatchError, match="onnxruntime agrees"):
+        tosalize.check(WrongBelowZero(), example_inputs=torch.zeros(30))
 
 
 def test_sizes_that_tracing_has_fixed_cannot_stay_open():
