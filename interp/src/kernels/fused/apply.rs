@@ -1,83 +1,59 @@
-//! Computes each operation on a block of vectors.
+//! Defines each operation in terms of a vector's arithmetic, for the interpreter and the compiler.
+#![deny(unsafe_code)]
 
-use super::block::{Arguments, BLOCK, HalfBlock, block};
 use super::operation::Operation;
 use super::reducer::Reducer;
-use crate::kernels::simd::{Vector, math};
+use crate::kernels::simd::{Arithmetic, math};
+
+/// The operands of one operation. Each method gives the first `N` of them to its definition.
+pub(super) trait Operands {
+    type Lanes: Arithmetic;
+    /// What a long definition works on.
+    type LongLanes: Arithmetic;
+    type Result;
+
+    fn map<const N: usize>(self, each: impl Fn([Self::Lanes; N]) -> Self::Lanes) -> Self::Result;
+    fn map_long<const N: usize>(
+        self,
+        each: impl Fn([Self::LongLanes; N]) -> Self::LongLanes,
+    ) -> Self::Result;
+    fn map_scalars<const N: usize>(self, each: impl Fn([i32; N]) -> i32) -> Self::Result;
+}
 
 #[inline(always)]
-pub(super) fn clamp<V: Vector>(x: V, min: f32, max: f32) -> V {
+pub(super) fn clamp<V: Arithmetic>(x: V, min: f32, max: f32) -> V {
     V::float(max).if_less(V::float(min).if_greater(x))
 }
 
 #[inline(always)]
-fn truth<V: Vector>(mask: V::Mask) -> V {
+fn truth<V: Arithmetic>(mask: V::Mask) -> V {
     V::select(mask, V::int(1), V::int(0))
 }
 
 #[inline(always)]
-fn is_shift<V: Vector>(amount: V) -> V::Mask {
+fn is_shift<V: Arithmetic>(amount: V) -> V::Mask {
     amount.and(V::int(!31)).int_equal(V::int(0))
 }
 
-fn on_floats(each: fn(f32, f32) -> f32) -> impl Fn(i32, i32) -> i32 {
-    move |a, b| each(f32::from_bits(a as u32), f32::from_bits(b as u32)).to_bits() as i32
+fn on_floats<const N: usize>(each: fn([f32; N]) -> f32) -> impl Fn([i32; N]) -> i32 {
+    move |lanes| each(lanes.map(|lane| f32::from_bits(lane as u32))).to_bits() as i32
 }
 
-/// The first operand is `block`.
-///
-/// # Safety
-///
-/// The arguments must be valid for blocks of `V`.
 #[inline(always)]
-pub(super) unsafe fn apply<V: Vector>(
+pub(super) fn apply<V: Arithmetic, O: Operands<Lanes = V>>(
     operation: &Operation,
-    block: [V; BLOCK],
-    arguments: &Arguments,
-) -> [V; BLOCK] {
+    operands: O,
+) -> O::Result {
+    // Inlining all of these without optimizing would exhaust the stack.
     macro_rules! map {
-        (|$a:ident| $result:expr) => {
-            block!(|index| {
-                let $a = block[index];
-                $result
-            })
+        (|$($x:ident),+| $result:expr) => {
+            operands.map(#[cfg_attr(not(debug_assertions), inline(always))] |[$($x),+]| $result)
         };
-        (|$a:ident, $b:ident| $result:expr) => {{
-            // SAFETY: the arguments are valid.
-            let second: [V; BLOCK] = unsafe { arguments.read(0) };
-            block!(|index| {
-                let ($a, $b) = (block[index], second[index]);
-                $result
-            })
-        }};
-        (|$a:ident, $b:ident, $c:ident| $result:expr) => {{
-            // SAFETY: the slot of a valid argument holds a block.
-            let [second, third] = unsafe { [arguments.read::<V>(0), arguments.read::<V>(1)] };
-            block!(|index| {
-                let ($a, $b, $c) = (block[index], second[index], third[index]);
-                $result
-            })
-        }};
     }
     macro_rules! long {
-        (|$x:ident, $index:pat_param| $result:expr) => {
-            // SAFETY: the arguments are valid, and `$result` reads them only at the index of a
-            // half.
-            unsafe {
-                arguments.by_half(
-                    block,
-                    #[cfg_attr(not(debug_assertions), inline(always))]
-                    |$x: HalfBlock<V>, $index| $result,
-                )
-            }
+        (|$($x:ident),+| $result:expr) => {
+            operands.map_long(#[cfg_attr(not(debug_assertions), inline(always))] |[$($x),+]| $result)
         };
-    }
-    macro_rules! scalar {
-        ($operands:literal, $each:expr) => {{
-            let each = $each;
-            // SAFETY: the arguments are valid.
-            unsafe { arguments.by_lane(block, $operands == 2, each) }
-        }};
     }
     use Operation::*;
     match *operation {
@@ -99,18 +75,18 @@ pub(super) unsafe fn apply<V: Vector>(
         Floor => map!(|x| x.floor()),
         Reciprocal => map!(|x| V::float(1.0).div(x)),
         Rsqrt => map!(|x| V::float(1.0).div(x.sqrt())),
-        Exp => long!(|x, _| math::exp(x)),
-        Log => long!(|x, _| math::log(x)),
-        Sigmoid => long!(|x, _| math::sigmoid(x)),
-        Tanh => long!(|x, _| math::tanh(x)),
-        Erf => long!(|x, _| math::erf(x)),
-        Sin => scalar!(1, on_floats(|x, _| libm::sinf(x))),
-        Cos => scalar!(1, on_floats(|x, _| libm::cosf(x))),
-        Pow => scalar!(2, on_floats(libm::powf)),
+        Exp => long!(|x| math::exp(x)),
+        Log => long!(|x| math::log(x)),
+        Sigmoid => long!(|x| math::sigmoid(x)),
+        Tanh => long!(|x| math::tanh(x)),
+        Erf => long!(|x| math::erf(x)),
+        Sin => operands.map_scalars(on_floats(|[x]| libm::sinf(x))),
+        Cos => operands.map_scalars(on_floats(|[x]| libm::cosf(x))),
+        Pow => operands.map_scalars(on_floats(|[x, y]| libm::powf(x, y))),
         IntAdd | Join(Reducer::IntSum) => map!(|a, b| a.int_add(b)),
         IntSub => map!(|a, b| a.int_sub(b)),
         IntMul => map!(|a, b| a.int_mul(b)),
-        IntDiv => scalar!(2, |a: i32, b| if b == 0 { 0 } else { a.wrapping_div(b) }),
+        IntDiv => operands.map_scalars(|[a, b]| if b == 0 { 0 } else { a.wrapping_div(b) }),
         IntAbs => map!(|x| x.int_max(V::int(0).int_sub(x))),
         IntClamp(min, max) => map!(|x| x.int_max(V::int(min)).int_min(V::int(max))),
         IntEqual => map!(|a, b| truth(a.int_equal(b))),
@@ -119,7 +95,7 @@ pub(super) unsafe fn apply<V: Vector>(
         And => map!(|a, b| a.and(b)),
         Or => map!(|a, b| a.or(b)),
         Xor => map!(|a, b| a.xor(b)),
-        Clz => scalar!(1, |x: i32, _| x.leading_zeros() as i32),
+        Clz => operands.map_scalars(|[x]| x.leading_zeros() as i32),
         ShiftLeft => {
             map!(|a, b| V::select(is_shift(b), a.shift_left(b.and(V::int(31))), V::int(0)))
         }
@@ -137,18 +113,16 @@ pub(super) unsafe fn apply<V: Vector>(
             true => map!(|x, by, shift| scaling.bounded(x.long_fixed_point(by, shift, true))),
             false => map!(|x, by, shift| scaling.bounded(x.long_fixed_point(by, shift, false))),
         },
-        Rescale(scaling) => long!(|x, index| {
-            let multiplier = arguments.read_half::<V>(0, index);
-            let shift = arguments.read_half::<V>(1, index);
+        Rescale(scaling) => long!(|x, multiplier, shift| {
             // The lanes past the end of a row are zero, which is no shift.
-            let shift = shift.int_max(HalfBlock::<V>::int(1));
+            let shift = shift.int_max(O::LongLanes::int(1));
             scaling.bounded(x.fixed_point(multiplier, shift, scaling.double_round))
         }),
         Select => map!(|condition, a, b| V::select(condition.int_equal(V::int(0)), b, a)),
         ToFloat => map!(|x| x.int_to_float()),
         ToInt => map!(|x| math::to_int(x)),
-        FromF16 => long!(|x, _| math::from_f16(x)),
-        ToF16 => long!(|x, _| math::to_f16(x)),
-        ToBf16 => long!(|x, _| math::to_bf16(x)),
+        FromF16 => long!(|x| math::from_f16(x)),
+        ToF16 => long!(|x| math::to_f16(x)),
+        ToBf16 => long!(|x| math::to_bf16(x)),
     }
 }

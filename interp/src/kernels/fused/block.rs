@@ -2,12 +2,13 @@
 
 use std::hint::black_box;
 
+use super::apply::Operands;
 use crate::kernels::simd::{Pair, Vector};
 
 /// The vectors in a block.
 pub const BLOCK: usize = 8;
 
-pub type HalfBlock<V> = Pair<Pair<V>>;
+type HalfBlock<V> = Pair<Pair<V>>;
 
 /// Calls `each` for the vectors of a block. It is not a loop, so that they are sure to stay in
 /// registers.
@@ -61,94 +62,128 @@ impl Slot {
     #[inline(always)]
     pub unsafe fn read<V: Vector>(self) -> [V; BLOCK] {
         // SAFETY: `index` is below `BLOCK`.
-        block!(|index| unsafe { V::load(self.start.add(index * self.step)) })
-    }
-}
-
-/// What an operation has besides the block.
-///
-/// They are *valid* if the slot of each argument that is used has an entry in `slots`, which is
-/// valid, and `spare` is a writable block that is none of those.
-pub struct Arguments<'a> {
-    pub others: &'a [usize; 2],
-    pub slots: *const Slot,
-    /// Room for one block.
-    pub spare: *mut i32,
-}
-
-impl Arguments<'_> {
-    /// The second operand for 0, and the third for 1.
-    ///
-    /// # Safety
-    ///
-    /// The arguments must be valid for blocks of `V`, and have that operand.
-    #[inline(always)]
-    pub unsafe fn read<V: Vector>(&self, operand: usize) -> [V; BLOCK] {
-        // SAFETY: the operand's slot has a valid entry.
-        unsafe { self.slots.add(self.others[operand]).read().read() }
+        block!(|index| unsafe { self.vector(index) })
     }
 
     /// # Safety
     ///
-    /// As for [`Arguments::read`]. `half` must be 0 or 1.
+    /// As for [`Slot::read`], and `index` must be below `BLOCK`.
     #[inline(always)]
-    pub unsafe fn read_half<V: Vector>(&self, operand: usize, half: usize) -> HalfBlock<V> {
-        // SAFETY: the operand's slot has a valid entry, and these are four of its vectors.
+    unsafe fn vector<V: Vector>(self, index: usize) -> V {
+        // SAFETY: it is one of the block's vectors.
+        unsafe { V::load(self.start.add(index * self.step)) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Slot::read`], and the block must have four vectors from `first` on.
+    #[inline(always)]
+    unsafe fn half<V: Vector>(self, first: usize) -> HalfBlock<V> {
+        // SAFETY: they are those four.
         unsafe {
-            let Slot { start, step } = self.slots.add(self.others[operand]).read();
-            let start = start.add(half * BLOCK / 2 * step);
             Pair(
-                Pair(V::load(start), V::load(start.add(step))),
-                Pair(V::load(start.add(2 * step)), V::load(start.add(3 * step))),
+                Pair(self.vector(first), self.vector(first + 1)),
+                Pair(self.vector(first + 2), self.vector(first + 3)),
             )
         }
     }
+}
 
-    /// Applies a long function in a loop, since a whole block of its terms would not fit the
-    /// registers.
-    ///
+/// The operands of an operation: the block, and any others in slots.
+pub struct BlockOperands<'a, V> {
+    block: [V; BLOCK],
+    others: &'a [usize; 2],
+    slots: *const Slot,
+    /// Room for one block.
+    spare: *mut i32,
+}
+
+impl<'a, V: Vector> BlockOperands<'a, V> {
     /// # Safety
     ///
-    /// The arguments must be valid for blocks of `V`.
+    /// Each of the `others` that the operation takes must have a valid entry in `slots`. `spare` must
+    /// be a writable block that is none of those.
     #[inline(always)]
-    pub unsafe fn by_half<V: Vector>(
-        &self,
+    pub unsafe fn new(
         block: [V; BLOCK],
-        each: impl Fn(HalfBlock<V>, usize) -> HalfBlock<V>,
+        others: &'a [usize; 2],
+        slots: *const Slot,
+        spare: *mut i32,
+    ) -> Self {
+        BlockOperands { block, others, slots, spare }
+    }
+
+    /// The first `N` operands, with `first` for the block. The operation must take that many.
+    #[inline(always)]
+    fn slots<const N: usize>(&self, first: Slot) -> [Slot; N] {
+        let mut slots = [first; N];
+        for (slot, &other) in slots[1..].iter_mut().zip(self.others) {
+            // SAFETY: the operation takes this operand, so it has an entry.
+            *slot = unsafe { self.slots.add(other).read() };
+        }
+        slots
+    }
+
+    /// The first `N` operands, once the block is in `spare`.
+    #[inline(always)]
+    fn spilled<const N: usize>(&self) -> [Slot; N] {
+        // SAFETY: `spare` holds a block.
+        unsafe { store(self.block, self.spare) };
+        self.slots(Slot::dense::<V>(self.spare))
+    }
+}
+
+impl<V: Vector> Operands for BlockOperands<'_, V> {
+    type Lanes = V;
+    type LongLanes = HalfBlock<V>;
+    type Result = [V; BLOCK];
+
+    #[inline(always)]
+    fn map<const N: usize>(self, each: impl Fn([V; N]) -> V) -> [V; BLOCK] {
+        let slots = self.slots::<N>(Slot::EMPTY);
+        block!(|index| {
+            let mut operands = [self.block[index]; N];
+            for operand in 1..N {
+                // SAFETY: the slot is valid, and `index` is below `BLOCK`.
+                operands[operand] = unsafe { slots[operand].vector(index) };
+            }
+            each(operands)
+        })
+    }
+
+    /// In a loop, since a whole block of a long function's terms would not fit the registers.
+    #[inline(always)]
+    fn map_long<const N: usize>(
+        self,
+        each: impl Fn([HalfBlock<V>; N]) -> HalfBlock<V>,
     ) -> [V; BLOCK] {
-        // SAFETY: `spare` holds a block, which is two halves.
+        let slots = self.spilled::<N>();
+        // SAFETY: each slot and `spare` hold a block, which is two halves of four vectors.
         unsafe {
-            const { assert!(2 * HalfBlock::<V>::LANES == BLOCK * V::LANES) };
-            store(block, self.spare);
-            for index in 0..black_box(2) {
-                let at = self.spare.add(index * HalfBlock::<V>::LANES);
-                each(HalfBlock::load(at), index).store(at);
+            for first in (0..black_box(2)).map(|half| half * BLOCK / 2) {
+                let mut operands = [slots[0].half(first); N];
+                for operand in 1..N {
+                    operands[operand] = slots[operand].half(first);
+                }
+                let Pair(Pair(a, b), Pair(c, d)) = each(operands);
+                for (index, vector) in [a, b, c, d].into_iter().enumerate() {
+                    vector.store(self.spare.add((first + index) * V::LANES));
+                }
             }
             load(self.spare)
         }
     }
 
-    /// Applies a scalar function to the block, and to the second operand if it `is_binary`.
-    ///
-    /// # Safety
-    ///
-    /// The arguments must be valid for blocks of `V`.
     #[inline(always)]
-    pub unsafe fn by_lane<V: Vector>(
-        &self,
-        block: [V; BLOCK],
-        is_binary: bool,
-        each: impl Fn(i32, i32) -> i32,
-    ) -> [V; BLOCK] {
-        // SAFETY: `spare` and the slot each hold a block, and `index` counts the lanes of one.
+    fn map_scalars<const N: usize>(self, each: impl Fn([i32; N]) -> i32) -> [V; BLOCK] {
+        let slots = self.spilled::<N>();
+        // SAFETY: each slot and `spare` hold a block, and `index` counts the lanes of one.
         unsafe {
-            store(block, self.spare);
-            let second = is_binary.then(|| self.slots.add(self.others[0]).read());
             for index in 0..black_box(BLOCK * V::LANES) {
-                let other = second.map_or(0, |Slot { start, step }| {
-                    start.add(index / V::LANES * step + index % V::LANES).read()
-                });
-                self.spare.add(index).write(each(self.spare.add(index).read(), other));
+                let lane = |slot: Slot| {
+                    slot.start.add(index / V::LANES * slot.step + index % V::LANES).read()
+                };
+                self.spare.add(index).write(each(slots.map(lane)));
             }
             load(self.spare)
         }

@@ -1,11 +1,10 @@
 //! Interprets fused elementwise code on a block of vectors that stays in registers.
 //!
 //! Each operation replaces the block, and takes its other operands from slots in the first-level
-//! cache. So a chain of operators costs little more than their arithmetic, and no
-//! machine code has to be generated.
+//! cache. That needs no preparation, and works with any instruction set.
 
 use super::apply::apply;
-use super::block::{Arguments, BLOCK, Slot, block, store};
+use super::block::{BLOCK, BlockOperands, Slot, block, store};
 use super::code::{Code, Stage};
 use super::stream::{BlockPosition, Stream, VectorPosition};
 use crate::kernels::memory::LaneBuffer;
@@ -13,7 +12,6 @@ use crate::kernels::simd::Vector;
 
 #[derive(Default)]
 pub struct Machine {
-    streams: Vec<Stream>,
     /// The vectors of a tile in order. They are kept for the next tile with the same `row_shape`.
     positions: Vec<VectorPosition>,
     /// The columns of that tile, and the lanes of its vectors.
@@ -30,16 +28,14 @@ impl Machine {
     ///
     /// # Safety
     ///
-    /// The stage must come from `compile`. `streams` must give one stream for each of the stage's,
+    /// The stage must come from `compile`. `streams` must have one for each of the stage's,
     /// which is valid for the tile, and for writing where the code stores.
     pub unsafe fn run<V: Vector>(
         &mut self,
         stage: &Stage,
-        streams: impl Iterator<Item = Stream>,
+        streams: &[Stream],
         [rows, columns]: [usize; 2],
     ) {
-        self.streams.clear();
-        self.streams.extend(streams);
         let vectors = self.list_positions::<V>(rows, columns);
         let (blocks, rest) = self.positions[..vectors].as_chunks();
         let mut last = [VectorPosition::default(); BLOCK];
@@ -50,11 +46,10 @@ impl Machine {
         let storage = self.slot_storage.reserve((stage.slots + 1) * BLOCK * V::LANES);
         let storage_of = move |slot: usize| storage.wrapping_add(slot * BLOCK * V::LANES);
         let (spare, slots) = (storage_of(stage.slots), self.slots.as_mut_ptr());
-        let varies =
-            |fetch: &&(usize, usize)| !self.streams[fetch.1].repeats_each_block::<V>(columns);
+        let varies = |fetch: &&(usize, usize)| !streams[fetch.1].repeats_each_block::<V>(columns);
         self.varying.clear();
         self.varying.extend(stage.fetches.iter().filter(|_| count > 1).filter(varies));
-        let (code, streams, varying) = (&stage.code[..], self.streams.as_ptr(), &self.varying[..]);
+        let (code, streams, varying) = (&stage.code[..], streams.as_ptr(), &self.varying[..]);
         V::enter(
             #[inline(always)]
             // SAFETY: the assembler numbers streams and slots below the stage's counts, and fills a
@@ -84,8 +79,10 @@ impl Machine {
                                 position.store(block, &*streams.add(stream), spare)
                             }
                             Code::Apply(ref operation, ref others) => {
-                                block =
-                                    apply(operation, block, &Arguments { others, slots, spare });
+                                block = apply(
+                                    operation,
+                                    BlockOperands::new(block, others, slots, spare),
+                                );
                             }
                             Code::Lookup(ref table) => {
                                 block = block!(|index| block[index].lookup_lane(table))

@@ -1,7 +1,8 @@
 //! Fused elementwise programs, alone or as the epilogue of another kernel.
 //!
 //! A [`FusedProgram`] is cut into `stages`, each is assembled into `code`, and the `machine`
-//! interprets that on one tile of a [`Nest`] at a time.
+//! interprets that on one tile of a [`Nest`] at a time. With AVX-512, the `jit` compiles a stage that
+//! runs often to machine code.
 
 mod apply;
 mod assemble;
@@ -9,6 +10,7 @@ mod block;
 mod byte_sink;
 mod code;
 mod epilogue;
+mod jit;
 mod machine;
 mod nest;
 mod operation;

@@ -10,6 +10,7 @@ use tosalize_dialects::Result;
 use tosalize_dialects::strided::{View, collapse_together};
 
 use super::code::{Location, RowReduction, Stages, is_for_rows};
+use super::jit::Compiled;
 use super::machine::Machine;
 use super::program::FusedProgram;
 use super::stages::compile;
@@ -32,6 +33,8 @@ thread_local! {
 
 pub struct Nest {
     stages: Stages,
+    /// By stage.
+    compiled: Vec<Compiled>,
     /// The most columns in a tile. It is unlimited if the program reduces.
     width: usize,
     /// These and the output all have the shape of the loops, which has two axes or more. Their
@@ -47,6 +50,8 @@ struct Workspace {
     /// One for the stages over elements and one for those over rows, so that each keeps the
     /// positions of its vectors from tile to tile.
     machines: [Machine; 2],
+    /// Those of the current stage and tile.
+    streams: Vec<Stream>,
     temporaries: LaneBuffer,
 }
 
@@ -86,7 +91,9 @@ impl Nest {
             true if even_rows(&output) > 1 => SCATTERED_COLUMNS,
             _ => TILE_LANES,
         };
-        Ok(Nest { stages: compile(&program, &output), width, inputs: program.inputs, output })
+        let stages = compile(&program, &output);
+        let compiled = stages.stages.iter().map(|_| Compiled::default()).collect();
+        Ok(Nest { stages, compiled, width, inputs: program.inputs, output })
     }
 
     pub fn inputs(&self) -> &[Place] {
@@ -140,7 +147,7 @@ impl Nest {
         let width = self.width.min(columns.len());
         let pitch = width.next_multiple_of(V::LANES);
         let (height, even) = (TILE_LANES.div_ceil(pitch), even_rows(&self.output));
-        WORKSPACE.with_borrow_mut(|Workspace { machines, temporaries }| {
+        WORKSPACE.with_borrow_mut(|Workspace { machines, streams, temporaries }| {
             let temporaries = temporaries.reserve(self.stages.temporaries * height * pitch);
             let start_of = |temporary: usize| temporaries.wrapping_add(temporary * height * pitch);
             let mut row = rows.start;
@@ -163,7 +170,7 @@ impl Nest {
                     let shape = [count, width.min(columns.end - column)];
                     // SAFETY: the tile is inside the part, and its rows are evenly spaced in every
                     // place. Each temporary has `height` rows of `pitch` lanes, which is no less.
-                    unsafe { self.run_tile::<V>(shape, stream, machines) };
+                    unsafe { self.run_tile::<V>(shape, stream, machines, streams) };
                 }
                 row += count;
             }
@@ -179,6 +186,7 @@ impl Nest {
         shape: [usize; 2],
         stream: impl Fn(Location) -> Stream,
         machines: &mut [Machine; 2],
+        streams: &mut Vec<Stream>,
     ) {
         for (index, stage) in self.stages.stages.iter().enumerate() {
             for &RowReduction { reducer, from, to } in &stage.reductions {
@@ -194,11 +202,19 @@ impl Nest {
             // The values of all rows are computed as one row.
             let is_turned = is_for_rows(index);
             let turned = |stream: Stream| Stream { pitch: 0, step: stream.pitch, ..stream };
-            let streams = stage.streams.iter().map(|&location| stream(location));
-            let streams = streams.map(|stream| if is_turned { turned(stream) } else { stream });
+            let own = stage.streams.iter().map(|&location| stream(location));
+            streams.clear();
+            streams.extend(own.map(|stream| if is_turned { turned(stream) } else { stream }));
             let shape = if is_turned { [1, shape[0]] } else { shape };
-            // SAFETY: the streams are valid, and a turned one runs down the tile's first column.
-            unsafe { machines[usize::from(is_turned)].run::<V>(stage, streams, shape) };
+            let routine = V::IS_AVX512.then(|| self.compiled[index].routine(stage, streams, shape));
+            // SAFETY: the streams are valid, and a turned one runs down the tile's first column. A
+            // routine is for these streams, and the processor has its instructions.
+            unsafe {
+                match routine.flatten() {
+                    Some(routine) => routine.run(streams, shape),
+                    None => machines[usize::from(is_turned)].run::<V>(stage, streams, shape),
+                }
+            }
         }
     }
 }

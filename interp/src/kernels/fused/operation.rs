@@ -3,7 +3,7 @@
 #![deny(unsafe_code)]
 
 use super::reducer::Reducer;
-use crate::kernels::simd::{ByteLimits, Vector};
+use crate::kernels::simd::{Arithmetic, ByteLimits};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 // A plain tag is quicker to dispatch on than one that shares a byte with a field.
@@ -74,7 +74,7 @@ pub struct Scaling {
 }
 
 impl Scaling {
-    /// Whether [`Vector::short_cut_fixed_point`] is exact. After a ReLU no negative result is seen.
+    /// Whether `Vector::short_cut_fixed_point` is exact. After a ReLU no negative result is seen.
     #[inline(always)]
     pub(super) fn allows_short_cut(self) -> bool {
         !self.double_round || self.min >= 0
@@ -87,7 +87,7 @@ impl Scaling {
     }
 
     #[inline(always)]
-    pub(super) fn bounded<V: Vector>(self, scaled: V) -> V {
+    pub(super) fn bounded<V: Arithmetic>(self, scaled: V) -> V {
         scaled.int_max(V::int(self.min)).int_min(V::int(self.max)).int_add(V::int(self.zero_point))
     }
 }

@@ -1,7 +1,7 @@
 //! Joins many values into one.
 
 use crate::kernels::memory::LaneRows;
-use crate::kernels::simd::Vector;
+use crate::kernels::simd::{Arithmetic, Vector};
 
 /// A way to join two values that can also join many.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +37,7 @@ impl Reducer {
     }
 
     #[inline(always)]
-    pub fn join<V: Vector>(self, a: V, b: V) -> V {
+    pub fn join<V: Arithmetic>(self, a: V, b: V) -> V {
         match self {
             Reducer::Sum => a.add(b),
             Reducer::Product => a.mul(b),

@@ -10,6 +10,8 @@ use crate::kernels::simd::{Element, Vector};
 /// It is *valid* for a tile if it has an aligned element of 1, 2 or 4 bytes at each row and column,
 /// and the padding that it claims.
 #[derive(Clone, Copy)]
+// Compiled code reads and advances it.
+#[repr(C)]
 pub struct Stream {
     pub start: *mut u8,
     /// The bytes of an element.

@@ -5,7 +5,7 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
-use super::vector::Vector;
+use super::arithmetic::Arithmetic;
 
 /// ln 2 in two parts, the first short enough that its product with an exponent is exact.
 const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
@@ -39,7 +39,7 @@ const ERF_FAR: [f32; 7] =
 const EXP2: [f32; 5] = [0.0013264727, 0.009671513, 0.055507336, 0.24022242, 0.693147];
 
 #[inline(always)]
-fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
+fn polynomial<V: Arithmetic, const N: usize>(x: V, coefficients: [f32; N]) -> V {
     let mut total = V::float(coefficients[0]);
     for &coefficient in &coefficients[1..] {
         total = total.mul_add(x, V::float(coefficient));
@@ -48,43 +48,43 @@ fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
 }
 
 #[inline(always)]
-pub fn abs<V: Vector>(x: V) -> V {
+pub fn abs<V: Arithmetic>(x: V) -> V {
     x.and(V::int(i32::MAX))
 }
 
 #[inline(always)]
-fn with_sign_of<V: Vector>(magnitude: V, x: V) -> V {
+fn with_sign_of<V: Arithmetic>(magnitude: V, x: V) -> V {
     magnitude.or(x.and(V::int(i32::MIN)))
 }
 
 /// `e^x` for NaN, and from -104 to 89.
 #[inline(always)]
-fn exp_in_range<V: Vector>(x: V) -> V {
+fn exp_in_range<V: Arithmetic>(x: V) -> V {
     let n = x.mul_add(V::float(LOG2_E), V::float(ROUNDER)).sub(V::float(ROUNDER));
     let r = n.mul_add(V::float(-LN_2[1]), n.mul_add(V::float(-LN_2[0]), x));
     polynomial(r, EXP).mul_add(r, V::float(1.0)).mul_add(r, V::float(1.0)).scale(n)
 }
 
 #[inline(always)]
-fn exp_below_89<V: Vector>(x: V) -> V {
+fn exp_below_89<V: Arithmetic>(x: V) -> V {
     // Underflow takes a slow path in the processor, and masked attention scores all underflow.
     let (vanishes, zero) = (x.less(V::float(-104.0)), V::int(0));
     V::select(vanishes, zero, exp_in_range(V::select(vanishes, zero, x)))
 }
 
 #[inline(always)]
-pub fn exp<V: Vector>(x: V) -> V {
+pub fn exp<V: Arithmetic>(x: V) -> V {
     exp_below_89(V::float(89.0).if_less(x))
 }
 
 #[inline(always)]
-pub fn sigmoid<V: Vector>(x: V) -> V {
+pub fn sigmoid<V: Arithmetic>(x: V) -> V {
     let (small, one) = (exp_below_89(x.or(V::int(i32::MIN))), V::float(1.0));
     V::select(x.less(V::int(0)), small, one).div(one.add(small))
 }
 
 #[inline(always)]
-pub fn tanh<V: Vector>(x: V) -> V {
+pub fn tanh<V: Arithmetic>(x: V) -> V {
     let (size, one) = (V::float(10.0).if_less(abs(x)), V::float(1.0));
     let square = size.mul(size);
     let near = polynomial(square, TANH).mul(square).mul_add(size, size);
@@ -93,7 +93,7 @@ pub fn tanh<V: Vector>(x: V) -> V {
 }
 
 #[inline(always)]
-pub fn erf<V: Vector>(x: V) -> V {
+pub fn erf<V: Arithmetic>(x: V) -> V {
     let (size, one) = (V::float(4.0).if_less(abs(x)), V::float(1.0));
     let near = polynomial(size.mul(size), ERF_NEAR).mul_add(size, size);
     let exponent = polynomial(size.sub(one), ERF_FAR);
@@ -104,7 +104,7 @@ pub fn erf<V: Vector>(x: V) -> V {
 }
 
 #[inline(always)]
-pub fn log<V: Vector>(x: V) -> V {
+pub fn log<V: Arithmetic>(x: V) -> V {
     let (is_subnormal, zero) = (x.less(V::float(f32::MIN_POSITIVE)), V::int(0));
     let normal = V::select(is_subnormal, x.mul(V::float(8_388_608.0)), x);
     let exponent = normal.int_sub(V::float(FRAC_1_SQRT_2)).shift_right(V::int(23));
@@ -119,14 +119,14 @@ pub fn log<V: Vector>(x: V) -> V {
 
 /// Rounds half to even and saturates. NaN gives zero.
 #[inline(always)]
-pub fn to_int<V: Vector>(x: V) -> V {
+pub fn to_int<V: Arithmetic>(x: V) -> V {
     let limit = V::float(2_147_483_648.0);
     let rounded = x.if_greater(V::float(-2_147_483_648.0)).round_to_int();
     V::select(x.less(limit), rounded, V::select(x.equal(x), V::int(i32::MAX), V::int(0)))
 }
 
 #[inline(always)]
-pub fn from_f16<V: Vector>(bits: V) -> V {
+pub fn from_f16<V: Arithmetic>(bits: V) -> V {
     let size = bits.and(V::int(0x7fff));
     let shifted = size.shift_left(V::int(13));
     let subnormal = size.int_to_float().mul(V::float(1.0 / 16_777_216.0));
@@ -137,13 +137,13 @@ pub fn from_f16<V: Vector>(bits: V) -> V {
 
 /// Drops the low `count` bits, rounding half to even.
 #[inline(always)]
-fn rounded_bits<V: Vector>(bits: V, count: i32) -> V {
+fn rounded_bits<V: Arithmetic>(bits: V, count: i32) -> V {
     let odd = bits.shift_right(V::int(count)).and(V::int(1));
     bits.int_add(V::int((1 << (count - 1)) - 1)).int_add(odd).shift_right(V::int(count))
 }
 
 #[inline(always)]
-pub fn to_f16<V: Vector>(x: V) -> V {
+pub fn to_f16<V: Arithmetic>(x: V) -> V {
     let size = V::float(65536.0).if_less(abs(x));
     let normal = rounded_bits(size.int_sub(V::int(112 << 23)), 13);
     // The last place of a sum near ½ is that of a subnormal f16.
@@ -154,6 +154,6 @@ pub fn to_f16<V: Vector>(x: V) -> V {
 }
 
 #[inline(always)]
-pub fn to_bf16<V: Vector>(x: V) -> V {
+pub fn to_bf16<V: Arithmetic>(x: V) -> V {
     V::select(x.equal(x), rounded_bits(x, 16), V::int(0x7fc0))
 }

@@ -3,6 +3,7 @@
 //! The vector types are private. Code gets at one only through [`Isa::dispatch`], and an [`Isa`]
 //! comes only from detection, so their instructions never run on a processor that lacks them.
 
+mod arithmetic;
 mod isa;
 pub mod math;
 mod methods;
@@ -14,6 +15,7 @@ mod vector;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+pub(super) use arithmetic::Arithmetic;
 pub use isa::Isa;
 pub(super) use isa::Vectorized;
 pub(super) use pair::Pair;

@@ -3,8 +3,9 @@
 use std::arch::aarch64::*;
 use std::arch::{asm, is_aarch64_feature_detected};
 
+use super::arithmetic::Arithmetic;
 use super::methods::methods;
-use super::vector::{ByteLimits, Vector};
+use super::vector::{ByteLimits, Vector, fixed_point_by_lane};
 
 /// Over fewer lanes, regrouping the sums would take longer than i8mm saves.
 const LEAST_MATRIX_DEPTH: usize = 16;
@@ -104,12 +105,54 @@ unsafe fn add_matrices<const R: usize, const C: usize>(
     }
 }
 
+impl Arithmetic for Neon {
+    type Mask = uint32x4_t;
+
+    methods! {
+        int(value: i32) -> Self = Self::of(vdupq_n_s32(value));
+        add(self, other: Self) -> Self = Self(vaddq_f32(self.0, other.0));
+        sub(self, other: Self) -> Self = Self(vsubq_f32(self.0, other.0));
+        mul(self, other: Self) -> Self = Self(vmulq_f32(self.0, other.0));
+        div(self, other: Self) -> Self = Self(vdivq_f32(self.0, other.0));
+        mul_add(self, factor: Self, term: Self) -> Self = Self(vfmaq_f32(term.0, self.0, factor.0));
+        sqrt(self) -> Self = Self(vsqrtq_f32(self.0));
+        floor(self) -> Self = Self(vrndmq_f32(self.0));
+        ceil(self) -> Self = Self(vrndpq_f32(self.0));
+        if_greater(self, other: Self) -> Self = Self::select(other.less(self), self, other);
+        if_less(self, other: Self) -> Self = Self::select(self.less(other), self, other);
+        less(self, other: Self) -> uint32x4_t = vcltq_f32(self.0, other.0);
+        less_equal(self, other: Self) -> uint32x4_t = vcleq_f32(self.0, other.0);
+        equal(self, other: Self) -> uint32x4_t = vceqq_f32(self.0, other.0);
+        select(mask: uint32x4_t, yes: Self, no: Self) -> Self = Self(vbslq_f32(mask, yes.0, no.0));
+
+        int_add(self, other: Self) -> Self = Self::of(vaddq_s32(self.bits(), other.bits()));
+        int_sub(self, other: Self) -> Self = Self::of(vsubq_s32(self.bits(), other.bits()));
+        int_mul(self, other: Self) -> Self = Self::of(vmulq_s32(self.bits(), other.bits()));
+        int_max(self, other: Self) -> Self = Self::of(vmaxq_s32(self.bits(), other.bits()));
+        int_min(self, other: Self) -> Self = Self::of(vminq_s32(self.bits(), other.bits()));
+        int_less(self, other: Self) -> uint32x4_t = vcltq_s32(self.bits(), other.bits());
+        int_equal(self, other: Self) -> uint32x4_t = vceqq_s32(self.bits(), other.bits());
+        and(self, other: Self) -> Self = Self::of(vandq_s32(self.bits(), other.bits()));
+        or(self, other: Self) -> Self = Self::of(vorrq_s32(self.bits(), other.bits()));
+        xor(self, other: Self) -> Self = Self::of(veorq_s32(self.bits(), other.bits()));
+        shift_left(self, amounts: Self) -> Self = Self::of(vshlq_s32(self.bits(), amounts.bits()));
+        shift_right(self, amounts: Self) -> Self = Self::of(vshlq_s32(self.bits(), vnegq_s32(amounts.bits())));
+        int_to_float(self) -> Self = Self(vcvtq_f32_s32(self.bits()));
+        round_to_int(self) -> Self = Self::of(vcvtnq_s32_f32(self.0));
+        high_product(self, multiplier: Self, rounds: bool) -> Self = Self::of(match rounds {
+            true => vqrdmulhq_s32(self.bits(), multiplier.bits()),
+            false => vqdmulhq_s32(self.bits(), multiplier.bits()),
+        });
+        fixed_point(self, multiplier: Self, shift: Self, double_round: bool) -> Self =
+            fixed_point_by_lane(self, multiplier, shift, double_round);
+    }
+}
+
 impl Vector for Neon {
     const LANES: usize = 4;
     const PANEL: usize = 4;
     const BYTE_OFFSET: u8 = 0;
     const HAS_BYTE_MATRICES: bool = true;
-    type Mask = uint32x4_t;
 
     #[inline(never)]
     fn enter<R>(work: impl FnOnce() -> R) -> R {
@@ -145,7 +188,6 @@ impl Vector for Neon {
     }
 
     methods! {
-        int(value: i32) -> Self = Self::of(vdupq_n_s32(value));
         @unsafe load(from: *const i32) -> Self = Self::of(vld1q_s32(from));
         @unsafe store(self, to: *mut i32) = vst1q_s32(to, self.bits());
         @unsafe load_i8(from: *const i8) -> Self = {
@@ -175,35 +217,6 @@ impl Vector for Neon {
             Self(vreinterpretq_f32_s8(found))
         };
 
-        add(self, other: Self) -> Self = Self(vaddq_f32(self.0, other.0));
-        sub(self, other: Self) -> Self = Self(vsubq_f32(self.0, other.0));
-        mul(self, other: Self) -> Self = Self(vmulq_f32(self.0, other.0));
-        div(self, other: Self) -> Self = Self(vdivq_f32(self.0, other.0));
-        mul_add(self, factor: Self, term: Self) -> Self = Self(vfmaq_f32(term.0, self.0, factor.0));
-        sqrt(self) -> Self = Self(vsqrtq_f32(self.0));
-        floor(self) -> Self = Self(vrndmq_f32(self.0));
-        ceil(self) -> Self = Self(vrndpq_f32(self.0));
-        if_greater(self, other: Self) -> Self = Self::select(other.less(self), self, other);
-        if_less(self, other: Self) -> Self = Self::select(self.less(other), self, other);
-        less(self, other: Self) -> uint32x4_t = vcltq_f32(self.0, other.0);
-        less_equal(self, other: Self) -> uint32x4_t = vcleq_f32(self.0, other.0);
-        equal(self, other: Self) -> uint32x4_t = vceqq_f32(self.0, other.0);
-        select(mask: uint32x4_t, yes: Self, no: Self) -> Self = Self(vbslq_f32(mask, yes.0, no.0));
-
-        int_add(self, other: Self) -> Self = Self::of(vaddq_s32(self.bits(), other.bits()));
-        int_sub(self, other: Self) -> Self = Self::of(vsubq_s32(self.bits(), other.bits()));
-        int_mul(self, other: Self) -> Self = Self::of(vmulq_s32(self.bits(), other.bits()));
-        int_max(self, other: Self) -> Self = Self::of(vmaxq_s32(self.bits(), other.bits()));
-        int_min(self, other: Self) -> Self = Self::of(vminq_s32(self.bits(), other.bits()));
-        int_less(self, other: Self) -> uint32x4_t = vcltq_s32(self.bits(), other.bits());
-        int_equal(self, other: Self) -> uint32x4_t = vceqq_s32(self.bits(), other.bits());
-        and(self, other: Self) -> Self = Self::of(vandq_s32(self.bits(), other.bits()));
-        or(self, other: Self) -> Self = Self::of(vorrq_s32(self.bits(), other.bits()));
-        xor(self, other: Self) -> Self = Self::of(veorq_s32(self.bits(), other.bits()));
-        shift_left(self, amounts: Self) -> Self = Self::of(vshlq_s32(self.bits(), amounts.bits()));
-        shift_right(self, amounts: Self) -> Self = Self::of(vshlq_s32(self.bits(), vnegq_s32(amounts.bits())));
-        int_to_float(self) -> Self = Self(vcvtq_f32_s32(self.bits()));
-        round_to_int(self) -> Self = Self::of(vcvtnq_s32_f32(self.0));
         add_pairs(self, other: Self) -> Self = Self(vreinterpretq_f32_s16(vaddq_s16(self.halves(), other.halves())));
         sub_pairs(self, other: Self) -> Self = Self(vreinterpretq_f32_s16(vsubq_s16(self.halves(), other.halves())));
         dot_pairs(self, other: Self, total: Self) -> Self = {
@@ -211,10 +224,6 @@ impl Vector for Neon {
             total.int_add(Self::of(vpaddq_s32(low, vmull_high_s16(self.halves(), other.halves()))))
         };
         @unsafe dot_quads(self, other: Self, total: Self) -> Self = Self::of(sdot(total.bits(), self.bits(), other.bits()));
-        high_product(self, multiplier: Self, rounds: bool) -> Self = Self::of(match rounds {
-            true => vqrdmulhq_s32(self.bits(), multiplier.bits()),
-            false => vqdmulhq_s32(self.bits(), multiplier.bits()),
-        });
         exchange(self, distance: usize) -> Self = Self(match distance {
             1 => vrev64q_f32(self.0),
             _ => vextq_f32::<2>(self.0, self.0),

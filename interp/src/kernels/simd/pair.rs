@@ -2,12 +2,9 @@
 //!
 //! A polynomial is one long chain, in which each step waits for the last. Taking two vectors
 //! through it in step keeps the processor busy, and loads each coefficient once for both.
-//!
-//! A pair is for arithmetic. It may have more than [`MOST_LANES`](super::MOST_LANES), and then what
-//! works lane by lane, such as a partial load, does not compile.
 
+use super::arithmetic::Arithmetic;
 use super::methods::methods;
-use super::vector::Vector;
 
 #[derive(Clone, Copy)]
 pub struct Pair<V>(pub V, pub V);
@@ -22,31 +19,13 @@ macro_rules! by_halves {
     )+};
 }
 
-impl<V: Vector> Vector for Pair<V> {
-    const LANES: usize = 2 * V::LANES;
-    const PANEL: usize = V::PANEL / 2;
+impl<V: Arithmetic> Arithmetic for Pair<V> {
     type Mask = Pair<V::Mask>;
-
-    #[inline(always)]
-    fn enter<R>(work: impl FnOnce() -> R) -> R {
-        V::enter(work)
-    }
 
     methods! {
         int(value: i32) -> Self = Pair(V::int(value), V::int(value));
-        @unsafe load(from: *const i32) -> Self = Pair(V::load(from), V::load(from.add(V::LANES)));
-        @unsafe load_i8(from: *const i8) -> Self = Pair(V::load_i8(from), V::load_i8(from.add(V::LANES)));
-        @unsafe load_i16(from: *const i16) -> Self = Pair(V::load_i16(from), V::load_i16(from.add(V::LANES)));
-        @unsafe store(self, to: *mut i32) = {
-            self.0.store(to);
-            self.1.store(to.add(V::LANES));
-        };
         select(mask: Self::Mask, yes: Self, no: Self) -> Self =
             Pair(V::select(mask.0, yes.0, no.0), V::select(mask.1, yes.1, no.1));
-        exchange(self, distance: usize) -> Self = match distance == V::LANES {
-            true => Pair(self.1, self.0),
-            false => Pair(self.0.exchange(distance), self.1.exchange(distance)),
-        };
         high_product(self, multiplier: Self, rounds: bool) -> Self =
             Pair(self.0.high_product(multiplier.0, rounds), self.1.high_product(multiplier.1, rounds));
         fixed_point(self, multiplier: Self, shift: Self, double_round: bool) -> Self = Pair(
@@ -84,8 +63,5 @@ impl<V: Vector> Vector for Pair<V> {
         shift_right(amounts) -> Self;
         int_to_float() -> Self;
         round_to_int() -> Self;
-        add_pairs(other) -> Self;
-        sub_pairs(other) -> Self;
-        dot_pairs(other, total) -> Self;
     }
 }

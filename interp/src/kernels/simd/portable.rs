@@ -2,8 +2,9 @@
 
 use std::array::from_fn;
 
+use super::arithmetic::Arithmetic;
 use super::methods::methods;
-use super::vector::Vector;
+use super::vector::{Vector, fixed_point_by_lane};
 
 #[derive(Clone, Copy)]
 pub struct Portable([f32; 4]);
@@ -21,23 +22,11 @@ impl Portable {
     }
 }
 
-impl Vector for Portable {
-    const LANES: usize = 4;
-    const PANEL: usize = 2;
+impl Arithmetic for Portable {
     type Mask = Self;
-
-    #[inline(never)]
-    fn enter<R>(work: impl FnOnce() -> R) -> R {
-        work()
-    }
 
     methods! {
         int(value: i32) -> Self = Self::of(|_| value);
-        @unsafe load(from: *const i32) -> Self = Self(from.cast::<[f32; 4]>().read());
-        @unsafe store(self, to: *mut i32) = to.cast::<[f32; 4]>().write(self.0);
-        @unsafe load_i8(from: *const i8) -> Self = Self::of(|i| from.add(i).read().into());
-        @unsafe load_i16(from: *const i16) -> Self = Self::of(|i| from.add(i).read().into());
-
         add(self, other: Self) -> Self = self.floats(other, |a, b| a + b);
         sub(self, other: Self) -> Self = self.floats(other, |a, b| a - b);
         mul(self, other: Self) -> Self = self.floats(other, |a, b| a * b);
@@ -67,6 +56,28 @@ impl Vector for Portable {
         shift_right(self, amounts: Self) -> Self = self.ints(amounts, |a, b| a.wrapping_shr(b as u32));
         int_to_float(self) -> Self = Self(from_fn(|i| self.lane(i) as f32));
         round_to_int(self) -> Self = Self::of(|i| self.0[i].round_ties_even() as i32);
+        high_product(self, multiplier: Self, rounds: bool) -> Self =
+            self.ints(multiplier, |a, b| ((i64::from(a) * i64::from(b) + (i64::from(rounds) << 30)) >> 31) as i32);
+        fixed_point(self, multiplier: Self, shift: Self, double_round: bool) -> Self =
+            fixed_point_by_lane(self, multiplier, shift, double_round);
+    }
+}
+
+impl Vector for Portable {
+    const LANES: usize = 4;
+    const PANEL: usize = 2;
+
+    #[inline(never)]
+    fn enter<R>(work: impl FnOnce() -> R) -> R {
+        work()
+    }
+
+    methods! {
+        @unsafe load(from: *const i32) -> Self = Self(from.cast::<[f32; 4]>().read());
+        @unsafe store(self, to: *mut i32) = to.cast::<[f32; 4]>().write(self.0);
+        @unsafe load_i8(from: *const i8) -> Self = Self::of(|i| from.add(i).read().into());
+        @unsafe load_i16(from: *const i16) -> Self = Self::of(|i| from.add(i).read().into());
+
         add_pairs(self, other: Self) -> Self =
             self.ints(other, |a, b| ((a >> 16) + (b >> 16)) << 16 | a.wrapping_add(b) & 0xffff);
         sub_pairs(self, other: Self) -> Self =

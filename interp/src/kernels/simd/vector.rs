@@ -1,4 +1,6 @@
-//! The operations that every vector type has.
+//! What every vector type has beyond its arithmetic: memory, products and moves between lanes.
+
+use super::arithmetic::Arithmetic;
 
 /// The lanes of the widest vector.
 pub const MOST_LANES: usize = 16;
@@ -11,10 +13,10 @@ pub(crate) struct ByteLimits {
     pub max: i8,
 }
 
-/// Lanes of 32 bits, which each operation reads as `f32` or, if its name says so, as `i32`.
+/// A register of an instruction set.
 ///
 /// No load or store needs more alignment than its element has.
-pub(crate) trait Vector: Copy {
+pub(crate) trait Vector: Arithmetic {
     const LANES: usize;
     /// How many vectors wide a block of six rows can be, and still fit the registers.
     const PANEL: usize;
@@ -25,7 +27,8 @@ pub(crate) trait Vector: Copy {
     const BYTE_OFFSET: u8 = 128;
     /// Whether [`Vector::add_byte_matrices`] does anything.
     const HAS_BYTE_MATRICES: bool = false;
-    type Mask: Copy;
+    /// Whether this is AVX-512, for which fused programs are compiled to machine code.
+    const IS_AVX512: bool = false;
 
     /// Compiles `work` for this instruction set. It, and all that it calls, must be inlined.
     fn enter<R>(work: impl FnOnce() -> R) -> R;
@@ -40,7 +43,6 @@ pub(crate) trait Vector: Copy {
         Self::enter(work)
     }
 
-    fn int(value: i32) -> Self;
     /// # Safety
     ///
     /// `from` must be valid for reading `LANES` elements.
@@ -58,41 +60,6 @@ pub(crate) trait Vector: Copy {
     /// `from` must be valid for reading `LANES` elements.
     unsafe fn load_i16(from: *const i16) -> Self;
 
-    fn add(self, other: Self) -> Self;
-    fn sub(self, other: Self) -> Self;
-    fn mul(self, other: Self) -> Self;
-    fn div(self, other: Self) -> Self;
-    /// `self·factor + term`, rounded once where the processor can.
-    fn mul_add(self, factor: Self, term: Self) -> Self;
-    fn sqrt(self) -> Self;
-    fn floor(self) -> Self;
-    fn ceil(self) -> Self;
-    /// `self` if it is greater, and otherwise `other`, NaN or not.
-    fn if_greater(self, other: Self) -> Self;
-    /// `self` if it is less, and otherwise `other`, NaN or not.
-    fn if_less(self, other: Self) -> Self;
-    fn less(self, other: Self) -> Self::Mask;
-    fn less_equal(self, other: Self) -> Self::Mask;
-    fn equal(self, other: Self) -> Self::Mask;
-    fn select(mask: Self::Mask, yes: Self, no: Self) -> Self;
-
-    fn int_add(self, other: Self) -> Self;
-    fn int_sub(self, other: Self) -> Self;
-    fn int_mul(self, other: Self) -> Self;
-    fn int_max(self, other: Self) -> Self;
-    fn int_min(self, other: Self) -> Self;
-    fn int_less(self, other: Self) -> Self::Mask;
-    fn int_equal(self, other: Self) -> Self::Mask;
-    fn and(self, other: Self) -> Self;
-    fn or(self, other: Self) -> Self;
-    fn xor(self, other: Self) -> Self;
-    /// Each amount must be from 0 to 31.
-    fn shift_left(self, amounts: Self) -> Self;
-    /// Arithmetic. Each amount must be from 0 to 31.
-    fn shift_right(self, amounts: Self) -> Self;
-    fn int_to_float(self) -> Self;
-    /// Rounds half to even. A lane that does not fit gets any value.
-    fn round_to_int(self) -> Self;
     /// Adds the two `i16` in each lane apart.
     fn add_pairs(self, other: Self) -> Self;
     fn sub_pairs(self, other: Self) -> Self;
@@ -100,11 +67,6 @@ pub(crate) trait Vector: Copy {
     fn dot_pairs(self, other: Self, total: Self) -> Self;
     /// Lane `i` of the result is lane `i ^ distance`, for a power of two.
     fn exchange(self, distance: usize) -> Self;
-
-    #[inline(always)]
-    fn float(value: f32) -> Self {
-        Self::int(value.to_bits() as i32)
-    }
 
     /// `total` plus the dot product of the four bytes in each lane. Those of `other` are signed.
     ///
@@ -331,57 +293,35 @@ pub(crate) trait Vector: Copy {
         Self::from_fn(|lane| table[indices[lane] as u8 as usize])
     }
 
-    /// The product over 2³¹, rounded down or else to the nearest. A multiplier is not negative.
-    #[inline(always)]
-    fn high_product(self, multiplier: Self, rounds: bool) -> Self {
-        let (values, multipliers) = (self.lanes(), multiplier.lanes());
-        let product = |lane: usize| i64::from(values[lane]) * i64::from(multipliers[lane]);
-        Self::from_fn(|lane| ((product(lane) + (i64::from(rounds) << 30)) >> 31) as i32)
-    }
-
-    /// [`Vector::fixed_point`] for shifts from 32 on, whose results always fit.
-    #[inline(always)]
-    fn long_fixed_point(self, multiplier: Self, shift: Self, double_round: bool) -> Self {
-        let (mut high, one) = (self.high_product(multiplier, double_round), Self::int(1));
-        if double_round {
-            high = high.int_add(self.shift_right(Self::int(31)));
-        }
-        high.shift_right(shift.and(Self::int(31))).int_add(one).shift_right(one)
-    }
-
     /// What [`Vector::short_cut_fixed_point`] needs of the factors, which may serve many vectors.
     #[inline(always)]
     fn prepared_factors(multiplier: Self, shift: Self, _double_round: bool) -> [Self; 5] {
         [multiplier, shift, shift, shift, shift]
     }
 
-    /// [`Vector::long_fixed_point`], but that with `double_round` a negative result may be one too great.
+    /// [`Arithmetic::long_fixed_point`], but that with `double_round` a negative result may be one too great.
     #[inline(always)]
     fn short_cut_fixed_point(self, factors: &[Self; 5], double_round: bool) -> Self {
         self.long_fixed_point(factors[0], factors[1], double_round)
     }
-
-    /// `self·2^exponent`, for a whole `exponent` from -252 to 254.
-    #[inline(always)]
-    fn scale(self, exponent: Self) -> Self {
-        let biased = exponent.round_to_int().int_add(Self::int(254));
-        let half = biased.shift_right(Self::int(1));
-        self.mul(half.shift_left(Self::int(23))).mul(biased.int_sub(half).shift_left(Self::int(23)))
-    }
-
-    /// RESCALE's `self·multiplier / 2^shift`, rounded and saturated. A multiplier is not negative,
-    /// and a shift is from 1 to 63.
-    #[inline(always)]
-    fn fixed_point(self, multiplier: Self, shift: Self, double_round: bool) -> Self {
-        let (values, multipliers, shifts) = (self.lanes(), multiplier.lanes(), shift.lanes());
-        Self::from_fn(
-            #[inline(always)]
-            |lane| fixed_point(values[lane], multipliers[lane], shifts[lane], double_round),
-        )
-    }
 }
 
-/// [`Vector::fixed_point`] of one lane.
+/// [`Arithmetic::fixed_point`] for an instruction set that has nothing better.
+#[inline(always)]
+pub(super) fn fixed_point_by_lane<V: Vector>(
+    x: V,
+    multiplier: V,
+    shift: V,
+    double_round: bool,
+) -> V {
+    let (values, multipliers, shifts) = (x.lanes(), multiplier.lanes(), shift.lanes());
+    V::from_fn(
+        #[inline(always)]
+        |lane| fixed_point(values[lane], multipliers[lane], shifts[lane], double_round),
+    )
+}
+
+/// [`Arithmetic::fixed_point`] of one lane.
 #[inline(always)]
 pub(crate) fn fixed_point(value: i32, multiplier: i32, shift: i32, double_round: bool) -> i32 {
     let second = if double_round && shift > 31 { 1 << 30 } else { 0 };

@@ -2,6 +2,7 @@
 
 use std::arch::x86_64::*;
 
+use super::arithmetic::Arithmetic;
 use super::methods::methods;
 use super::vector::{ByteLimits, Vector, store_by_lane};
 
@@ -50,7 +51,7 @@ impl Avx512 {
         };
     }
 
-    /// [`Vector::fixed_point`] of the even lanes, with `nudge` added to each product.
+    /// [`Arithmetic::fixed_point`] of the even lanes, with `nudge` added to each product.
     #[inline(always)]
     fn even_fixed_point(self, multiplier: Self, shift_less_one: Self, nudge: Option<Self>) -> Self {
         // SAFETY: a value of this type shows that the processor has these instructions, which touch
@@ -70,11 +71,69 @@ impl Avx512 {
     }
 }
 
+impl Arithmetic for Avx512 {
+    type Mask = __mmask16;
+
+    methods! {
+        int(value: i32) -> Self = Self::of(_mm512_set1_epi32(value));
+        add(self, other: Self) -> Self = Self(_mm512_add_ps(self.0, other.0));
+        sub(self, other: Self) -> Self = Self(_mm512_sub_ps(self.0, other.0));
+        mul(self, other: Self) -> Self = Self(_mm512_mul_ps(self.0, other.0));
+        div(self, other: Self) -> Self = Self(_mm512_div_ps(self.0, other.0));
+        mul_add(self, factor: Self, term: Self) -> Self = Self(_mm512_fmadd_ps(self.0, factor.0, term.0));
+        sqrt(self) -> Self = Self(_mm512_sqrt_ps(self.0));
+        floor(self) -> Self = Self(_mm512_roundscale_ps::<DOWN>(self.0));
+        ceil(self) -> Self = Self(_mm512_roundscale_ps::<UP>(self.0));
+        scale(self, exponent: Self) -> Self = Self(_mm512_scalef_ps(self.0, exponent.0));
+        if_greater(self, other: Self) -> Self = Self(_mm512_max_ps(self.0, other.0));
+        if_less(self, other: Self) -> Self = Self(_mm512_min_ps(self.0, other.0));
+        less(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0);
+        less_equal(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LE_OQ>(self.0, other.0);
+        equal(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0);
+        select(mask: __mmask16, yes: Self, no: Self) -> Self = Self(_mm512_mask_blend_ps(mask, no.0, yes.0));
+
+        int_add(self, other: Self) -> Self = Self::of(_mm512_add_epi32(self.bits(), other.bits()));
+        int_sub(self, other: Self) -> Self = Self::of(_mm512_sub_epi32(self.bits(), other.bits()));
+        int_mul(self, other: Self) -> Self = Self::of(_mm512_mullo_epi32(self.bits(), other.bits()));
+        int_max(self, other: Self) -> Self = Self::of(_mm512_max_epi32(self.bits(), other.bits()));
+        int_min(self, other: Self) -> Self = Self::of(_mm512_min_epi32(self.bits(), other.bits()));
+        int_less(self, other: Self) -> __mmask16 = _mm512_cmplt_epi32_mask(self.bits(), other.bits());
+        int_equal(self, other: Self) -> __mmask16 = _mm512_cmpeq_epi32_mask(self.bits(), other.bits());
+        and(self, other: Self) -> Self = Self(_mm512_and_ps(self.0, other.0));
+        or(self, other: Self) -> Self = Self(_mm512_or_ps(self.0, other.0));
+        xor(self, other: Self) -> Self = Self(_mm512_xor_ps(self.0, other.0));
+        shift_left(self, amounts: Self) -> Self = Self::of(_mm512_sllv_epi32(self.bits(), amounts.bits()));
+        shift_right(self, amounts: Self) -> Self = Self::of(_mm512_srav_epi32(self.bits(), amounts.bits()));
+        int_to_float(self) -> Self = Self(_mm512_cvtepi32_ps(self.bits()));
+        round_to_int(self) -> Self = Self::of(_mm512_cvtps_epi32(self.0));
+        high_product(self, multiplier: Self, rounds: bool) -> Self = {
+            let half = _mm512_set1_epi64(i64::from(rounds) << 30);
+            let even = _mm512_add_epi64(_mm512_mul_epi32(self.bits(), multiplier.bits()), half);
+            let odd = _mm512_add_epi64(_mm512_mul_epi32(self.odd_lanes().bits(), multiplier.odd_lanes().bits()), half);
+            Self::select(0x5555, Self::of(_mm512_srli_epi64::<31>(even)), Self::of(_mm512_add_epi64(odd, odd)))
+        };
+    }
+
+    #[inline(always)]
+    fn fixed_point(self, multiplier: Self, shift: Self, double_round: bool) -> Self {
+        let less_one = shift.int_sub(Self::int(1));
+        let nudge = self.and(Self::int(i32::MIN)).or(Self::int(1 << 30));
+        let nudge = Self::select(Self::int(31).int_less(shift), nudge, Self::int(0));
+        let even = self.even_fixed_point(multiplier, less_one, double_round.then_some(nudge));
+        let odd = self.odd_lanes().even_fixed_point(
+            multiplier.odd_lanes(),
+            less_one.odd_lanes(),
+            double_round.then_some(nudge.odd_lanes()),
+        );
+        Self::select(0x5555, even, odd.exchange(1))
+    }
+}
+
 impl Vector for Avx512 {
     const LANES: usize = 16;
     const PANEL: usize = 4;
     const HAS_FAST_LOOKUP: bool = true;
-    type Mask = __mmask16;
+    const IS_AVX512: bool = true;
 
     #[inline(always)]
     fn enter<R>(work: impl FnOnce() -> R) -> R {
@@ -103,7 +162,6 @@ impl Vector for Avx512 {
     }
 
     methods! {
-        int(value: i32) -> Self = Self::of(_mm512_set1_epi32(value));
         @unsafe load(from: *const i32) -> Self = Self(_mm512_loadu_ps(from.cast()));
         @unsafe store(self, to: *mut i32) = _mm512_storeu_ps(to.cast(), self.0);
         @unsafe load_i8(from: *const i8) -> Self = Self::load_first_i8(from, 16);
@@ -153,38 +211,8 @@ impl Vector for Avx512 {
         };
         prefetch(address: *const u8) = _mm_prefetch::<_MM_HINT_T1>(address.cast());
 
-        add(self, other: Self) -> Self = Self(_mm512_add_ps(self.0, other.0));
-        sub(self, other: Self) -> Self = Self(_mm512_sub_ps(self.0, other.0));
-        mul(self, other: Self) -> Self = Self(_mm512_mul_ps(self.0, other.0));
-        div(self, other: Self) -> Self = Self(_mm512_div_ps(self.0, other.0));
-        mul_add(self, factor: Self, term: Self) -> Self = Self(_mm512_fmadd_ps(self.0, factor.0, term.0));
-        sqrt(self) -> Self = Self(_mm512_sqrt_ps(self.0));
-        floor(self) -> Self = Self(_mm512_roundscale_ps::<DOWN>(self.0));
-        ceil(self) -> Self = Self(_mm512_roundscale_ps::<UP>(self.0));
-        scale(self, exponent: Self) -> Self = Self(_mm512_scalef_ps(self.0, exponent.0));
-        if_greater(self, other: Self) -> Self = Self(_mm512_max_ps(self.0, other.0));
-        if_less(self, other: Self) -> Self = Self(_mm512_min_ps(self.0, other.0));
-        less(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0);
-        less_equal(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LE_OQ>(self.0, other.0);
-        equal(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0);
-        select(mask: __mmask16, yes: Self, no: Self) -> Self = Self(_mm512_mask_blend_ps(mask, no.0, yes.0));
-
-        int_add(self, other: Self) -> Self = Self::of(_mm512_add_epi32(self.bits(), other.bits()));
-        int_sub(self, other: Self) -> Self = Self::of(_mm512_sub_epi32(self.bits(), other.bits()));
         add_pairs(self, other: Self) -> Self = Self::of(_mm512_add_epi16(self.bits(), other.bits()));
         sub_pairs(self, other: Self) -> Self = Self::of(_mm512_sub_epi16(self.bits(), other.bits()));
-        int_mul(self, other: Self) -> Self = Self::of(_mm512_mullo_epi32(self.bits(), other.bits()));
-        int_max(self, other: Self) -> Self = Self::of(_mm512_max_epi32(self.bits(), other.bits()));
-        int_min(self, other: Self) -> Self = Self::of(_mm512_min_epi32(self.bits(), other.bits()));
-        int_less(self, other: Self) -> __mmask16 = _mm512_cmplt_epi32_mask(self.bits(), other.bits());
-        int_equal(self, other: Self) -> __mmask16 = _mm512_cmpeq_epi32_mask(self.bits(), other.bits());
-        and(self, other: Self) -> Self = Self(_mm512_and_ps(self.0, other.0));
-        or(self, other: Self) -> Self = Self(_mm512_or_ps(self.0, other.0));
-        xor(self, other: Self) -> Self = Self(_mm512_xor_ps(self.0, other.0));
-        shift_left(self, amounts: Self) -> Self = Self::of(_mm512_sllv_epi32(self.bits(), amounts.bits()));
-        shift_right(self, amounts: Self) -> Self = Self::of(_mm512_srav_epi32(self.bits(), amounts.bits()));
-        int_to_float(self) -> Self = Self(_mm512_cvtepi32_ps(self.bits()));
-        round_to_int(self) -> Self = Self::of(_mm512_cvtps_epi32(self.0));
         lookup(self, table: &[f32; 16]) -> Self = Self(_mm512_permutexvar_ps(self.bits(), _mm512_loadu_ps(table.as_ptr())));
         dot_pairs(self, other: Self, total: Self) -> Self =
             total.int_add(Self::of(_mm512_madd_epi16(self.bits(), other.bits())));
@@ -192,12 +220,6 @@ impl Vector for Avx512 {
             Self::of(_mm512_dpwssd_epi32(total.bits(), self.bits(), other.bits()));
         @unsafe dot_quads(self, other: Self, total: Self) -> Self =
             Self::of(_mm512_dpbusd_epi32(total.bits(), self.bits(), other.bits()));
-        high_product(self, multiplier: Self, rounds: bool) -> Self = {
-            let half = _mm512_set1_epi64(i64::from(rounds) << 30);
-            let even = _mm512_add_epi64(_mm512_mul_epi32(self.bits(), multiplier.bits()), half);
-            let odd = _mm512_add_epi64(_mm512_mul_epi32(self.odd_lanes().bits(), multiplier.odd_lanes().bits()), half);
-            Self::select(0x5555, Self::of(_mm512_srli_epi64::<31>(even)), Self::of(_mm512_add_epi64(odd, odd)))
-        };
         prepared_factors(multiplier: Self, shift: Self, double_round: bool) -> [Self; 5] = {
             let (less_one, first) = (shift.int_sub(Self::int(1)), _mm512_set1_epi64(i64::from(double_round) << 30));
             let [even, odd] = [less_one.and(Self::of(_mm512_set1_epi64(63))), less_one.odd_lanes()];
@@ -226,20 +248,6 @@ impl Vector for Avx512 {
             4 => _mm512_shuffle_f32x4::<0b10_11_00_01>(self.0, self.0),
             _ => _mm512_shuffle_f32x4::<0b01_00_11_10>(self.0, self.0),
         });
-    }
-
-    #[inline(always)]
-    fn fixed_point(self, multiplier: Self, shift: Self, double_round: bool) -> Self {
-        let less_one = shift.int_sub(Self::int(1));
-        let nudge = self.and(Self::int(i32::MIN)).or(Self::int(1 << 30));
-        let nudge = Self::select(Self::int(31).int_less(shift), nudge, Self::int(0));
-        let even = self.even_fixed_point(multiplier, less_one, double_round.then_some(nudge));
-        let odd = self.odd_lanes().even_fixed_point(
-            multiplier.odd_lanes(),
-            less_one.odd_lanes(),
-            double_round.then_some(nudge.odd_lanes()),
-        );
-        Self::select(0x5555, even, odd.exchange(1))
     }
 }
 
@@ -282,10 +290,76 @@ impl Avx2 {
     }
 }
 
+impl Arithmetic for Avx2 {
+    type Mask = Self;
+
+    methods! {
+        int(value: i32) -> Self = Self::of(_mm256_set1_epi32(value));
+        add(self, other: Self) -> Self = Self(_mm256_add_ps(self.0, other.0));
+        sub(self, other: Self) -> Self = Self(_mm256_sub_ps(self.0, other.0));
+        mul(self, other: Self) -> Self = Self(_mm256_mul_ps(self.0, other.0));
+        div(self, other: Self) -> Self = Self(_mm256_div_ps(self.0, other.0));
+        mul_add(self, factor: Self, term: Self) -> Self = Self(_mm256_fmadd_ps(self.0, factor.0, term.0));
+        sqrt(self) -> Self = Self(_mm256_sqrt_ps(self.0));
+        floor(self) -> Self = Self(_mm256_round_ps::<DOWN>(self.0));
+        ceil(self) -> Self = Self(_mm256_round_ps::<UP>(self.0));
+        if_greater(self, other: Self) -> Self = Self(_mm256_max_ps(self.0, other.0));
+        if_less(self, other: Self) -> Self = Self(_mm256_min_ps(self.0, other.0));
+        less(self, other: Self) -> Self = Self(_mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0));
+        less_equal(self, other: Self) -> Self = Self(_mm256_cmp_ps::<_CMP_LE_OQ>(self.0, other.0));
+        equal(self, other: Self) -> Self = Self(_mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0));
+        select(mask: Self, yes: Self, no: Self) -> Self = Self(_mm256_blendv_ps(no.0, yes.0, mask.0));
+
+        int_add(self, other: Self) -> Self = Self::of(_mm256_add_epi32(self.bits(), other.bits()));
+        int_sub(self, other: Self) -> Self = Self::of(_mm256_sub_epi32(self.bits(), other.bits()));
+        int_mul(self, other: Self) -> Self = Self::of(_mm256_mullo_epi32(self.bits(), other.bits()));
+        int_max(self, other: Self) -> Self = Self::of(_mm256_max_epi32(self.bits(), other.bits()));
+        int_min(self, other: Self) -> Self = Self::of(_mm256_min_epi32(self.bits(), other.bits()));
+        int_less(self, other: Self) -> Self = Self::of(_mm256_cmpgt_epi32(other.bits(), self.bits()));
+        int_equal(self, other: Self) -> Self = Self::of(_mm256_cmpeq_epi32(self.bits(), other.bits()));
+        and(self, other: Self) -> Self = Self(_mm256_and_ps(self.0, other.0));
+        or(self, other: Self) -> Self = Self(_mm256_or_ps(self.0, other.0));
+        xor(self, other: Self) -> Self = Self(_mm256_xor_ps(self.0, other.0));
+        shift_left(self, amounts: Self) -> Self = Self::of(_mm256_sllv_epi32(self.bits(), amounts.bits()));
+        shift_right(self, amounts: Self) -> Self = Self::of(_mm256_srav_epi32(self.bits(), amounts.bits()));
+        int_to_float(self) -> Self = Self(_mm256_cvtepi32_ps(self.bits()));
+        round_to_int(self) -> Self = Self::of(_mm256_cvtps_epi32(self.0));
+        high_product(self, multiplier: Self, rounds: bool) -> Self = {
+            let half = _mm256_set1_epi64x(i64::from(rounds) << 30);
+            let even = _mm256_add_epi64(_mm256_mul_epi32(self.bits(), multiplier.bits()), half);
+            let odd = _mm256_add_epi64(_mm256_mul_epi32(self.odd_lanes(), multiplier.odd_lanes()), half);
+            Self::of(_mm256_blend_epi32::<0b1010_1010>(_mm256_srli_epi64::<31>(even), _mm256_add_epi64(odd, odd)))
+        };
+    }
+
+    /// AVX2 has no arithmetic shift of 64 bits, so this works on the halves of the product.
+    #[inline(always)]
+    fn fixed_point(self, multiplier: Self, shift: Self, double_round: bool) -> Self {
+        let ([low, high], int) = (self.wide_mul(multiplier), Self::int);
+        let (one, is_long) = (int(1), int(31).int_less(shift));
+        // A long shift needs the bits from 31 on, and bit 30 for the first of two roundings.
+        let nudge = if double_round { self.shift_right(int(31)).or(one) } else { int(0) };
+        let carry = low.shift_right_logical(int(30)).int_add(nudge).shift_right(one);
+        let doubled = high.int_add(high).int_add(carry).shift_right(shift.and(int(31)));
+        // The largest product leaves `doubled` just room for this.
+        let long = doubled.int_add(one).shift_right(one);
+        if is_long.is_all() {
+            return long;
+        }
+        // A short shift adds the last bit that it drops, and saturates unless the rest is all sign.
+        let less_one = shift.int_sub(one).and(int(31));
+        let floor = low.shift_right_logical(shift).or(high.shift_left(int(31).int_sub(less_one)));
+        let half = low.shift_right(less_one).and(one);
+        let rounded = floor.int_min(int(i32::MAX).int_sub(half)).int_add(half);
+        let fits = high.shift_right(less_one).int_equal(floor.shift_right(int(31)));
+        let saturated = high.shift_right(int(31)).xor(int(i32::MAX));
+        Self::select(is_long, long, Self::select(fits, rounded, saturated))
+    }
+}
+
 impl Vector for Avx2 {
     const LANES: usize = 8;
     const PANEL: usize = 2;
-    type Mask = Self;
 
     #[inline(always)]
     fn enter<R>(work: impl FnOnce() -> R) -> R {
@@ -314,7 +388,6 @@ impl Vector for Avx2 {
     }
 
     methods! {
-        int(value: i32) -> Self = Self::of(_mm256_set1_epi32(value));
         @unsafe load(from: *const i32) -> Self = Self(_mm256_loadu_ps(from.cast()));
         @unsafe store(self, to: *mut i32) = _mm256_storeu_ps(to.cast(), self.0);
         @unsafe load_i8(from: *const i8) -> Self = Self::of(_mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast())));
@@ -358,37 +431,8 @@ impl Vector for Avx2 {
         };
         prefetch(address: *const u8) = _mm_prefetch::<_MM_HINT_T1>(address.cast());
 
-        add(self, other: Self) -> Self = Self(_mm256_add_ps(self.0, other.0));
-        sub(self, other: Self) -> Self = Self(_mm256_sub_ps(self.0, other.0));
-        mul(self, other: Self) -> Self = Self(_mm256_mul_ps(self.0, other.0));
-        div(self, other: Self) -> Self = Self(_mm256_div_ps(self.0, other.0));
-        mul_add(self, factor: Self, term: Self) -> Self = Self(_mm256_fmadd_ps(self.0, factor.0, term.0));
-        sqrt(self) -> Self = Self(_mm256_sqrt_ps(self.0));
-        floor(self) -> Self = Self(_mm256_round_ps::<DOWN>(self.0));
-        ceil(self) -> Self = Self(_mm256_round_ps::<UP>(self.0));
-        if_greater(self, other: Self) -> Self = Self(_mm256_max_ps(self.0, other.0));
-        if_less(self, other: Self) -> Self = Self(_mm256_min_ps(self.0, other.0));
-        less(self, other: Self) -> Self = Self(_mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0));
-        less_equal(self, other: Self) -> Self = Self(_mm256_cmp_ps::<_CMP_LE_OQ>(self.0, other.0));
-        equal(self, other: Self) -> Self = Self(_mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0));
-        select(mask: Self, yes: Self, no: Self) -> Self = Self(_mm256_blendv_ps(no.0, yes.0, mask.0));
-
-        int_add(self, other: Self) -> Self = Self::of(_mm256_add_epi32(self.bits(), other.bits()));
-        int_sub(self, other: Self) -> Self = Self::of(_mm256_sub_epi32(self.bits(), other.bits()));
         add_pairs(self, other: Self) -> Self = Self::of(_mm256_add_epi16(self.bits(), other.bits()));
         sub_pairs(self, other: Self) -> Self = Self::of(_mm256_sub_epi16(self.bits(), other.bits()));
-        int_mul(self, other: Self) -> Self = Self::of(_mm256_mullo_epi32(self.bits(), other.bits()));
-        int_max(self, other: Self) -> Self = Self::of(_mm256_max_epi32(self.bits(), other.bits()));
-        int_min(self, other: Self) -> Self = Self::of(_mm256_min_epi32(self.bits(), other.bits()));
-        int_less(self, other: Self) -> Self = Self::of(_mm256_cmpgt_epi32(other.bits(), self.bits()));
-        int_equal(self, other: Self) -> Self = Self::of(_mm256_cmpeq_epi32(self.bits(), other.bits()));
-        and(self, other: Self) -> Self = Self(_mm256_and_ps(self.0, other.0));
-        or(self, other: Self) -> Self = Self(_mm256_or_ps(self.0, other.0));
-        xor(self, other: Self) -> Self = Self(_mm256_xor_ps(self.0, other.0));
-        shift_left(self, amounts: Self) -> Self = Self::of(_mm256_sllv_epi32(self.bits(), amounts.bits()));
-        shift_right(self, amounts: Self) -> Self = Self::of(_mm256_srav_epi32(self.bits(), amounts.bits()));
-        int_to_float(self) -> Self = Self(_mm256_cvtepi32_ps(self.bits()));
-        round_to_int(self) -> Self = Self::of(_mm256_cvtps_epi32(self.0));
         lookup(self, table: &[f32; 16]) -> Self = {
             let low = _mm256_permutevar8x32_ps(_mm256_loadu_ps(table.as_ptr()), self.bits());
             let high = _mm256_permutevar8x32_ps(_mm256_loadu_ps(table[8..].as_ptr()), self.bits());
@@ -400,40 +444,10 @@ impl Vector for Avx2 {
             Self::of(_mm256_dpwssd_avx_epi32(total.bits(), self.bits(), other.bits()));
         @unsafe dot_quads(self, other: Self, total: Self) -> Self =
             Self::of(_mm256_dpbusd_avx_epi32(total.bits(), self.bits(), other.bits()));
-        high_product(self, multiplier: Self, rounds: bool) -> Self = {
-            let half = _mm256_set1_epi64x(i64::from(rounds) << 30);
-            let even = _mm256_add_epi64(_mm256_mul_epi32(self.bits(), multiplier.bits()), half);
-            let odd = _mm256_add_epi64(_mm256_mul_epi32(self.odd_lanes(), multiplier.odd_lanes()), half);
-            Self::of(_mm256_blend_epi32::<0b1010_1010>(_mm256_srli_epi64::<31>(even), _mm256_add_epi64(odd, odd)))
-        };
         exchange(self, distance: usize) -> Self = Self(match distance {
             1 => _mm256_permute_ps::<0b10_11_00_01>(self.0),
             2 => _mm256_permute_ps::<0b01_00_11_10>(self.0),
             _ => _mm256_permute2f128_ps::<1>(self.0, self.0),
         });
-    }
-
-    /// AVX2 has no arithmetic shift of 64 bits, so this works on the halves of the product.
-    #[inline(always)]
-    fn fixed_point(self, multiplier: Self, shift: Self, double_round: bool) -> Self {
-        let ([low, high], int) = (self.wide_mul(multiplier), Self::int);
-        let (one, is_long) = (int(1), int(31).int_less(shift));
-        // A long shift needs the bits from 31 on, and bit 30 for the first of two roundings.
-        let nudge = if double_round { self.shift_right(int(31)).or(one) } else { int(0) };
-        let carry = low.shift_right_logical(int(30)).int_add(nudge).shift_right(one);
-        let doubled = high.int_add(high).int_add(carry).shift_right(shift.and(int(31)));
-        // The largest product leaves `doubled` just room for this.
-        let long = doubled.int_add(one).shift_right(one);
-        if is_long.is_all() {
-            return long;
-        }
-        // A short shift adds the last bit that it drops, and saturates unless the rest is all sign.
-        let less_one = shift.int_sub(one).and(int(31));
-        let floor = low.shift_right_logical(shift).or(high.shift_left(int(31).int_sub(less_one)));
-        let half = low.shift_right(less_one).and(one);
-        let rounded = floor.int_min(int(i32::MAX).int_sub(half)).int_add(half);
-        let fits = high.shift_right(less_one).int_equal(floor.shift_right(int(31)));
-        let saturated = high.shift_right(int(31)).xor(int(i32::MAX));
-        Self::select(is_long, long, Self::select(fits, rounded, saturated))
     }
 }
