@@ -350,6 +350,36 @@ fn depthwise_convolutions_of_bytes_with_symmetric_weights() {
 }
 
 #[test]
+fn depthwise_convolutions_of_floats_along_long_lines() {
+    let forms = [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)];
+    for (seed, (taps, stride)) in forms.repeat(6).into_iter().enumerate() {
+        let mut case = Case::new(seed);
+        let (kernel, channels) = ([case.pick(&[1, 3, 4]), taps], width(&mut case));
+        let (stride, spread) = ([1 + case.below(2), stride], case.pick(&[1, 1, 2]));
+        let pad = [0, 0, 1, 1].map(|axis| case.below(kernel[axis]));
+        let height = 5 * stride[0] + (kernel[0] - 1) * spread + 1 - pad[0] - pad[1];
+        let width = case.pick(&[6, 7, 13, 16]) * stride[1] + taps - pad[2] - pad[3];
+        let batch = 1 + case.below(2);
+        let operands = [
+            case.operand(F32, &[batch, height, width, channels]),
+            case.operand(F32, &[kernel[0], kernel[1], channels, 1]),
+            case.operand(F32, &[channels]),
+            case.zero_point(F32),
+            case.zero_point(F32),
+        ];
+        let attrs = [
+            ("pad", ints(&pad)),
+            ("stride", ints(&stride)),
+            ("dilation", ints(&[spread, 1])),
+            ("acc_type", Attr::DType(F32)),
+        ];
+        let sums = case.typed(F32, Opcode::DepthwiseConv2d, &attrs, &operands);
+        let result = epilogue(&mut case, sums);
+        case.check(&[result]);
+    }
+}
+
+#[test]
 fn taps_that_meet_only_padding_are_dropped() {
     for (seed, code) in [Opcode::Conv2d, Opcode::DepthwiseConv2d].repeat(6).into_iter().enumerate()
     {

@@ -3,6 +3,7 @@
 
 mod pixels;
 mod quads;
+mod sliding;
 
 use std::ops::Range;
 
@@ -158,9 +159,21 @@ impl Window {
                     });
                 }
             }
-            (Combine::Weighted(_), 4) => {
-                slide!(i32, 0, |total, x, weight| x.mul_add(weight, total))
-            }
+            (Combine::Weighted(weights), 4) => match self.sliding::<V>() {
+                // SAFETY: the loops are for this window, and the sink is valid for what they get.
+                Some(sliding) => unsafe {
+                    self.by_tiles::<V>(
+                        memory,
+                        share,
+                        LEAST_CHANNELS,
+                        &|lines, channels, sink, _| {
+                            sliding(self, memory, weights, lines, channels, sink);
+                            Progress::InSink
+                        },
+                    );
+                },
+                None => slide!(i32, 0, |total, x, weight| x.mul_add(weight, total)),
+            },
             (Combine::Weighted(_), _) if isa.byte_offset().is_some() => {
                 // SAFETY: the instruction set has the dot products, and the pixels enable them.
                 slide!(i8 as BytesWithDots, 0, |total, x, weight| unsafe {

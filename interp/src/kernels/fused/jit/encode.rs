@@ -203,6 +203,12 @@ impl Encoder {
         self.bytes.extend(i32::try_from(number).expect("a routine is short").to_le_bytes());
     }
 
+    /// An instruction that ends in an immediate of 8 bits.
+    pub fn with_byte(&mut self, start: &[u8], number: usize) {
+        self.bytes.extend(start);
+        self.bytes.push(number.try_into().expect("it counts the bits of a register"));
+    }
+
     /// Gives the position after the jump, with which [`Encoder::aim`] sets where it goes.
     pub fn jump(&mut self, condition: Condition) -> usize {
         self.with_number(&[0x0f, condition as u8], 0);
@@ -217,6 +223,7 @@ impl Encoder {
 
 #[derive(Clone, Copy)]
 pub enum Condition {
+    NoCarry = 0x83,
     Equal = 0x84,
     NotEqual = 0x85,
 }

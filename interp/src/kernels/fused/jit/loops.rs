@@ -1,6 +1,8 @@
 //! Writes the loops over a tile's rows and columns, with the trace as their body.
 //!
-//! A row is done in turns of a few whole vectors, and its rest one masked vector at a time.
+//! A row is done in turns of a few whole vectors, then in a shorter turn if one fits, and at last one
+//! masked vector at a time.
+//!
 //! The arguments stay in their registers. r9 counts the columns, r10 has the lanes that are left of
 //! the rest, and rax the start of a stream's row.
 #![deny(unsafe_code)]
@@ -29,7 +31,8 @@ const COMPARE_R9_WITH_RDX: &[u8] = &[0x49, 0x39, 0xd1];
 const COPY_R8_TO_R10: &[u8] = &[0x4d, 0x89, 0xc2];
 const TEST_R10: &[u8] = &[0x4d, 0x85, 0xd2];
 const COPY_R10_TO_K1: &[u8] = &[0xc4, 0xc1, 0x78, 0x92, 0xca];
-const SHIFT_R10_BY_LANES: &[u8] = &[0x49, 0xc1, 0xea, LANES as u8];
+const SHIFT_R10_RIGHT: &[u8] = &[0x49, 0xc1, 0xea];
+const TEST_BIT_OF_R10: &[u8] = &[0x49, 0x0f, 0xba, 0xe2];
 const TEST_RSI: &[u8] = &[0x48, 0x85, 0xf6];
 const DECREMENT_RSI: &[u8] = &[0x48, 0xff, 0xce];
 const LOAD_RAX_FROM_RDI: &[u8] = &[0x48, 0x8b, 0x87];
@@ -81,10 +84,17 @@ impl Writer<'_> {
             writer.turn(writer.registers.unrolled, 0)
         });
         self.emit(COPY_R8_TO_R10);
+        for vectors in (2..self.registers.unrolled).rev() {
+            self.encoder.with_byte(TEST_BIT_OF_R10, vectors * LANES - 1);
+            let skip = self.encoder.jump(Condition::NoCarry);
+            self.turn(vectors, 0);
+            self.encoder.with_byte(SHIFT_R10_RIGHT, vectors * LANES);
+            self.encoder.aim(skip, self.encoder.bytes.len());
+        }
         self.repeat_until_equal(TEST_R10, |writer| {
             writer.emit(COPY_R10_TO_K1);
             writer.turn(1, 1);
-            writer.emit(SHIFT_R10_BY_LANES);
+            writer.encoder.with_byte(SHIFT_R10_RIGHT, LANES);
         });
     }
 
@@ -92,8 +102,7 @@ impl Writer<'_> {
     fn advance(&mut self, stream: usize) {
         let field = |offset: usize| stream * size_of::<Stream>() + offset;
         self.encoder.with_number(LOAD_RAX_FROM_RDI, field(offset_of!(Stream, pitch)));
-        self.emit(SHIFT_RAX_LEFT);
-        self.emit(&[self.layouts[stream].size.ilog2() as u8]);
+        self.encoder.with_byte(SHIFT_RAX_LEFT, self.layouts[stream].size.ilog2() as usize);
         self.encoder.with_number(ADD_RAX_AT_RDI, field(offset_of!(Stream, start)));
     }
 

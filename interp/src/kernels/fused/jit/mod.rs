@@ -28,13 +28,23 @@ const WARM_UP_LANES: usize = if cfg!(debug_assertions) { 0 } else { 1 << 16 };
 const LANES_TO_START: usize = 256;
 
 /// The machine code of one stage, once that has run long enough to be worth it.
-#[derive(Default)]
 pub struct Compiled {
+    warm_up_lanes: usize,
     interpreted_lanes: AtomicUsize,
     routine: OnceLock<Option<Routine>>,
 }
 
+impl Default for Compiled {
+    fn default() -> Compiled {
+        Compiled::after(WARM_UP_LANES)
+    }
+}
+
 impl Compiled {
+    fn after(warm_up_lanes: usize) -> Compiled {
+        Compiled { warm_up_lanes, interpreted_lanes: AtomicUsize::new(0), routine: OnceLock::new() }
+    }
+
     /// For a tile of this shape in these streams, or `None` if it is to be interpreted.
     #[inline]
     pub fn routine(
@@ -45,7 +55,7 @@ impl Compiled {
     ) -> Option<&Routine> {
         if self.routine.get().is_none() {
             let lanes = rows * columns + LANES_TO_START;
-            if self.interpreted_lanes.fetch_add(lanes, Relaxed) + lanes <= WARM_UP_LANES {
+            if self.interpreted_lanes.fetch_add(lanes, Relaxed) + lanes <= self.warm_up_lanes {
                 return None;
             }
         }

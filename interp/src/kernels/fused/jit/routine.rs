@@ -43,7 +43,7 @@ impl Routine {
         streams.iter().map(Layout::of).eq(self.layouts.iter().copied().map(Some))
     }
 
-    /// Runs the stage for each element of a tile, and moves the streams past its rows.
+    /// Runs the stage for each element of a tile, and uses the streams up.
     ///
     /// # Safety
     ///
@@ -51,6 +51,10 @@ impl Routine {
     /// valid for the tile, and for writing where the stage stores.
     #[inline]
     pub unsafe fn run(&self, streams: &mut [Stream], [rows, columns]: [usize; 2]) {
+        // Short rows would leave no room to unroll.
+        let runs_on = |stream: &Stream| stream.pitch == stream.step * columns as isize;
+        let [rows, columns] =
+            if streams.iter().all(runs_on) { [1, rows * columns] } else { [rows, columns] };
         let rest = columns % (self.unrolled * LANES);
         // SAFETY: `loops::assemble` has made a function of this type. It touches only the elements of
         // the streams that are in the tile, the streams themselves, and the constants.

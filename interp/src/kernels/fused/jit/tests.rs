@@ -1,6 +1,7 @@
 //! Compiled code gives the interpreter's bits, and touches nothing outside its tile. The tests of the
 //! plan compare both with the reference kernels. Without AVX-512, code is made here but not run.
 
+use super::Compiled;
 use super::routine::Routine;
 use crate::kernels::fused::Operation::{self, *};
 use crate::kernels::fused::assemble::{Statement, assemble};
@@ -11,7 +12,7 @@ use crate::kernels::fused::{FusedProgram, InstructionKind, Reducer, Scaling};
 use crate::kernels::simd::{Isa, Vector, Vectorized};
 
 const ROWS: usize = 3;
-/// Wider than any tile, so that what lies between its rows shows a stray store.
+/// Wider than most tiles, so that what lies between their rows shows a stray store.
 const PITCH: usize = 160;
 
 struct Random(u64);
@@ -149,7 +150,7 @@ fn is_compiled(
     size: usize,
     gives_floats: bool,
 ) -> bool {
-    let columns = random.of(&[1, 15, 16, 17, 32, 63, 64, 65, 100, 128, 150]);
+    let columns = random.of(&[1, 15, 16, 17, 31, 32, 47, 48, 63, 64, 65, 100, 150, PITCH]);
     Isa::best().dispatch(Case {
         program,
         output: Matrix::new(random, INT, size, 1),
@@ -270,4 +271,19 @@ fn scalar_functions_and_scattered_streams_are_left_to_the_interpreter() {
         program.apply(operation, &[x]);
         assert_eq!(is_compiled(program, random, 4, true), expected);
     }
+}
+
+#[test]
+fn a_stage_is_compiled_once_it_is_warm_and_serves_only_streams_of_its_kind() {
+    let (random, mut program) = (&mut Random(4), FusedProgram::default());
+    let x = program.load(Matrix::new(random, FLOAT, 4, 1));
+    program.apply(Exp, &[x]);
+    let mut output = Matrix::new(random, INT, 4, 1);
+    let mut case = Case { program, output: output.clone(), columns: 100, gives_floats: true };
+    let (stage, compiled) = (case.stage(), Compiled::after(2_500));
+    let mut streams = case.streams(&stage, &mut output);
+    let is_compiled = [(); 4].map(|()| compiled.routine(&stage, &streams, [10, 100]).is_some());
+    assert_eq!(is_compiled, [false, true, true, true]);
+    streams[0].size = 2;
+    assert!(compiled.routine(&stage, &streams, [10, 100]).is_none());
 }
