@@ -10,9 +10,9 @@ use tosalize_dialects::tosa::Opcode;
 pub use crate::api::surface::Surface;
 pub use crate::check::engine::{Engine, Request};
 use crate::check::sample;
-use crate::inspect::json;
-use crate::inspect::summary::{self, Summary};
-use crate::inspect::timing::Timing;
+use crate::report::json;
+use crate::report::summary::{self, Summary};
+use crate::report::timing::Timing;
 use crate::{
     DType, Error, Format, Graph, Model, Options, Problem, RunOptions, Tensor, Tensors, VerifyReport,
 };

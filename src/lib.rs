@@ -35,8 +35,8 @@ pub mod cli;
 mod driver;
 mod formats;
 mod import;
-mod inspect;
 mod io;
+mod report;
 
 pub use api::custom;
 pub use api::error::{Error, Problem};

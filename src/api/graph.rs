@@ -18,9 +18,9 @@ use tosalize_quantize::Accuracy;
 use crate::api::boundary::SourceTypes;
 use crate::api::c_header::{self, Golden};
 use crate::formats::{self, FileVersion};
-use crate::inspect::accuracy_page;
 use crate::io::files;
 use crate::io::files::FilesRead;
+use crate::report::accuracy_page;
 use crate::{
     Error, Format, Options, Port, Quantization, RunOptions, Runner, Size, Target, Tensors,
     VerifyReport,

@@ -13,7 +13,7 @@ use tosalize_legalize::passes::Quantization;
 use super::engine::{self, Asking, Opinion};
 use super::padding::padded_like;
 use super::{Legalized, Subject};
-use crate::inspect::outline::Outline;
+use crate::report::outline::Outline;
 use crate::{Feature, IoLayout, Options, Port, Tensor, Tensors};
 
 impl Subject<'_> {

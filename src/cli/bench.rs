@@ -5,8 +5,8 @@ use std::io::Write;
 use crate::TimedStep;
 use crate::api::boundary;
 use crate::check::sample;
-use crate::inspect::json;
-use crate::inspect::timing::{Timing, milliseconds};
+use crate::report::json;
+use crate::report::timing::{Timing, milliseconds};
 
 use super::Failure;
 use super::args::{ExecutionArgs, ModelArgs};

@@ -7,9 +7,9 @@ use super::Failure;
 use super::args::ModelArgs;
 use super::console::Console;
 use super::verify::print_needs;
-use crate::inspect::json;
-use crate::inspect::outline::Named;
-use crate::inspect::summary::{Summary, operator_counts};
+use crate::report::json;
+use crate::report::outline::Named;
+use crate::report::summary::{Summary, operator_counts};
 use crate::{Options, Surface, Target, Tensors};
 
 const EXAMPLES: &str = "\

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use crate::inspect::json;
+use crate::report::json;
 use crate::{Surface, VerifyReport};
 
 use super::Failure;

@@ -7,7 +7,7 @@ use tosalize_dialects::tosa::Opcode;
 use tosalize_dialects::{Diagnostic, Dim, Graph as Ir, Guard, Node, Op, Port, Type, Value};
 
 use crate::driver::{self, Imported};
-use crate::inspect::outline::{Named, Outline};
+use crate::report::outline::{Named, Outline};
 use crate::{Error, Graph, Model, Options};
 
 pub struct Summary {
