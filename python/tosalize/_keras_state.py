@@ -15,21 +15,27 @@ _REMEDY = "make any state an argument and a result"
 
 @contextmanager
 def restoring(model: Any) -> Iterator[None]:
-    """Takes back the tensors of a trace, which are of no use outside it, and what calls count."""
-    tf = sys.modules["tensorflow"]
+    """Takes back the tensors of a trace, which are of no use outside it, and what its calls set."""
+    is_symbolic = sys.modules["tensorflow"].is_symbolic_tensor
     before = {id(layer): dict(vars(layer)) for layer in model._flatten_layers()}
+    values = [value for saved in before.values() for value in saved.values()]
+    lengths = [(value, len(value)) for value in values if isinstance(value, list)]
     try:
         yield
     finally:
-        model._clear_losses()
+        for items, length in lengths:
+            if any(map(is_symbolic, items[length:])):
+                del items[length:]
         for layer in model._flatten_layers():
-            saved = before.get(id(layer), {})
-            for name, value in list(vars(layer).items()):
+            saved, attributes = before.get(id(layer), {}), vars(layer)
+            for name, value in list(attributes.items()):
+                # What Keras keeps for itself has to stay, and so does what building a layer sets.
+                is_from_call = saved.get("built") and not name.startswith("_")
                 parts = value if isinstance(value, tuple | list) else [value]
-                # What building a layer sets has to stay.
-                is_count = saved.get("built") and name in saved and type(value) in (int, float)
-                if is_count or any(map(tf.is_symbolic_tensor, parts)):
-                    vars(layer)[name] = saved.get(name)
+                if is_from_call or any(map(is_symbolic, parts)):
+                    del attributes[name]
+                    attributes.update({name: saved[name]} if name in saved else {})
+        model._clear_losses()
 
 
 def refuse_state(function: Any, trace: Callable[[], Any]) -> None:

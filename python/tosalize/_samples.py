@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from ._arrays import Arrays, unstacked
-from ._errors import ArgumentError
+from ._errors import ArgumentError, refusal
 from ._sources import Source
 
 
@@ -22,12 +22,30 @@ def samples(calibration: Any, source: Source) -> Iterator[Arrays]:
     # TensorFlow Lite's converter takes a function that yields them.
     if callable(calibration) and not isinstance(calibration, Iterable):
         calibration = calibration()
-    input_count = 1 if source.exported is None else len(source.exported.parameters.input_names)
-    is_arguments = isinstance(calibration, tuple) and len(calibration) <= input_count + 1
-    if is_arguments or isinstance(calibration, Mapping) or hasattr(calibration, "shape"):
+    if (
+        _is_one_call(calibration, source)
+        or isinstance(calibration, Mapping)
+        or hasattr(calibration, "shape")
+    ):
         yield from unstacked(without_labels(calibration, source))
     else:
         yield from (without_labels(sample, source) for sample in calibration)
+
+
+def _is_one_call(calibration: Any, source: Source) -> bool:
+    """Whether it is a tuple of arguments and perhaps labels, and not one of samples."""
+    input_count = 1 if source.exported is None else len(source.exported.parameters.input_names)
+    if not isinstance(calibration, tuple) or not 0 < len(calibration) <= input_count + 1:
+        return False
+
+    def kind(x: Any) -> object:
+        return (x.dtype, tuple(x.shape[1:])) if hasattr(x, "shape") else type(x)
+
+    has_arrays = input_count > 1 and hasattr(calibration[0], "shape")
+    if len(calibration) > 1 and len(set(map(kind, calibration))) == 1 and not has_arrays:
+        message = "calibration=: what follows the tuple's first item may be labels or more samples"
+        raise refusal("argument", message, "give samples as a list, and leave such labels out")
+    return True
 
 
 def without_labels(sample: Any, source: Source) -> Arrays:

@@ -38,6 +38,7 @@ def load(path: Path) -> object:
 def export(model: Any, example: object) -> Exported:
     torch = required("torch", "torch")
     required("onnxscript", "torch")
+    _refuse_weights([*model.parameters(), *model.buffers()])
     if isinstance(model, torch.export.ExportedProgram):
         exported = _exported(model, model.module())
         if example is not None:
@@ -122,6 +123,17 @@ def _parameters(program: Any) -> tuple[Parameters, Named]:
     return Parameters(structure.unflatten(declared), list(examples)), examples
 
 
+def _refuse_weights(weights: list[Any]) -> None:
+    if any(each.is_meta or sys.modules["torch"].nn.parameter.is_lazy(each) for each in weights):
+        remedy = "load them, or call a lazy module once"
+        raise refusal("invalid", "the module's parameters have no values yet", remedy)
+    if sum(each.nbytes for each in weights) > _MOST_BYTES:
+        remedy = 'write it with torch.onnx.export(model, example, "model.onnx"), and give that file'
+        raise refusal(
+            "limit", "the weights take over 2 GiB, which one ONNX message cannot hold", remedy
+        )
+
+
 def _refuse_ports(program: Any) -> None:
     torch, signature = sys.modules["torch"], program.graph_signature
     for node in program.graph.nodes:
@@ -157,9 +169,6 @@ def _program_of(module: Any, example: object) -> Any:
     if isinstance(module, torch.jit.ScriptModule):
         remedy = "give the module that it was made from, or its export to ONNX"
         raise refusal("unsupported", "torch.export does not take TorchScript", remedy)
-    if any(each.is_meta or torch.nn.parameter.is_lazy(each) for each in module.parameters()):
-        remedy = "load them, or call a lazy module once"
-        raise refusal("invalid", "the module's parameters have no values yet", remedy)
     remedy = "check that the module runs on the example, and write a branch on data with torch.cond"
     with refusing("unsupported", "torch.export cannot trace the module", remedy):
         return torch.export.export(module, *_arguments(example))
@@ -188,12 +197,6 @@ def _key_of(step: object) -> object:
 
 def _as_onnx(program: Any, inputs: list[str], outputs: list[str]) -> bytes:
     torch = sys.modules["torch"]
-    size = sum(tensor.nbytes for tensor in program.state_dict.values())
-    if size > _MOST_BYTES:
-        remedy = 'write it with torch.onnx.export(model, example, "model.onnx"), and give that file'
-        raise refusal(
-            "limit", "the weights take over 2 GiB, which one ONNX message cannot hold", remedy
-        )
     with refusing(
         "unsupported", "torch.onnx.export fails on the model", "replace the operator that it names"
     ):

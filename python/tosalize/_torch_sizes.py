@@ -38,7 +38,9 @@ class SizeGuards:
         )
         failure = "the program was not exported for these sizes"
         with refusing("argument", failure, "export it with an example that has them"):
-            getattr(self.program.module(), "_guards_fn", lambda *_: None)(*arguments)
+            module = self.program.module()
+            if hasattr(module, "_guards_fn") or self.conditions():
+                module._guards_fn(*arguments)
 
     def _declared(self) -> list[Any]:
         """The shape of each input."""

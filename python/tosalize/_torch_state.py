@@ -5,6 +5,7 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,16 @@ STATE_REMEDY = "export it in eval mode, and make any state an argument and a res
 def restoring(module: Any) -> Iterator[None]:
     """Afterwards the module has the attributes, modes and weights that it has now."""
     values = [value for _, value in _attributes(module)]
-    containers = [(each, each.copy()) for each in values if type(each) in (dict, list, deque)]
+    containers = [
+        (each, dict(each) if isinstance(each, dict) else list(each))
+        for each in values
+        if isinstance(each, dict | list | deque)
+    ]
+    arrays = [
+        (each, each.copy())
+        for each in values
+        if isinstance(each, np.ndarray) and each.flags.writeable
+    ]
     tensors = [(each, each.data, each.data.clone()) for each in values if _is_dense(each)]
     try:
         yield
@@ -28,6 +38,8 @@ def restoring(module: Any) -> Iterator[None]:
             if _identities(container) != _identities(contents):
                 container.clear()
                 (container.update if isinstance(container, dict) else container.extend)(contents)
+        for array, saved in arrays:
+            array[...] = saved
         for tensor, storage, elements in tensors:
             tensor.data = storage
             if not storage.equal(elements):
@@ -58,19 +70,30 @@ def refuse_state(module: Any, call: Callable[[Named], list[Any]], inputs: list[N
 
 
 def _attributes(module: Any) -> Iterator[tuple[str, Any]]:
-    """Of each submodule, with the containers that hold them and all within those."""
+    """Of each submodule, with the containers that hold them and all within those.
+
+    A helper object is searched too, but not those that it holds, which may lead anywhere.
+    """
     seen = set[int]()
 
-    def within(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    def within(name: str, value: Any, is_in_helper: bool = False) -> Iterator[tuple[str, Any]]:
+        if not is_in_helper and _is_helper(value):
+            value, is_in_helper = vars(value), True
         yield name, value
         if isinstance(value, dict | list | tuple | deque) and id(value) not in seen:
             seen.add(id(value))
             for key, each in value.items() if isinstance(value, Mapping) else enumerate(value):
-                is_registry = key in ("_buffers", "_parameters") if isinstance(key, str) else False
-                yield from within(name if is_registry else f"{name}.{key}".lstrip("."), each)
+                is_registry = isinstance(key, str) and key in ("_buffers", "_parameters")
+                path = name if is_registry else f"{name}.{key}".lstrip(".")
+                yield from within(path, each, is_in_helper)
 
     for name, part in module.named_modules():
         yield from within(name, vars(part))
+
+
+def _is_helper(value: Any) -> bool:
+    others = (dict, list, tuple, deque, np.ndarray, ModuleType, sys.modules["torch"].Tensor)
+    return hasattr(value, "__dict__") and not callable(value) and not isinstance(value, others)
 
 
 def _identities(container: Any) -> list[int]:

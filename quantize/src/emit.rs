@@ -11,7 +11,7 @@ use tosalize_legalize::{Builder, Outcome, Val};
 use crate::encoding::{Choice, Encoding};
 use crate::filters::Kind;
 use crate::rounding::Weights;
-use crate::sites::{Edge, Sites, Source};
+use crate::sites::{Edge, Masking, Sites, Source};
 use crate::{Request, Width};
 
 /// A smaller table of embeddings keeps its precision, at four bytes for each element.
@@ -63,8 +63,9 @@ impl Choices<'_> {
     /// What takes the place of a mask's number, beside which fixed point would keep nothing of the
     /// rest. Added to any real number, it is still below the range of each masked tensor.
     fn far_below(&self) -> f64 {
-        let masked =
-            (0..self.sites.all.len()).filter(|&site| self.sites.all[site].masking.is_some());
+        let has_reals = |masking: &Masking| !masking.unmasked.is_empty();
+        let masked = (0..self.sites.all.len())
+            .filter(|&site| self.sites.all[site].masking.as_ref().is_some_and(has_reals));
         let ends = masked.flat_map(|site| self.encoding(site).range());
         ends.map(|end| -4.0 * f64::from(end.abs())).fold(-16384.0, f64::min)
     }

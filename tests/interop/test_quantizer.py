@@ -268,6 +268,37 @@ def test_masked_pooling_keeps_real_numbers_of_any_size(tosalize, masking, fill, 
     assert float(re.search(r"ratio of (\S+) dB", notes)[1]) < 100
 
 
+@pytest.mark.parametrize("fill", [-1e4, -1e9])
+@pytest.mark.parametrize(
+    "masking",
+    [
+        "both = Add (pad, causal)  masked = Add (scores, both)",
+        "padded = Add (scores, pad)  masked = Add (padded, causal)",
+    ],
+)
+@pytest.mark.parametrize(
+    "ending", ["halved = Mul (masked, half)  y = Softmax (halved)", "y = ReduceMax (masked, last)"]
+)
+def test_a_mask_that_comes_in_as_floats_joins_a_constant_one(tosalize, fill, masking, ending):
+    def padding(random):
+        return np.where(np.arange(8) < random.integers(2, 9, (1, 1)), 0, fill).astype("f4")
+
+    network = float_networks.network(
+        f"""(float[4, 8] x, float[1, 8] pad) => (float[4, n] y) {{
+            scores = MatMul (x, w)
+            {masking}
+            {ending}
+        }}""",
+        {"x": float_networks.normal(4, 8), "pad": padding},
+        w=(8, 8),
+        causal=np.where(np.tri(4, 8, 2), 0, fill).astype("f4"),
+        half=np.float32(0.5),
+        last=np.array([-1]),
+    )
+    tosalize("legalize", *prepared(tosalize, network), "-o", "model.tosa")
+    assert accuracy_in_arm(tosalize.folder / "model.tosa", network) > 28
+
+
 def test_an_input_with_uneven_features_gets_a_note(tosalize):
     network = float_networks.uneven_channels()
     usual = network.inputs["x"]

@@ -168,16 +168,33 @@ def counting(self, x):
     return x * self.kept
 
 
+def first_call_apart(self, x):
+    is_first, self.kept = self.kept, False
+    return x if is_first else -x
+
+
+def appending(self, x):
+    self.kept.append(x)
+    return sum(self.kept)
+
+
 @pytest.mark.parametrize(
     ("call", "kept"),
-    [(accumulating, tf.zeros(3)), (accumulating, tf.zeros(1000)), (counting, 0.0)],
+    [
+        (accumulating, tf.zeros(3)),
+        (accumulating, tf.zeros(1000)),
+        (counting, 0.0),
+        (first_call_apart, True),
+        (appending, []),
+    ],
 )
 def test_state_in_attributes_is_refused_and_the_model_keeps_its_own(call, kept):
     model = type("Model", (keras.Model,), {"call": call})()
     model.kept, model.built = kept, True
+    before = repr(model.kept)
     with pytest.raises(tosalize.UnsupportedError, match="has state"):
         tosalize.legalize(model, A)
-    assert model.kept is kept
+    assert repr(model.kept) == before
 
 
 def test_an_attribute_that_is_only_written_is_no_state():
@@ -188,7 +205,7 @@ def test_an_attribute_that_is_only_written_is_no_state():
 
     model = Remembering()
     tosalize.check(model, A, {"output": A * 2})
-    assert model.last is None
+    assert not hasattr(model, "last")
 
 
 def test_recurrent_dropout_that_is_asked_for_is_not_dropped():

@@ -4,7 +4,9 @@ import re
 import subprocess
 import sys
 import sysconfig
+from collections import OrderedDict
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -228,6 +230,11 @@ def counting(self, x):
     return x * (1 if self.kept < 100 else 2)
 
 
+def counting_in_a_helper(self, x):
+    self.kept.calls["all"] += 1
+    return x * (1 if self.kept.calls["all"] < 100 else 2)
+
+
 def appending(self, x):
     self.kept.append(x)
     return sum(self.kept[-2:])
@@ -240,6 +247,8 @@ def appending(self, x):
         (first_mean, None),
         (behind_argmax, torch.zeros(())),
         (counting, 0),
+        (counting, np.zeros(1)),
+        (counting_in_a_helper, SimpleNamespace(calls=OrderedDict(all=0))),
         (appending, []),
     ],
 )
@@ -321,7 +330,10 @@ def test_labels_in_a_tuple_are_no_samples():
         options = {"quantize": "int8", "calibration": calibration}
         return tosalize.legalize(model, images[:1], **options).to_flatbuffer()
 
-    assert quantized((images, images * 100)) == quantized(images) == quantized(lambda: iter(images))
+    assert quantized((images, torch.arange(40))) == quantized(images)
+    assert quantized(lambda: iter(images)) == quantized(images)
+    with pytest.raises(tosalize.ArgumentError, match="labels or more samples"):
+        quantized((images, images * 100))
 
 
 def test_ports_that_tosa_lacks_are_refused():

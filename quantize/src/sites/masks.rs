@@ -14,7 +14,7 @@ const MASKED_BELOW: f32 = -1_000.0;
 pub struct Masking {
     /// What such an element counts as in a range. It saturates there, or further below.
     pub stand_in: f32,
-    /// The tensors to which the masks were applied, where those are known.
+    /// The tensors to which the masks were applied, where very low real numbers would matter.
     pub unmasked: Vec<Value>,
 }
 
@@ -39,12 +39,24 @@ impl Masking {
             _ if values.iter().all(|&value| only_loses_a_maximum(graph, stored, value)) => 0.0,
             _ => -256.0,
         };
-        Some(Masking { stand_in, unmasked: facts().filter_map(|facts| facts.unmasked).collect() })
+        // There a real number that low has no share either, so it need not be told from a mask's.
+        let is_exponent =
+            reaches_an_exponential(graph, stored, values.iter().map(|x| x.node).collect());
+        let unmasked =
+            facts().filter_map(|facts| facts.unmasked).filter(|_| !is_exponent).collect();
+        Some(Masking { stand_in, unmasked })
     }
 
     /// In a run that has `observed`, an element below this is a mask's.
     pub fn threshold(&self, observed: &FxHashMap<Value, Tensor>) -> f32 {
-        let reals = self.unmasked.iter().flat_map(|value| observed[value].elements::<f32>());
+        // A mask that came in as floats shows only by the gap between it and the rest.
+        let has_own_mask = |elements: &[f32]| {
+            let is_small = |x: &f32| x.abs() < -MASKED_BELOW / 4.0;
+            elements.iter().any(is_small)
+                && elements.iter().all(|x| is_small(x) || *x < MASKED_BELOW)
+        };
+        let tensors = self.unmasked.iter().map(|value| observed[value].elements::<f32>());
+        let reals = tensors.filter(|elements| !has_own_mask(elements)).flatten();
         // The margin is for what is added between the mask and the site.
         reals.map(|real| 2.0 * real).filter(|real| real.is_finite()).fold(MASKED_BELOW, f32::min)
     }

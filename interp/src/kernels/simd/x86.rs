@@ -71,6 +71,7 @@ impl Avx512 {
     }
 }
 
+// `fused/jit/traced.rs` has the same instructions, for compiled loops.
 impl Arithmetic for Avx512 {
     type Mask = __mmask16;
 

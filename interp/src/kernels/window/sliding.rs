@@ -56,7 +56,8 @@ impl Window {
                     let (image, y) = (line / down.outputs, line % down.outputs);
                     let (vertical, row) =
                         (down.taps_inside(y), (line - lines.start) * across.outputs);
-                    // The last block may overlap the one before.
+                    // The last block may overlap the one before. It writes the same values again,
+                    // since no addend is the output.
                     for x in
                         (0..across.outputs).step_by(PIXELS).map(|x| x.min(across.outputs - PIXELS))
                     {

@@ -11,11 +11,12 @@ use std::mem::offset_of;
 
 use super::encode::opcodes::*;
 use super::encode::{Base, Condition, Encoder, Masking, RegisterOrMemory};
-use super::registers::{Registers, SCRATCH};
+use super::registers::{Registers, SCRATCH, UNROLLINGS};
 use super::trace::{Computation, Instruction, Invariant, Layout, Operand, Trace};
 use crate::kernels::fused::stream::Stream;
 
 pub const LANES: usize = 16;
+const _: () = assert!(UNROLLINGS[0] * LANES <= 64, "r8 has a bit for each column of the rest");
 
 /// Takes the streams in rdi, the rows in rsi, the columns that make whole turns in rdx, the constants
 /// in rcx, and in r8 a bit for each column of the rest.

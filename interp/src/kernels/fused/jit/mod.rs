@@ -23,6 +23,7 @@ use routine::Routine;
 
 /// Interpreting so many lanes takes about as long as compiling, and a plan whose sizes change with
 /// each run makes its kernels anew. Tests have small tensors, so their builds compile at once.
+/// The sanitizer's build has no debug assertions, and so tests the interpreter.
 const WARM_UP_LANES: usize = if cfg!(debug_assertions) { 0 } else { 1 << 16 };
 /// Starting the interpreter on a tile takes as long as this many lanes.
 const LANES_TO_START: usize = 256;

@@ -10,6 +10,9 @@ pub const SCRATCH: [u8; 2] = [VECTOR_REGISTERS - 2, VECTOR_REGISTERS - 1];
 /// k0 cannot be a mask, and k1 has the lanes at the end of a row.
 const MASKS: std::ops::Range<u8> = 2..8;
 
+/// The first that fits is taken.
+pub const UNROLLINGS: [usize; 3] = [4, 2, 1];
+
 pub struct Registers {
     /// How many vectors go through the trace in step, so that one need not wait for its last result.
     pub unrolled: usize,
@@ -32,7 +35,7 @@ pub fn allocate(trace: &Trace) -> Option<Registers> {
     let fits = |&unrolled: &usize| {
         vectors * unrolled <= SCRATCH[0].into() && masks * unrolled <= MASKS.len()
     };
-    let unrolled = [4, 2, 1].into_iter().find(fits)?;
+    let unrolled = UNROLLINGS.into_iter().find(fits)?;
     let free = (vectors * unrolled) as u8..SCRATCH[0];
     let resident = invariants_by_use(trace).into_iter().zip(free).collect();
     Some(Registers { unrolled, places, resident })

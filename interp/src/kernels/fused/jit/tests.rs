@@ -287,3 +287,52 @@ fn a_stage_is_compiled_once_it_is_warm_and_serves_only_streams_of_its_kind() {
     streams[0].size = 2;
     assert!(compiled.routine(&stage, &streams, [10, 100]).is_none());
 }
+
+/// Reading or writing past the last element would stop the process.
+#[cfg(target_os = "linux")]
+#[test]
+fn rows_in_any_order_may_end_at_the_end_of_memory() {
+    struct AtTheEnd;
+    impl Vectorized for AtTheEnd {
+        type Output = ();
+        fn run<V: Vector>(self) {
+            /// A whole number of pages on any system.
+            const ROOM: usize = 1 << 16;
+            let mut maps = [(); 2].map(|()| memmap2::MmapMut::map_anon(2 * ROOM).unwrap());
+            let ends = maps.each_mut().map(|map| map.as_mut_ptr().wrapping_add(ROOM));
+            for end in ends {
+                // SAFETY: nothing else uses the second half of the map.
+                assert_eq!(unsafe { libc::mprotect(end.cast(), ROOM, libc::PROT_NONE) }, 0);
+            }
+            let (random, mut program) = (&mut Random(5), FusedProgram::default());
+            let x = program.load(Matrix::new(random, INT, 4, 1));
+            program.with_constant(Xor, x, -1);
+            let output = Matrix::new(random, INT, 4, 1);
+            let stage = Case { program, output, columns: 0, gives_floats: false }.stage();
+            for (size, columns) in
+                [1, 2, 4].into_iter().flat_map(|size| (1..70).map(move |columns| (size, columns)))
+            {
+                // The input is one row for all, and the output's rows run backwards.
+                let (bytes, pitches) = (size * columns, [0, -(columns as isize)]);
+                let mut streams = [0, 1].map(|index| Stream {
+                    start: ends[index].wrapping_sub(bytes),
+                    size,
+                    pitch: pitches[index],
+                    step: 1,
+                    is_padded: false,
+                });
+                let routine = Routine::new(&stage, &streams).unwrap();
+                if V::IS_AVX512 {
+                    // SAFETY: the processor has AVX-512, and the rows are in the first half of each map.
+                    let written = unsafe {
+                        ends[1].sub(ROOM).write_bytes(0, ROOM);
+                        routine.run(&mut streams, [ROWS, columns]);
+                        std::slice::from_raw_parts(ends[1].sub(ROWS * bytes + 1), ROWS * bytes + 1)
+                    };
+                    assert!(written[0] == 0 && written[1..].iter().all(|&byte| byte == u8::MAX));
+                }
+            }
+        }
+    }
+    Isa::best().dispatch(AtTheEnd);
+}

@@ -1,4 +1,6 @@
 //! A vector whose arithmetic records instructions, and does not compute.
+//!
+//! Each method must do what that of `Avx512` in `simd/x86.rs` does. The tests compare the two.
 #![deny(unsafe_code)]
 
 use std::cell::RefCell;
