@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 
 use rayon::prelude::*;
-use tosalize_dialects::{DType, Graph, NodeId, Op, Origin, Result, Tensor, Value};
+use tosalize_dialects::{DType, Graph, NodeId, Note, Op, Origin, Result, Tensor, Value};
 use tosalize_legalize::Outcome;
 
 use crate::emit::Choices;
@@ -105,6 +105,8 @@ pub struct Meter {
     integer: Engine,
     /// By the position of a float output.
     outputs: BTreeMap<usize, (String, Powers)>,
+    /// By the position of another output: its node, and how many of its elements differ, of how many.
+    decisions: BTreeMap<usize, (Origin, [usize; 2])>,
     probes: Vec<Probe>,
     layers: Vec<LayerAccuracy>,
     samples: usize,
@@ -133,12 +135,18 @@ impl Meter {
         };
         let outputs =
             graph.outputs[..graph.outputs.len() - request.states.len()].iter().enumerate();
-        let floats = outputs.filter(|(_, port)| graph.ty(port.value).dtype.is_float());
+        let (floats, others): (Vec<_>, Vec<_>) =
+            outputs.partition(|(_, port)| graph.ty(port.value).dtype.is_float());
         float.restart();
         Ok(Meter {
             float,
             integer,
+            decisions: others
+                .into_iter()
+                .map(|(index, port)| (index, (origin(graph, port.value), [0; 2])))
+                .collect(),
             outputs: floats
+                .into_iter()
                 .map(|(index, port)| {
                     (index, (port.name.clone(), Powers::at(choices, choices.sites.outputs[index])))
                 })
@@ -163,6 +171,7 @@ impl Meter {
         probes.chain(self.outputs.values_mut().map(|(_, powers)| powers)).for_each(|powers| {
             *powers = Powers { masking: powers.masking.take(), ..Powers::default() }
         });
+        self.decisions.values_mut().for_each(|(_, counts)| *counts = [0; 2]);
         self.samples = 0;
     }
 
@@ -174,11 +183,26 @@ impl Meter {
             let pairs = wanted.scalars().zip(found.outputs[index].scalars());
             powers.add(&float, pairs.map(|(wanted, found)| (wanted.float(), found.float())));
         }
+        for (&index, (_, [differing, all])) in &mut self.decisions {
+            let pairs = float.outputs[index].scalars().zip(found.outputs[index].scalars());
+            *differing += pairs.filter(|(wanted, found)| wanted.int() != found.int()).count();
+            *all += float.outputs[index].len();
+        }
         self.probes.par_iter_mut().enumerate().for_each(|(index, probe)| {
             probe.add(&float, &found.observed[&probe_key(index)]);
         });
         self.samples += 1;
         Ok(())
+    }
+
+    /// Of indices and truth values, which have no ratio of signal to noise to show a fault.
+    pub(crate) fn notes(&self) -> impl Iterator<Item = Note> {
+        let wrong = self.decisions.values().filter(|(_, [differing, all])| 4 * differing > *all);
+        wrong.map(|(origin, [differing, all])| {
+            let share = 100 * differing / all;
+            let message = format!("on the samples, {share}% of the elements differ from the float model's in the output of");
+            Note { origin: origin.clone(), message: message.into() }
+        })
     }
 
     pub fn accuracy(&self) -> Accuracy {

@@ -11,7 +11,7 @@ use tosalize_legalize::{Builder, Outcome, Val};
 use crate::encoding::{Choice, Encoding};
 use crate::filters::Kind;
 use crate::rounding::Weights;
-use crate::sites::{Edge, Masking, Sites, Source};
+use crate::sites::{Edge, MASKING, Sites, Source};
 use crate::{Request, Width};
 
 /// A smaller table of embeddings keeps its precision, at four bytes for each element.
@@ -35,7 +35,6 @@ struct Emitter<'c, 'b> {
     layers: FxHashMap<NodeId, usize>,
     casts: FxHashSet<Edge>,
     masks: FxHashSet<Edge>,
-    far_below: f64,
     /// Made once, though several nodes may share them.
     filters: FxHashMap<usize, Val<'b>>,
     /// For each site that rounds anything, its first value and the integers for that.
@@ -60,14 +59,23 @@ impl Choices<'_> {
         }
     }
 
-    /// What takes the place of a mask's number, beside which fixed point would keep nothing of the
-    /// rest. Added to any real number, it is still below the range of each masked tensor.
-    fn far_below(&self) -> f64 {
-        let has_reals = |masking: &Masking| !masking.unmasked.is_empty();
-        let masked = (0..self.sites.all.len())
-            .filter(|&site| self.sites.all[site].masking.as_ref().is_some_and(has_reals));
-        let ends = masked.flat_map(|site| self.encoding(site).range());
-        ends.map(|end| -4.0 * f64::from(end.abs())).fold(-16384.0, f64::min)
+    /// What takes the place of the mask's number at a node, beside which fixed point would keep nothing
+    /// of the rest. Added to any real number, it is still below the range of the masked tensor.
+    fn far_below(&self, id: NodeId) -> f64 {
+        let size =
+            |site: usize| self.encoding(site).range().map(f32::abs).into_iter().fold(0.0, f32::max);
+        let masking = |site: usize| self.sites.all[site].masking.as_ref();
+        match self.sites.stored.get(&Value::new(id, 0)) {
+            Some(&site) if masking(site).is_some_and(|masking| masking.stand_in == 0.0) => {
+                -64.0 * f64::from(size(site))
+            }
+            _ => {
+                let sites = (0..self.sites.all.len()).filter(|&site| {
+                    masking(site).is_some_and(|masking| !masking.unmasked.is_empty())
+                });
+                sites.map(|site| -4.0 * f64::from(size(site))).fold(-16384.0, f64::min)
+            }
+        }
     }
 
     pub fn state(&self, state: &State) -> State {
@@ -115,7 +123,6 @@ impl Choices<'_> {
                 .collect(),
             casts: self.sites.casts.iter().copied().collect(),
             masks: self.sites.masks.iter().copied().collect(),
-            far_below: self.far_below(),
             filters: FxHashMap::default(),
             codes: FxHashMap::default(),
         };
@@ -173,9 +180,9 @@ impl<'b> Emitter<'_, 'b> {
                 ))
             }
             (Op::Nn(Nn::Pad { pads, value }), _)
-                if value.float() < self.far_below && operands[0].dtype().is_float() =>
+                if value.float() < (-MASKING).into() && operands[0].dtype().is_float() =>
             {
-                Some(operands[0].pad(pads, self.far_below))
+                Some(operands[0].pad(pads, value.float().max(self.choices.far_below(id))))
             }
             (Op::Nn(Nn::Gather { axis: 0, batch: 0 }), _) => embeddings(operands[0], operands[1]),
             _ => None,
@@ -192,7 +199,7 @@ impl<'b> Emitter<'_, 'b> {
 
     fn operand(&mut self, edge: Edge, x: Val<'b>) -> Val<'b> {
         let x = if self.casts.contains(&edge) { self.as_number(x) } else { x };
-        let x = if self.masks.contains(&edge) { x.max(self.far_below) } else { x };
+        let x = if self.masks.contains(&edge) { x.max(self.choices.far_below(edge.0)) } else { x };
         match self.choices.sites.operands.get(&edge) {
             Some(&site) if self.choices.source(edge, site) == Source::Site(site) => {
                 self.rounded(site, self.choices.graph.node(edge.0).operands[edge.1], x)

@@ -133,7 +133,7 @@ impl Quantizer {
             request,
             source,
             prepared,
-            sites,
+            mut sites,
             mut engine,
             mut calibration,
             kept,
@@ -146,6 +146,12 @@ impl Quantizer {
                 &sites,
                 &engine.run(sample).map_err(|problem| vec![problem])?,
             );
+        }
+        for (site, statistics) in sites.all.iter_mut().zip(&calibration.statistics) {
+            // A mask that only the samples have shown takes its part of the range too.
+            if statistics.was_masked && matches!(site.role, sites::Role::Stored(_)) {
+                site.width.get_or_insert(request.widest());
+            }
         }
         let encodings = encoding::choose(&sites, &calibration.statistics, &request);
         let round = |(layer, moments): (&sites::Layer, _)| {
@@ -161,6 +167,7 @@ impl Quantizer {
         for sample in &kept {
             meter.add(sample, None).map_err(|problem| vec![problem])?;
         }
+        graph.notes.extend(meter.notes());
         Ok(Quantized { graph, states, meter })
     }
 }

@@ -30,7 +30,8 @@ def unseen(network, count=3):
 
 def decibels(found, wanted):
     found, wanted = np.float64(found), np.float64(wanted)
-    return 10 * np.log10((wanted**2).sum() / ((found - wanted) ** 2).sum())
+    noise = ((found - wanted) ** 2).sum()
+    return 10 * np.log10((wanted**2).sum() / noise) if noise else np.inf
 
 
 def accuracy_in_arm(graph, network):
@@ -297,6 +298,48 @@ def test_a_mask_that_comes_in_as_floats_joins_a_constant_one(tosalize, fill, mas
     )
     tosalize("legalize", *prepared(tosalize, network), "-o", "model.tosa")
     assert accuracy_in_arm(tosalize.folder / "model.tosa", network) > 28
+
+
+@pytest.mark.parametrize("deviation", [0.01, 1])
+@pytest.mark.parametrize(
+    ("kept", "masked", "masking"),
+    [
+        (0, -1e9, "masked = Add (x, mask)"),
+        (0, -np.inf, "masked = Add (x, mask)"),
+        (1, 0, "gaps = Sub (one, mask)  low = Mul (gaps, fill)  masked = Add (x, low)"),
+        (True, False, "masked = Where (mask, x, fill)"),
+    ],
+)
+@pytest.mark.parametrize(
+    "ending", ["ArgMax <axis = 2> (masked)", "MaxPool <kernel_shape = [8]> (masked)"]
+)
+def test_the_greatest_of_what_a_mask_keeps(tosalize, ending, kept, masked, masking, deviation):
+    def mask(random):
+        chosen = np.where(np.arange(8) < random.integers(2, 9, (1, 1, 1)), kept, masked)
+        return chosen if kept is True else chosen.astype("f4")
+
+    types = "bool" if kept is True else "float", "int64" if "Arg" in ending else "float"
+    network = float_networks.network(
+        f"""(float[1, 16, 8] x, {types[0]}[1, 1, 8] mask) => ({types[1]}[1, 16, 1] y) {{
+            {masking}
+            y = {ending}
+        }}""",
+        {"x": lambda random: deviation * float_networks.normal(1, 16, 8)(random), "mask": mask},
+        one=np.float32(1),
+        fill=np.float32(-1e9),
+    )
+    notes = tosalize("legalize", *prepared(tosalize, network, "int16"), "-o", "model.tosa").stderr
+    assert "differ" not in notes
+    assert accuracy_in_arm(tosalize.folder / "model.tosa", network) > 30
+
+
+def test_indices_that_mostly_differ_get_a_note(tosalize):
+    network = float_networks.network(
+        "(float[16, 8] x) => (int64[16, 1] y) { y = ArgMax <axis = 1> (x) }",
+        {"x": lambda random: 1000 + float_networks.normal(16, 8)(random) / 100},
+    )
+    notes = tosalize("legalize", *prepared(tosalize, network), "-o", "model.tosa").stderr
+    assert re.search(r"[89]\d% of the elements differ .*\"y\"", notes)
 
 
 def test_an_input_with_uneven_features_gets_a_note(tosalize):

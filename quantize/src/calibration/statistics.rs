@@ -12,6 +12,8 @@ const MOST_CHANNELS: usize = 1 << 14;
 pub struct Statistics {
     /// Whether an element has been a mask's.
     pub was_masked: bool,
+    /// Whether every element has been 0 or 1.
+    pub is_binary: bool,
     totals: Vec<Totals>,
     samples: usize,
     rows: usize,
@@ -86,6 +88,7 @@ impl Statistics {
         let totals = Totals { sum: 0.0, squares: 0.0, sizes: 0.0, nonzero: 0.0, extremes };
         Statistics {
             was_masked: false,
+            is_binary: true,
             totals: vec![totals; channels.unwrap_or(1).max(1)],
             samples: 0,
             rows: 0,
@@ -107,6 +110,7 @@ impl Statistics {
         let (threshold, stand_in) = masked.unwrap_or((f32::NEG_INFINITY, 0.0));
         for rows in tensors.flat_map(|tensor| tensor.chunks(ROWS_AT_ONCE * count)) {
             self.was_masked |= masked.is_some() && rows.iter().any(|&x| x < threshold);
+            self.is_binary = self.is_binary && rows.iter().all(|&x| x == 0.0 || x == 1.0);
             let mut partial = vec![0f32; 4 * count];
             let (sums, rest) = partial.split_at_mut(count);
             let (squares, rest) = rest.split_at_mut(count);

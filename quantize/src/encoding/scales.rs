@@ -57,6 +57,8 @@ impl Candidates {
 struct ErrorModel<'s> {
     site: &'s Site,
     channels: Vec<Channel>,
+    /// Whether it has ones, and otherwise only zeros.
+    is_binary: bool,
     /// How much a unit of squared error in each channel adds to the noise.
     importance: Vec<f64>,
     readers: Vec<Reader<'s>>,
@@ -101,7 +103,8 @@ impl<'s> ErrorModel<'s> {
             }
             _ => importance.fill(1.0 / channels.iter().map(power).sum::<f64>()),
         }
-        ErrorModel { site, channels, importance, readers }
+        let is_binary = statistics.is_binary && channels.iter().any(|channel| channel.mean > 0.0);
+        ErrorModel { site, channels, is_binary, importance, readers }
     }
 
     /// What the negated elements and the elements cannot exceed.
@@ -163,6 +166,17 @@ impl<'s> ErrorModel<'s> {
 
     fn uniform(&self, width: Width) -> Encoding {
         const TRIES: usize = 24;
+        if self.is_binary
+            && matches!(self.site.role, Role::Stored(_))
+            && self.site.masking.is_none()
+        {
+            // A mask of 0 and 1 may be multiplied by a vast number, so both must be exact.
+            let (step, below) = match width {
+                Width::Narrow => (1.0 / 128.0, 0),
+                Width::Wide => (1.0 / 16384.0, 32768),
+            };
+            return encoding(width, &[step], below, vec![]);
+        }
         let tails = |side: usize| self.channels.iter().map(move |channel| &channel.tails[side]);
         let furthest = |side: usize, place: fn(&Tail) -> f64| {
             tails(side).map(place).fold(0.0, f64::max).min(self.bound(side).max(0.0))

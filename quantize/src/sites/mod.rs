@@ -317,8 +317,7 @@ impl Sites {
             }
         }
         let site = &mut self.all[index];
-        let readers =
-            if let Role::Stored(readers) = site.role { readers } else { Readers::default() };
+        let readers = if let Role::Stored(readers) = site.role { Some(readers) } else { None };
         site.masking = Masking::of(graph, stored, &site.values, readers);
         let is_stored = matches!(site.role, Role::Stored(_));
         if is_stored && site.values.iter().any(|&x| stored.facts(x).is_masked) {
