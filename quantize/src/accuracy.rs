@@ -201,7 +201,7 @@ impl Meter {
         wrong.map(|(origin, [differing, all])| {
             let share = 100 * differing / all;
             let message = format!("on the samples, {share}% of the elements differ from the float model's in the output of");
-            Note { origin: origin.clone(), message: message.into() }
+            Note { origin: origin.clone(), message }
         })
     }
 
