@@ -69,8 +69,9 @@ def unpacked(results: Results) -> Named:
 
 def unstacked(stacks: Arrays) -> Iterator[Arrays]:
     """The samples of arrays whose first axis counts them."""
-    counts = {name: len(as_array(stack)) for name, stack in stacks.items()}
+    converted = {name: as_array(stack) for name, stack in stacks.items()}
+    counts = {name: len(stack) for name, stack in converted.items()}
     if len(set(counts.values())) > 1:
         raise ArgumentError(f"the arrays have different numbers of samples: {counts}")
-    for arrays in zip(*map(as_array, stacks.values()), strict=True):
+    for arrays in zip(*converted.values(), strict=True):
         yield dict(zip(stacks, arrays, strict=True))

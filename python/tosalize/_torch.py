@@ -214,13 +214,10 @@ def _as_onnx(program: Any, inputs: list[str], outputs: list[str]) -> bytes:
 
 def _refuse_unfaithful(module: Any, program: Any, example: Named) -> None:
     """Tracing misses state in plain attributes, and assignments to `.data`."""
-
     call = partial(_call, module, program)
     with refusing(
         "argument", "the module does not run on the example", "give the arguments of one call"
     ):
-        with restoring(module):
-            call(example)
         probes = [example]
         # An example of zeros shows little, but a module may reject other numbers.
         with suppress(Exception), restoring(module):
